@@ -1,0 +1,38 @@
+"""Servers that tests start for themselves on loopback. Each is a context manager."""
+
+from .azurite import Azurite
+from .faults import (
+    CutDownload,
+    FlipByte,
+    Hold,
+    KeepHalf,
+    KeepNothing,
+    LoseReply,
+    Status,
+    Throttle,
+)
+from .gcs import GcsMock
+from .proxy import FaultProxy
+from .s3 import Minio, Moto
+from .store import Store
+from .volumes import VolumesMock
+from .web import WebMock
+
+__all__ = [
+    "Azurite",
+    "CutDownload",
+    "FaultProxy",
+    "FlipByte",
+    "GcsMock",
+    "Hold",
+    "KeepHalf",
+    "KeepNothing",
+    "LoseReply",
+    "Minio",
+    "Moto",
+    "Status",
+    "Store",
+    "Throttle",
+    "VolumesMock",
+    "WebMock",
+]
