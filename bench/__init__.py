@@ -1,0 +1,1 @@
+"""Benchmarks of shardmill beside its peers. Run `python -m bench --help`."""

@@ -1,0 +1,108 @@
+"""Compare an output with its input: the row count, and every value of rows spread over it."""
+
+import json
+import struct
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from bench.worker import Reading
+from bench.workloads import Workload
+
+PROBES_PER_FILE = 32
+
+# Gets the output path and the workers' readings; raises WrongOutputError.
+Check = Callable[[Path, list[Reading]], None]
+Row = dict[str, Any]
+# A run of consecutive rows: how many there are, and a way to fetch one.
+Chunk = tuple[int, Callable[[int], Row]]
+
+
+class WrongOutputError(Exception):
+    """A tool finished, but what it made is not its input."""
+
+
+def mds_check(workload: Workload) -> Check:
+    return lambda out, _: check_mds(workload, out)
+
+
+def check_mds(workload: Workload, out: Path) -> None:
+    """Check a dataset, or one dataset per worker in the sub-folders of `out`."""
+    whole = out / "index.json"
+    indexes = [whole] if whole.exists() else sorted(out.glob("*/index.json"))
+    check_chunks(workload, (shard for index in indexes for shard in _shards(index)))
+
+
+def check_chunks(workload: Workload, chunks: Iterable[Chunk]) -> None:
+    expected = probes(workload)
+    positions = sorted(expected)
+    start = 0
+    for rows, fetch in chunks:
+        inside = slice(bisect_left(positions, start), bisect_left(positions, start + rows))
+        for position in positions[inside]:
+            check_row(position, expected[position], fetch(position - start))
+        start += rows
+    check_count(workload.rows, start)
+
+
+def check_count(expected: int, actual: int) -> None:
+    if actual != expected:
+        raise WrongOutputError(f"{actual} rows in place of {expected}")
+
+
+def check_row(position: int, expected: Row, actual: Row) -> None:
+    if actual.keys() != expected.keys():
+        raise WrongOutputError(f"columns {sorted(actual)} in place of {sorted(expected)}")
+    for name, value in expected.items():
+        if not _same(value, actual[name]):
+            raise WrongOutputError(f'row {position}, column "{name}" differs from the input')
+
+
+def probes(workload: Workload) -> dict[int, Row]:
+    """Rows by position, the first and last of every file among them."""
+    # Hard links hold the same rows, so each distinct file is read once.
+    originals: dict[int, Path] = {}
+    return {
+        number * workload.rows_per_file + position: row
+        for number, file in enumerate(workload.files)
+        for position, row in _file_probes(originals.setdefault(file.stat().st_ino, file)).items()
+    }
+
+
+@cache
+def _file_probes(file: Path) -> dict[int, Row]:
+    table = pq.read_table(file)
+    positions = np.linspace(0, len(table) - 1, PROBES_PER_FILE).round().astype(np.int64)
+    return dict(zip(positions.tolist(), table.take(positions).to_pylist(), strict=True))
+
+
+def _same(expected: object, actual: Any) -> bool:
+    if isinstance(expected, list):
+        return expected == list(actual)
+    if isinstance(expected, float):
+        # Text formats hold a float32 as its shortest digits, which are read back as a float64.
+        return expected in (float(actual), float(np.float32(actual)))
+    return bool(expected == actual)
+
+
+def _shards(index: Path) -> Iterator[Chunk]:
+    # The reference implementation does the decoding. Importing it takes seconds.
+    from streaming.base.compression import decompress
+    from streaming.base.format import reader_from_json
+
+    for entry in json.loads(index.read_text())["shards"]:
+        stored = entry["zip_data"] or entry["raw_data"]
+        shard = decompress(entry["compression"], (index.parent / stored["basename"]).read_bytes())
+        check_count(entry["samples"], struct.unpack_from("<I", shard)[0])
+        reader = reader_from_json(str(index.parent), None, entry)
+        yield entry["samples"], partial(_sample, shard, reader.decode_sample)
+
+
+def _sample(shard: bytes, decode: Callable[[bytes], Row], position: int) -> Row:
+    start, end = struct.unpack_from("<2I", shard, 4 + 4 * position)
+    return decode(shard[start:end])
