@@ -1,0 +1,124 @@
+//! Floats as Python's `repr` spells them: the shortest digits that read back as the same value.
+
+use crate::{Result, ValueError, excerpt};
+
+/// The words for NaN and positive infinity.
+#[derive(Clone, Copy)]
+pub(crate) struct Specials(&'static str, &'static str);
+
+pub(crate) const JSON: Specials = Specials("NaN", "Infinity");
+pub(crate) const TEXT: Specials = Specials("nan", "inf");
+
+#[inline]
+pub(crate) fn write<F>(value: F, specials: Specials, out: &mut Vec<u8>)
+where
+    F: zmij::Float + Into<f64> + Copy,
+{
+    let wide: f64 = value.into();
+    if wide.is_nan() {
+        return out.extend_from_slice(specials.0.as_bytes());
+    }
+    if wide.is_infinite() {
+        if wide < 0.0 {
+            out.push(b'-');
+        }
+        return out.extend_from_slice(specials.1.as_bytes());
+    }
+    let mut buffer = zmij::Buffer::new();
+    let text = buffer.format_finite(value).as_bytes();
+    if (1e-3..1e7).contains(&wide.abs()) || wide == 0.0 {
+        out.extend_from_slice(text);
+    } else {
+        respell(text, out);
+    }
+}
+
+/// Python switches to an exponent below 1e-4 and from 1e16, and gives it two digits or more.
+fn respell(text: &[u8], out: &mut Vec<u8>) {
+    let Some(number) = crate::decimal::Digits::parse(text) else {
+        return out.extend_from_slice(text);
+    };
+    let mut buffer = [0; 32];
+    let mut count = 0;
+    for digit in number.significant() {
+        buffer[count] = digit;
+        count += 1;
+    }
+    let point = count as i64 + number.exponent;
+    while count > 1 && buffer[count - 1] == b'0' {
+        count -= 1;
+    }
+    let digits = &buffer[..count];
+    if number.negative {
+        out.push(b'-');
+    }
+    if (-3..=16).contains(&point) {
+        crate::decimal::write_plain(digits, count as i64 - point, out);
+        if point >= count as i64 {
+            out.extend_from_slice(b".0");
+        }
+    } else {
+        crate::decimal::write_plain(digits, count as i64 - 1, out);
+        out.extend_from_slice(if point > 0 { b"e+" } else { b"e-" });
+        if (point - 1).abs() < 10 {
+            out.push(b'0');
+        }
+        out.extend_from_slice(itoa::Buffer::new().format((point - 1).abs()).as_bytes());
+    }
+}
+
+/// The nearest `f64`. An integer that would be rounded, and a number out of range, are errors.
+#[inline]
+pub(crate) fn parse(text: &[u8]) -> Result<f64> {
+    let Ok(value) = fast_float2::parse::<f64, _>(text) else {
+        return Err(ValueError::new(format!("{:?} is not a number", excerpt(text))));
+    };
+    if (value.abs() >= 9_007_199_254_740_992.0 || value == 0.0) && !survives(text, value) {
+        return Err(ValueError::new(format!("{} would change as a float", excerpt(text))));
+    }
+    Ok(value)
+}
+
+fn survives(text: &[u8], value: f64) -> bool {
+    let Some(number) = crate::decimal::Digits::parse(text) else { return true };
+    if value == 0.0 {
+        return number.significant().next().is_none();
+    }
+    let integer = !text.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E'));
+    value.is_finite()
+        && (!integer || format!("{:.0}", value.abs()).bytes().eq(number.significant()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spelled(value: f64) -> String {
+        let mut out = Vec::new();
+        write(value, TEXT, &mut out);
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn floats_are_spelled_as_python_spells_them() {
+        for text in ["0.0", "-0.0", "1e+16", "1e-05", "0.0001", "1234567890123456.0", "1.5e+300"] {
+            assert_eq!(spelled(text.parse().unwrap()), text);
+        }
+    }
+
+    #[test]
+    fn any_float_reads_back() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for value in (0..20_000).map(|_| f64::from_bits(random.u64(..))).filter(|v| !v.is_nan()) {
+            assert_eq!(parse(spelled(value).as_bytes()).unwrap().to_bits(), value.to_bits());
+        }
+    }
+
+    #[test]
+    fn rounding_an_integer_or_leaving_the_range_is_refused() {
+        assert!(parse(b"9007199254740992").is_ok());
+        for text in ["9007199254740993", "1e999", "1e-999"] {
+            assert!(parse(text.as_bytes()).is_err(), "{text}");
+        }
+    }
+}
