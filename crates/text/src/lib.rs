@@ -1,1 +1,50 @@
+//! JSON, CSV and text lines as Arrow batches, with every value exact or an error.
+//!
+//! [`Chunks`] cuts a stream into whole records, which is cheap and serial. Each [`Chunk`] is then
+//! inferred or parsed on any thread, with the result of a serial parse.
 
+mod batch;
+mod chunks;
+mod csv;
+mod decode;
+mod error;
+mod json;
+mod lines;
+mod marks;
+mod shape;
+
+pub use batch::{BadRows, Columns, Parsed};
+pub use chunks::{Chunk, Chunks};
+pub use csv::CsvOptions;
+pub use decode::Encoding;
+pub use error::{Error, Fault, Result};
+pub use shape::Inference;
+
+/// A record is held whole, so a longer one is refused.
+pub const MAX_RECORD_BYTES: usize = 256 << 20;
+pub const MAX_COLUMNS: usize = 100_000;
+
+#[derive(Clone, Debug)]
+pub enum Format {
+    /// Objects: one a line, one after another over several lines, or in one array.
+    Json,
+    Csv(CsvOptions),
+    /// Each line is a row of the column `text`.
+    Lines,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub format: Format,
+    /// `None` detects UTF-8, UTF-16 and Windows-1252.
+    pub encoding: Option<Encoding>,
+    /// Lines to pass over at the top of the file.
+    pub skip_lines: u64,
+    pub chunk_bytes: usize,
+}
+
+impl Options {
+    pub fn new(format: Format) -> Self {
+        Self { format, encoding: None, skip_lines: 0, chunk_bytes: 1 << 20 }
+    }
+}

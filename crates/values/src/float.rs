@@ -69,12 +69,12 @@ fn respell(text: &[u8], out: &mut Vec<u8>) {
 
 /// The nearest `f64`. An integer that would be rounded, and a number out of range, are errors.
 #[inline]
-pub(crate) fn parse(text: &[u8]) -> Result<f64> {
+pub fn parse(text: &[u8]) -> Result<f64> {
     let Ok(value) = fast_float2::parse::<f64, _>(text) else {
-        return Err(ValueError::new(format!("{:?} is not a number", excerpt(text))));
+        return Err(ValueError::misfit(format!("{:?} is not a number", excerpt(text))));
     };
     if (value.abs() >= 9_007_199_254_740_992.0 || value == 0.0) && !survives(text, value) {
-        return Err(ValueError::new(format!("{} would change as a float", excerpt(text))));
+        return Err(ValueError::misfit(format!("{} would change as a float", excerpt(text))));
     }
     Ok(value)
 }

@@ -10,12 +10,16 @@ pub mod json;
 mod lists;
 mod render;
 mod temporal;
+mod unify;
 mod weight;
 
 pub use cast::{cast_exact, cast_field};
-pub use column::{ColumnBuilder, RowBuilder};
+pub use column::{ColumnBuilder, RowBuilder, misfit};
+pub use float::parse as parse_float;
 pub use lists::{ListRows, list_item};
 pub use render::{ByteRows, Render, python_decimal_renderer, text_renderer};
+pub use temporal::Temporal;
+pub use unify::unify;
 pub use weight::{array_weight, batch_weight};
 
 use arrow_schema::{ArrowError, DataType, Field};
@@ -32,13 +36,19 @@ pub struct ValueError {
     /// The row within the array, where one row is to blame.
     pub row: Option<usize>,
     pub cause: String,
+    /// Whether the text is well formed, so that another schema would take it.
+    pub misfit: bool,
 }
 
 pub type Result<T, E = ValueError> = std::result::Result<T, E>;
 
 impl ValueError {
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { row: None, cause: cause.into() }
+        Self { row: None, cause: cause.into(), misfit: false }
+    }
+
+    pub fn misfit(cause: impl Into<String>) -> Self {
+        Self { misfit: true, ..Self::new(cause) }
     }
 
     pub fn at(self, row: usize) -> Self {

@@ -8,7 +8,7 @@ const DAY: i64 = 86_400;
 
 /// What an integer counts. The `u32` is the number of decimal places of a second.
 #[derive(Clone, Copy)]
-pub(crate) enum Temporal {
+pub enum Temporal {
     Date,
     DateInMillis,
     Time(u32),

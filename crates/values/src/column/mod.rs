@@ -11,7 +11,8 @@ use arrow_schema::{DataType, Field, FieldRef, Fields};
 use base64::Engine;
 
 pub use row::RowBuilder;
-use scalar::{Scalars, misfit};
+use scalar::Scalars;
+pub use scalar::misfit;
 
 use crate::json::{Kind, Scanner};
 use crate::{Result, ValueError, cast_exact, is_binary, is_json, list_item, plain_type, type_name};
@@ -96,6 +97,23 @@ impl ColumnBuilder {
     pub fn reserve_text(&mut self, bytes: usize) {
         if let Store::Bytes { data, .. } = &mut self.store {
             data.reserve(bytes);
+        }
+    }
+
+    /// Makes room for `factor` times the values so far, so that they are not copied as they grow.
+    pub fn reserve_times(&mut self, factor: f64) {
+        let more = |length: usize| (length as f64 * (factor - 1.0)) as usize;
+        match &mut self.store {
+            Store::Scalars(scalars) => scalars.values.reserve(more(scalars.values.len())),
+            Store::Bytes { ends, data, .. } => {
+                ends.reserve_exact(more(ends.len()));
+                data.reserve_exact(more(data.len()));
+            }
+            Store::List { items, .. } | Store::FixedList { items, .. } => {
+                items.reserve_times(factor)
+            }
+            Store::Struct(_, members) => members.reserve_times(factor),
+            _ => {}
         }
     }
 
@@ -189,7 +207,7 @@ impl ColumnBuilder {
             }
             _ => {
                 let (value, name) = (crate::excerpt(scanner.raw()?), type_name(&self.data_type));
-                return Err(ValueError::new(format!("{value} does not fit {name}")));
+                return Err(ValueError::misfit(format!("{value} does not fit {name}")));
             }
         }
         self.rows += 1;

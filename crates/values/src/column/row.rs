@@ -69,7 +69,7 @@ impl RowBuilder {
                     None if self.skip_unknown => return scanner.raw().map(drop),
                     None => {
                         let key = excerpt(&self.key);
-                        return Err(ValueError::new(format!(
+                        return Err(ValueError::misfit(format!(
                             "the key {key:?} is not in the schema"
                         )));
                     }
@@ -115,6 +115,10 @@ impl RowBuilder {
         self.columns[1].push_json(scanner)?;
         self.rows += 1;
         Ok(())
+    }
+
+    pub fn reserve_times(&mut self, factor: f64) {
+        self.columns.iter_mut().for_each(|column| column.reserve_times(factor));
     }
 
     pub fn truncate(&mut self, rows: usize) {

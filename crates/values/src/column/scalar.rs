@@ -88,10 +88,11 @@ impl Scalars {
     }
 }
 
+/// The error for text that is no value of `data_type`.
 #[cold]
-pub(super) fn misfit(text: &[u8], data_type: &DataType) -> ValueError {
+pub fn misfit(text: &[u8], data_type: &DataType) -> ValueError {
     let name = type_name(data_type);
-    ValueError::new(match Digits::parse(text) {
+    ValueError::misfit(match Digits::parse(text) {
         Some(_) => format!("{} does not fit {name}", excerpt(text)),
         None => format!("{:?} does not fit {name}", excerpt(text)),
     })

@@ -3,6 +3,8 @@
 mod scan;
 mod write;
 
+use wide::u8x16;
+
 pub use scan::{Kind, MAX_DEPTH, Scanner, validate};
 pub use write::{Dialect, json_renderer, write_string};
 
@@ -10,10 +12,18 @@ pub use write::{Dialect, json_renderer, write_string};
 /// the first byte past printable ASCII.
 #[inline(always)]
 fn first_special(bytes: &[u8], stop_at_wide: bool) -> Option<usize> {
-    let special = |b: u8| (b < 0x20) | (b == b'"') | (b == b'\\') | (stop_at_wide & (b >= 0x7f));
-    // A chunk is tested without a branch, so that the compiler turns it into vector code.
-    let (chunks, _) = bytes.as_chunks::<16>();
-    let clean = chunks.iter().take_while(|c| !c.iter().fold(false, |any, &b| any | special(b)));
-    let skipped = 16 * clean.count();
-    bytes[skipped..].iter().position(|&byte| special(byte)).map(|at| skipped + at)
+    let (lanes, tail) = bytes.as_chunks::<16>();
+    for (index, &lane) in lanes.iter().enumerate() {
+        let lane = u8x16::from_array(lane);
+        let is = |byte| lane.simd_eq(u8x16::splat(byte));
+        let mut hits = is(b'"') | is(b'\\') | lane.simd_eq(lane.min(u8x16::splat(0x1f)));
+        if stop_at_wide {
+            hits |= lane | is(0x7f);
+        }
+        if let mask @ 1.. = hits.to_bitmask() {
+            return Some(16 * index + mask.trailing_zeros() as usize);
+        }
+    }
+    let special = |b: u8| b < 0x20 || b == b'"' || b == b'\\' || (stop_at_wide && b >= 0x7f);
+    tail.iter().position(|&byte| special(byte)).map(|at| 16 * lanes.len() + at)
 }

@@ -1,0 +1,218 @@
+//! Cuts a stream into runs of whole records.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::batch::Tally;
+use crate::decode::Decoder;
+use crate::{Columns, Error, Fault, Format, Inference, MAX_RECORD_BYTES, Options, Parsed, Result};
+use crate::{csv, json, lines};
+
+/// How much of a file its dialect is judged by, if that holds a whole record.
+const HEAD_BYTES: usize = 128 << 10;
+
+/// What the top of a file says about the rest.
+#[derive(Clone)]
+enum Layout {
+    Json(json::Framing),
+    Csv(Arc<csv::Table>),
+    Lines,
+}
+
+/// Yields at least one chunk, so that a header without rows still gives its columns.
+pub struct Chunks<R> {
+    decoder: Decoder<R>,
+    text: Vec<u8>,
+    /// The line on which `text` starts.
+    line: u64,
+    newline: u8,
+    layout: Layout,
+    chunk_bytes: usize,
+    started: bool,
+    finished: bool,
+    notes: Vec<String>,
+}
+
+impl<R: Read> Chunks<R> {
+    pub fn open(source: R, options: &Options) -> Result<Self> {
+        let mut chunks = Self {
+            decoder: Decoder::new(source, options.encoding),
+            text: Vec::new(),
+            line: 1,
+            newline: b'\n',
+            layout: Layout::Lines,
+            chunk_bytes: options.chunk_bytes.max(1),
+            started: false,
+            finished: false,
+            notes: Vec::new(),
+        };
+        chunks.fill(HEAD_BYTES)?;
+        chunks.newline = match options.format {
+            Format::Csv(_) => lines::first_newline(&chunks.text),
+            _ => lines::only_newline(&chunks.text),
+        };
+        chunks.skip_lines(options.skip_lines)?;
+        chunks.layout = match &options.format {
+            Format::Json => Layout::Json(json::Framing::of(&chunks.text, chunks.newline)),
+            Format::Csv(csv) => chunks.read_header(csv, options.skip_lines == 0)?,
+            Format::Lines => Layout::Lines,
+        };
+        Ok(chunks)
+    }
+
+    /// The guesses made since the last call, of which the user should hear.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes)
+    }
+
+    fn fill(&mut self, length: usize) -> Result<()> {
+        while self.text.len() < length && !self.decoder.ended {
+            let guessed = self.decoder.guessed_windows_1252;
+            let read = self.decoder.read(length - self.text.len(), &mut self.text);
+            read.map_err(|error| match error {
+                Error::Fault(fault) => {
+                    fault.on(self.line + lines::count(&self.text, self.newline)).into()
+                }
+                other => other,
+            })?;
+            if guessed != self.decoder.guessed_windows_1252 {
+                let note =
+                    "is not UTF-8 and was read as Windows-1252; --text-encoding names another";
+                self.notes.push(note.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, length: usize) -> Vec<u8> {
+        let rest = self.text.split_off(length);
+        self.line += lines::count(&self.text, self.newline);
+        std::mem::replace(&mut self.text, rest)
+    }
+
+    /// Widens a window on the text until `find` is content. It is told if that is all of the text.
+    fn search<T>(
+        &mut self,
+        mut window: usize,
+        find: impl Fn(&Self, &[u8], bool) -> Option<T>,
+    ) -> Result<T> {
+        loop {
+            self.fill(window + 1)?;
+            let whole = self.text.len() <= window;
+            if let Some(found) = find(self, &self.text[..window.min(self.text.len())], whole) {
+                return Ok(found);
+            }
+            if window >= MAX_RECORD_BYTES {
+                let cause = format!("the record is longer than {} MiB", MAX_RECORD_BYTES >> 20);
+                let remedy =
+                    "look for a quote or a bracket that is never closed, or split the record";
+                return Err(Fault::new(cause, remedy).on(self.line).into());
+            }
+            window = MAX_RECORD_BYTES.min(2 * window);
+        }
+    }
+
+    fn skip_lines(&mut self, count: u64) -> Result<()> {
+        while self.line <= count && !self.text.is_empty() {
+            let length = self.search(HEAD_BYTES, |chunks, text, whole| {
+                let wanted = (count + 1 - chunks.line) as usize;
+                let last = memchr::memchr_iter(chunks.newline, text).take(wanted).last();
+                last.map(|at| at + 1).or(whole.then_some(text.len()))
+            })?;
+            self.take(length);
+            self.fill(HEAD_BYTES)?;
+        }
+        Ok(())
+    }
+
+    fn read_header(&mut self, options: &csv::CsvOptions, find_title: bool) -> Result<Layout> {
+        let header = self.search(HEAD_BYTES, |chunks, text, whole| {
+            csv::sniff(&csv::Head { text, whole, newline: chunks.newline, find_title }, options)
+        })?;
+        let header = header.map_err(|fault| fault.on(self.line))?;
+        self.take(header.length);
+        self.notes.extend(header.notes);
+        Ok(Layout::Csv(Arc::new(header.table)))
+    }
+
+    fn cut(&mut self) -> Result<Chunk> {
+        let (length, last) = self.search(self.chunk_bytes, |chunks, text, whole| {
+            let end = match &chunks.layout {
+                _ if whole => Some(text.len()),
+                Layout::Csv(table) => table.dialect.last_record_end(text),
+                Layout::Json(json::Framing::Array) if !chunks.started => json::last_end(text, 0, 1),
+                Layout::Json(json::Framing::Array) => json::last_end(text, 1, 1),
+                Layout::Json(json::Framing::Documents) => json::last_end(text, 0, 0),
+                _ => memchr::memrchr(chunks.newline, text).map(|at| at + 1),
+            };
+            end.map(|end| (end, whole))
+        })?;
+        let (line, first) = (self.line, !std::mem::replace(&mut self.started, true));
+        let mut text = self.take(length);
+        // A small file must not hold on to the room that was made for a large one.
+        if text.capacity() / 2 > text.len() {
+            text = text.clone();
+        }
+        let (layout, newline) = (self.layout.clone(), self.newline);
+        Ok(Chunk { text: text.into(), line, newline, layout, first, last })
+    }
+}
+
+impl<R: Read> Iterator for Chunks<R> {
+    type Item = Result<Chunk>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let chunk = (!self.finished).then(|| self.cut())?;
+        self.finished = chunk.as_ref().map_or(true, |chunk| chunk.last);
+        Some(chunk)
+    }
+}
+
+/// Whole records, and all that is needed to parse them.
+#[derive(Clone)]
+pub struct Chunk {
+    pub(crate) text: Bytes,
+    pub(crate) line: u64,
+    pub(crate) newline: u8,
+    layout: Layout,
+    pub(crate) first: bool,
+    pub(crate) last: bool,
+}
+
+impl Chunk {
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.last
+    }
+
+    /// The columns and types of the well-formed records. The others are left to [`Self::parse`].
+    pub fn infer(&self) -> Result<Inference, Fault> {
+        match &self.layout {
+            Layout::Json(framing) => json::infer(self, *framing),
+            Layout::Csv(table) => Ok(csv::infer(self, table)),
+            Layout::Lines => Ok(lines::infer()),
+        }
+    }
+
+    pub fn parse(&self, columns: &Columns) -> Result<Parsed, Fault> {
+        let tally = Tally::new(self, columns);
+        match &self.layout {
+            Layout::Json(framing) => json::parse(tally, *framing),
+            Layout::Csv(table) => csv::parse(tally, table),
+            Layout::Lines => lines::parse(tally),
+        }
+    }
+
+    pub(crate) fn line_at(&self, at: usize) -> u64 {
+        self.line + lines::count(&self.text[..at], self.newline)
+    }
+
+    pub(crate) fn rest(&self, at: usize) -> Self {
+        Self { text: self.text.slice(at..), line: self.line_at(at), first: false, ..self.clone() }
+    }
+}

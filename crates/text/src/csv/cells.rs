@@ -1,0 +1,159 @@
+//! What the text of a cell stands for.
+
+use arrow_schema::{DataType, Field};
+use shardmill_values::{ColumnBuilder, Temporal, ValueError, excerpt, misfit, plain_type};
+
+use super::Table;
+use super::records::{Cell, Quoting};
+use crate::shape::Seen;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum DecimalMark {
+    Point,
+    Comma,
+    /// Whichever a number has, unless it might separate thousands.
+    Either,
+}
+
+/// The mark in a number such as `12,5`, and whether it might separate thousands, as in `1,234`.
+pub(super) fn mark_of(text: &[u8]) -> Option<(u8, bool)> {
+    let text = text.strip_prefix(b"-").unwrap_or(text);
+    let at = text.iter().position(|byte| !byte.is_ascii_digit())?;
+    let fraction = &text[at + 1..];
+    let digits = fraction.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let complete = digits > 0 && matches!(fraction.get(digits), None | Some(b'e' | b'E'));
+    let thousands = (1..=3).contains(&at) && text[0] != b'0' && digits == 3 && fraction.len() == 3;
+    (complete && matches!(text[at], b'.' | b',')).then_some((text[at], thousands))
+}
+
+impl DecimalMark {
+    /// The text with a decimal point, or `None` if its mark is not this one.
+    #[inline(always)]
+    fn respell<'a>(self, text: &'a [u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        if self == Self::Point {
+            return Some(text);
+        }
+        match (self, mark_of(text)) {
+            (Self::Either, Some((_, true))) => None,
+            (_, Some((b',', _))) => {
+                scratch.clear();
+                scratch.extend(text.iter().map(|&byte| if byte == b',' { b'.' } else { byte }));
+                Some(scratch)
+            }
+            (Self::Comma, _) if text.contains(&b'.') => None,
+            _ => Some(text),
+        }
+    }
+}
+
+/// A postal code or a telephone number, which would lose its first characters as a number.
+#[inline(always)]
+fn is_code(text: &[u8]) -> bool {
+    matches!(text, [b'0', b'0'..=b'9', ..] | [b'-', b'0', b'0'..=b'9', ..] | [b'+', ..])
+}
+
+fn is_number(text: &[u8]) -> bool {
+    match text.strip_prefix(b"-").unwrap_or(text) {
+        b"NaN" | b"nan" | b"inf" | b"Inf" | b"Infinity" => true,
+        [b'0'..=b'9' | b'.', ..] => fast_float2::parse::<f64, _>(text).is_ok(),
+        _ => false,
+    }
+}
+
+/// The kind of a cell that is neither null nor blank.
+pub(super) fn kind(text: &[u8], mark: DecimalMark, scratch: &mut Vec<u8>) -> Seen {
+    let text = text.trim_ascii();
+    if let b"true" | b"True" | b"TRUE" | b"false" | b"False" | b"FALSE" = text {
+        return Seen::BOOL;
+    }
+    if text.get(4) == Some(&b'-') && text[0].is_ascii_digit() {
+        let kinds = [
+            (Temporal::Date, Seen::DATE),
+            (Temporal::Timestamp(6), Seen::TIMESTAMP),
+            (Temporal::Instant(6), Seen::INSTANT),
+            (Temporal::Timestamp(9), Seen::TIMESTAMP | Seen::NANOSECONDS),
+            (Temporal::Instant(9), Seen::INSTANT | Seen::NANOSECONDS),
+        ];
+        if let Some((_, seen)) = kinds.iter().find(|(kind, _)| kind.parse(text).is_some()) {
+            return *seen;
+        }
+    }
+    match mark.respell(text, scratch).filter(|text| is_number(text)) {
+        Some(number) if is_code(number) => Seen::OPAQUE,
+        Some(number) => Seen::number(number),
+        None => Seen::STRING,
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Text,
+    Number,
+    Bool,
+    Other,
+}
+
+/// Builds one column from cells.
+pub(super) struct CellColumn {
+    pub builder: ColumnBuilder,
+    data_type: DataType,
+    class: Class,
+    pub declared: bool,
+    unescaped: Vec<u8>,
+    respelled: Vec<u8>,
+}
+
+impl CellColumn {
+    pub fn new(field: &Field, declared: bool) -> Result<Self, ValueError> {
+        let data_type = plain_type(field.data_type()).clone();
+        let class = match data_type {
+            _ if data_type.is_string() || shardmill_values::is_binary(&data_type) => Class::Text,
+            _ if data_type.is_numeric() => Class::Number,
+            DataType::Boolean => Class::Bool,
+            _ => Class::Other,
+        };
+        let builder = ColumnBuilder::new(field)?;
+        Ok(Self {
+            builder,
+            data_type,
+            class,
+            declared,
+            unescaped: Vec::new(),
+            respelled: Vec::new(),
+        })
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, cell: &Cell, table: &Table) -> Result<(), ValueError> {
+        let text = table.dialect.value(cell, &mut self.unescaped);
+        let text = if self.class == Class::Text { text } else { text.trim_ascii() };
+        let absent =
+            text.is_empty() && (self.class != Class::Text || cell.quoting == Quoting::Bare);
+        if absent || table.is_null(text) {
+            self.builder.push_null();
+            return Ok(());
+        }
+        let text = match self.class {
+            Class::Number if is_code(text) && !self.declared => {
+                let cause =
+                    format!("{:?} would lose its first character as a number", excerpt(text));
+                return Err(ValueError::misfit(cause));
+            }
+            Class::Number => (table.decimal_mark.respell(text, &mut self.respelled))
+                .ok_or_else(|| unclear_mark(text))?,
+            Class::Bool if text.len() == 1 && !self.declared => {
+                return Err(misfit(text, &self.data_type));
+            }
+            _ => text,
+        };
+        self.builder.push_text(text)
+    }
+}
+
+#[cold]
+fn unclear_mark(text: &[u8]) -> ValueError {
+    let text = excerpt(text);
+    ValueError::misfit(format!(
+        "{text:?} may hold a thousands separator (--decimal names the mark)"
+    ))
+}
