@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. All that they build or install lives in one folder, outside the
+# checkout.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/shardmill
+venv=$cache/venv
+
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
+# The same settings as maturin's, so that cargo and maturin share what they compile.
+export PYO3_PYTHON=$venv/bin/python PYO3_BUILD_EXTENSION_MODULE=1
+export UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS:-1}
+export PATH=$venv/bin:$PATH:$cache/minio/bin:$cache/azurite/node_modules/.bin
+
+has() { command -v "$1" >/dev/null; }
+
+# One profile and one set of features for every command, so that dependencies compile once.
+cargo_all() {
+    cargo "$1" --manifest-path "$root/Cargo.toml" --release --workspace --locked "${@:2}"
+}
+
+install_uv() {
+    [ -x "$venv/bin/uv" ] && return
+    python3 -m venv --clear "$venv"
+    "$venv/bin/python" -m pip install --quiet uv
+}
+
+install_requirements() {
+    install_uv
+    uv pip install --quiet --python "$venv/bin/python" -r "$root/requirements-dev.txt"
+}
+
+install_servers() {
+    if ! has minio && has micromamba; then
+        micromamba create --quiet --yes --prefix "$cache/minio" -c conda-forge minio-server
+    fi
+    if ! has azurite-blob && has npm; then
+        npm install --silent --no-audit --no-fund --prefix "$cache/azurite" azurite@3.35
+    fi
+}
+
+install_wheel() {
+    rm -rf "$cache/wheel"
+    (cd "$root" && maturin build --release --locked -i "$venv/bin/python" --out "$cache/wheel")
+    uv pip install --quiet --python "$venv/bin/python" --reinstall --no-deps "$cache"/wheel/*.whl
+}
