@@ -4,6 +4,7 @@
 
 use wide::u8x16;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Marks<'a, const N: usize> {
     text: &'a [u8],
     wanted: [u8x16; N],
@@ -33,23 +34,23 @@ impl<'a, const N: usize> Marks<'a, N> {
         let rest = self.text.get(base..).unwrap_or_default();
         self.base = base;
         self.mask = match rest.first_chunk() {
-            Some(block) => self.matches(block),
-            None => self.last_matches(rest),
+            Some(block) => Self::matches(self.wanted, block),
+            None => Self::last_matches(self.wanted, rest),
         };
     }
 
     #[cold]
-    fn last_matches(&self, rest: &[u8]) -> u64 {
+    fn last_matches(wanted: [u8x16; N], rest: &[u8]) -> u64 {
         let mut block = [0; 64];
         block[..rest.len()].copy_from_slice(rest);
-        self.matches(&block) & !(u64::MAX << rest.len())
+        Self::matches(wanted, &block) & !(u64::MAX << rest.len())
     }
 
     #[inline(always)]
-    fn matches(&self, block: &[u8; 64]) -> u64 {
+    fn matches(wanted: [u8x16; N], block: &[u8; 64]) -> u64 {
         block.as_chunks().0.iter().rev().fold(0, |mask, &lane| {
             let lane = u8x16::from_array(lane);
-            let hits = self.wanted.iter().fold(u8x16::splat(0), |hits, &b| hits | lane.simd_eq(b));
+            let hits = wanted.iter().fold(u8x16::splat(0), |hits, &b| hits | lane.simd_eq(b));
             mask << 16 | u64::from(hits.to_bitmask())
         })
     }

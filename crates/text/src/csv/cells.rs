@@ -49,7 +49,9 @@ impl DecimalMark {
 /// A postal code or a telephone number, which would lose its first characters as a number.
 #[inline(always)]
 fn is_code(text: &[u8]) -> bool {
-    matches!(text, [b'0', b'0'..=b'9', ..] | [b'-', b'0', b'0'..=b'9', ..] | [b'+', ..])
+    // Signs come at random, so this avoids a branch on them.
+    let digits = &text[usize::from(text.first() == Some(&b'-'))..];
+    matches!(digits, [b'0', b'0'..=b'9', ..] | [b'+', ..])
 }
 
 fn is_number(text: &[u8]) -> bool {
@@ -125,6 +127,21 @@ impl CellColumn {
 
     #[inline(always)]
     pub fn push(&mut self, cell: &Cell, table: &Table) -> Result<(), ValueError> {
+        let verbatim = match (self.class, cell.text) {
+            (Class::Text, [_, ..]) => cell.quoting != Quoting::Escaped,
+            (Class::Number, [b'0'..=b'9'] | [b'-'..=b'9', .., b'0'..=b'9']) => {
+                table.decimal_mark == DecimalMark::Point && !is_code(cell.text)
+            }
+            _ => false,
+        };
+        match verbatim && table.null_values.is_empty() {
+            true => self.builder.push_text(cell.text),
+            false => self.push_unusual(cell, table),
+        }
+    }
+
+    #[inline(never)]
+    fn push_unusual(&mut self, cell: &Cell, table: &Table) -> Result<(), ValueError> {
         let text = table.dialect.value(cell, &mut self.unescaped);
         let text = if self.class == Class::Text { text } else { text.trim_ascii() };
         let absent =

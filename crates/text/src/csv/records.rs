@@ -122,7 +122,7 @@ pub(super) struct Records<'a> {
     dialect: Dialect,
     marks: Marks<'a, 2>,
     pub at: usize,
-    /// The cells of the last record, up to one more than the limit on columns.
+    /// The cells of the last record, cut short once they are too many for any table.
     pub cells: Vec<Cell<'a>>,
     pub flaw: Option<Flaw>,
 }
@@ -143,47 +143,52 @@ impl<'a> Records<'a> {
             self.marks.seek(self.at);
         }
         let (start, mut at) = (self.at, self.at);
+        let Dialect { padded, quote, .. } = self.dialect;
+        // A copy stays in registers.
+        let mut marks = self.marks;
         self.cells.clear();
         self.flaw = None;
         loop {
-            while self.dialect.padded && text.get(at) == Some(&b' ') {
+            while padded && text.get(at) == Some(&b' ') {
                 at += 1;
             }
-            let (mut cell, end) = match text.get(at) {
-                Some(&byte) if Some(byte) == self.dialect.quote => self.quoted_cell(at),
-                _ => {
-                    let end = self.marks.next().unwrap_or(text.len());
-                    (Cell { text: &text[at..end], quoting: Quoting::Bare }, end)
+            let (content, quoting, end) = if text.get(at).is_some_and(|&b| Some(b) == quote) {
+                let (cell, after) = self.quoted_cell(at);
+                marks.seek(after);
+                let end = marks.next().unwrap_or(text.len());
+                if !text[after..end].trim_ascii_start().is_empty() {
+                    self.flaw.get_or_insert(Flaw::AfterQuote(at));
                 }
+                (cell.text, cell.quoting, end)
+            } else {
+                let end = marks.next().unwrap_or(text.len());
+                (&text[at..end], Quoting::Bare, end)
             };
+            if self.cells.len() <= crate::MAX_COLUMNS + 1 {
+                self.cells.push(Cell { text: content, quoting });
+            }
             at = end + 1;
-            if text.get(end).is_some_and(|&byte| byte != newline) {
-                if self.cells.len() <= crate::MAX_COLUMNS {
-                    self.cells.push(cell);
-                }
-                continue;
+            if text.get(end).is_none_or(|&byte| byte == newline) {
+                break;
             }
-            while let (Quoting::Bare, [kept @ .., b'\r']) = (cell.quoting, cell.text) {
-                cell.text = kept;
-            }
-            self.cells.push(cell);
-            self.at = at.min(text.len());
-            return Some(start..self.at);
         }
+        if let Some(Cell { text, quoting: Quoting::Bare }) = self.cells.last_mut() {
+            while let [kept @ .., b'\r'] = text {
+                *text = kept;
+            }
+        }
+        (self.marks, self.at) = (marks, at.min(text.len()));
+        Some(start..self.at)
     }
 
+    /// Also returns the byte after the closing quote.
     fn quoted_cell(&mut self, opening: usize) -> (Cell<'a>, usize) {
         let text = self.text;
         let Some((closing, escaped)) = self.dialect.closing_quote(text, opening) else {
             self.flaw = Some(Flaw::Unclosed(opening));
             return (Cell { text: &text[opening..], quoting: Quoting::Bare }, text.len());
         };
-        self.marks.seek(closing + 1);
-        let end = self.marks.next().unwrap_or(text.len());
-        if !text[closing + 1..end].trim_ascii_start().is_empty() {
-            self.flaw.get_or_insert(Flaw::AfterQuote(opening));
-        }
         let quoting = if escaped { Quoting::Escaped } else { Quoting::Quoted };
-        (Cell { text: &text[opening + 1..closing], quoting }, end)
+        (Cell { text: &text[opening + 1..closing], quoting }, closing + 1)
     }
 }

@@ -44,8 +44,21 @@ enum Content {
     Base64,
 }
 
+#[inline]
 fn end(length: usize) -> Result<i32> {
     length.try_into().map_err(|_| ValueError::new("one batch holds over 2 GiB in this column"))
+}
+
+/// Arrow checks UTF-8 a byte at a time, which took a fifth of the time to parse documents.
+#[allow(unsafe_code)]
+fn strings(bytes: BinaryArray) -> Result<StringArray> {
+    let (offsets, data, nulls) = bytes.into_parts();
+    let whole = |text: &str| offsets.iter().all(|&end| text.is_char_boundary(end as usize));
+    if !simdutf8::basic::from_utf8(&data).is_ok_and(whole) {
+        return Ok(StringArray::try_new(offsets, data, nulls)?);
+    }
+    // SAFETY: the parts form a valid binary array, and each value is whole characters of UTF-8.
+    Ok(unsafe { StringArray::new_unchecked(offsets, data, nulls) })
 }
 
 impl ColumnBuilder {
@@ -263,11 +276,9 @@ impl ColumnBuilder {
                     data.len(rows).buffers(vec![scalars.values.into()]).nulls(nulls).build()?,
                 )
             }
-            Store::Bytes { content: Content::Base64, ends, data } => {
-                Arc::new(BinaryArray::try_new(offsets(ends), Buffer::from_vec(data), nulls)?)
-            }
-            Store::Bytes { ends, data, .. } => {
-                Arc::new(StringArray::try_new(offsets(ends), Buffer::from_vec(data), nulls)?)
+            Store::Bytes { content, ends, data } => {
+                let bytes = BinaryArray::try_new(offsets(ends), Buffer::from_vec(data), nulls)?;
+                if content == Content::Base64 { Arc::new(bytes) } else { Arc::new(strings(bytes)?) }
             }
             Store::List { field, ends, items } => {
                 Arc::new(ListArray::try_new(field, offsets(ends), items.finish()?, nulls)?)

@@ -98,20 +98,47 @@ pub fn misfit(text: &[u8], data_type: &DataType) -> ValueError {
     })
 }
 
+/// The value of one to eight digits, which are checked and summed side by side in one word.
+#[inline(always)]
+fn few_digits(text: &[u8]) -> Option<u64> {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let count = text.len();
+    let word = match (text.first_chunk(), text.last_chunk()) {
+        (Some(&first), Some(&last)) => {
+            let [first, last] = [first, last].map(|half| u64::from(u32::from_le_bytes(half)));
+            first | last << (8 * (count - 4))
+        }
+        _ => [0, count / 2, count - 1].iter().fold(0, |w, &at| w | u64::from(text[at]) << (8 * at)),
+    };
+    let digits = (word ^ (0x30 * EACH)) << (8 * (8 - count));
+    let pairs = digits.wrapping_mul(10 << 8 | 1) >> 8 & 0x00ff_00ff_00ff_00ff;
+    let fours = pairs.wrapping_mul(100 << 16 | 1) >> 16 & 0x0000_ffff_0000_ffff;
+    let valid = (digits | digits.wrapping_add(0x76 * EACH)) & (0x80 * EACH) == 0;
+    valid.then_some(fours.wrapping_mul(10_000 << 32 | 1) >> 32)
+}
+
 #[inline(always)]
 fn integer(text: &[u8]) -> Option<i128> {
-    let digits = text.strip_prefix(b"-").unwrap_or(text);
-    if (1..=19).contains(&digits.len()) {
-        let (mut value, mut plain) = (0u64, true);
-        for digit in digits.iter().map(|byte| byte.wrapping_sub(b'0')) {
-            plain &= digit < 10;
-            value = value.wrapping_mul(10).wrapping_add(digit.into());
+    let negative = text.first() == Some(&b'-');
+    let digits = &text[usize::from(negative)..];
+    let size = match digits.len() {
+        1..=8 => few_digits(digits),
+        9..=19 => {
+            let (head, rest) = digits.split_at((digits.len() - 1) % 8 + 1);
+            let append = |size, next: &[u8; 8]| Some(size * 100_000_000 + few_digits(next)?);
+            few_digits(head).and_then(|head| rest.as_chunks().0.iter().try_fold(head, append))
         }
-        if plain {
-            return Some(if digits.len() < text.len() { -i128::from(value) } else { value.into() });
-        }
+        _ => None,
+    };
+    match size.map(i128::from) {
+        Some(size) => Some(if negative { -size } else { size }),
+        None => unusual_integer(text),
     }
-    // Forms such as `3.0` and `1e3` are integers too.
+}
+
+/// Forms such as `3.0` and `1e3` are integers too.
+#[cold]
+fn unusual_integer(text: &[u8]) -> Option<i128> {
     Digits::parse(text)?.scaled(38, 0)?.to_i128()
 }
 
@@ -127,4 +154,21 @@ fn single(text: &[u8], wide: f64) -> Option<f32> {
 
 fn half(text: &[u8], wide: f64) -> Option<f16> {
     Some(f16::from_f64(wide)).filter(|value| is_faithful(text, wide, value.to_f64()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn integers_parse_as_the_standard_library_parses_them() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..50_000 {
+            let mut text = (random.i128(..) >> random.u32(60..128)).to_string().into_bytes();
+            if random.bool() {
+                let at = random.usize(..text.len());
+                text[at] = *random.choice(b"0/:- \0\xb0\xff").unwrap();
+            }
+            let expected = str::from_utf8(&text).ok().and_then(|text| text.parse().ok());
+            assert_eq!(super::integer(&text), expected, "{}", text.escape_ascii());
+        }
+    }
 }

@@ -1,5 +1,7 @@
 //! A pull parser that hands out JSON tokens as they were written, so that no digit is lost.
 
+use wide::u8x16;
+
 use super::first_special;
 use crate::{Result, ValueError, excerpt};
 
@@ -115,7 +117,15 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     fn digits(&mut self) -> usize {
-        let count = self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let rest = &self.text[self.at..];
+        let others = rest.first_chunk().map_or(0, |&lane| {
+            let values = u8x16::from_array(lane) - u8x16::splat(b'0');
+            !values.simd_eq(values.min(u8x16::splat(9))).to_bitmask() & 0xffff
+        });
+        let count = match others {
+            0 => rest.iter().take_while(|byte| byte.is_ascii_digit()).count(),
+            _ => others.trailing_zeros() as usize,
+        };
         self.at += count;
         count
     }
