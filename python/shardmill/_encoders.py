@@ -145,6 +145,8 @@ def _array(dtype: str | None, shape: tuple[int, ...] | None, value: Any) -> byte
 
     if not isinstance(value, np.ndarray | np.generic):
         raise _wrong_type(value, "a numpy array")
+    if np.ma.is_masked(value):
+        raise ValueError("the array has masked elements, which MDS cannot hold; call filled()")
     name = value.dtype.name
     if name not in DTYPE_CODES or dtype not in (None, name):
         wanted = dtype or f"one of {', '.join(DTYPE_CODES)}"

@@ -1,0 +1,124 @@
+"""Parquet files read as pyarrow reads them."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import shardmill as sm
+from command import failure
+from folders import files_of
+from tables import assert_same, assert_same_values, documents, parquet_file
+
+# Apache's parquet-testing files, or any others, join the tests when this names their folder.
+OUTSIDE = os.environ.get("PARQUET_TEST_DATA")
+OUTSIDE_FILES = sorted(Path(OUTSIDE).glob("*.parquet")) if OUTSIDE else []
+
+
+def ids(dataset):
+    return pa.table(dataset)["id"].to_pylist()
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("codec", ["none", "snappy", "gzip", "brotli", "lz4", "zstd"])
+def test_every_codec_and_page_version(corpus, tmp_path, codec, version):
+    options = {"compression": codec, "data_page_version": version, "write_page_checksum": True}
+    file = parquet_file(tmp_path, corpus, data_page_size=4000, row_group_size=500, **options)
+    assert_same(sm.read_parquet(file), corpus)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "kind"),
+    [
+        ("PLAIN", pa.string()),
+        ("RLE", pa.bool_()),
+        ("DELTA_BINARY_PACKED", pa.int64()),
+        ("DELTA_LENGTH_BYTE_ARRAY", pa.string()),
+        ("DELTA_BYTE_ARRAY", pa.string()),
+        ("BYTE_STREAM_SPLIT", pa.float64()),
+        ("BYTE_STREAM_SPLIT", pa.int32()),
+    ],
+)
+def test_every_value_encoding(tmp_path, encoding, kind):
+    values = np.random.default_rng(0).integers(0, 50, 5000)
+    table = pa.table({"x": pa.array(values, mask=values == 7).cast(kind)})
+    file = parquet_file(tmp_path, table, use_dictionary=False, column_encoding=encoding)
+    assert encoding in pq.read_metadata(file).row_group(0).column(0).encodings
+    assert_same(sm.read_parquet(file), table)
+
+
+def test_int96_timestamps_of_spark(tmp_path):
+    table = pa.table({"at": pa.array([0, 1_700_000_000_123_456_789], pa.timestamp("ns"))})
+    file = parquet_file(tmp_path, table, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert_same(sm.read_parquet(file), table)
+
+
+if OUTSIDE:
+
+    @pytest.mark.filterwarnings("ignore:.*null")
+    @pytest.mark.parametrize("file", OUTSIDE_FILES, ids=lambda file: file.name)
+    def test_outside_file_is_read_and_survives_mds(file, out):
+        expected = pq.read_table(file)
+        found = pa.table(sm.read_parquet(file))
+        assert_same_values(found, expected)
+        if len(expected):
+            holey = [name for name in found.column_names if found[name].null_count]
+            sm.read_parquet(file).write_mds(out, encodings=dict.fromkeys(holey, "json"))
+            assert_same(sm.read_mds(out), found)
+
+
+def test_columns_come_in_the_order_asked_for(source, corpus):
+    assert_same(sm.read_parquet(source, columns=["tokens", "id"]), corpus.select(["tokens", "id"]))
+
+
+def test_unknown_column_is_named_beside_the_known_ones(source, out):
+    message = failure("convert", source, "-o", out, "--select", "txet")
+    assert "txet" in message and "tokens" in message
+
+
+def test_folders_and_globs_are_sorted_and_lists_keep_their_order(tmp_path):
+    (tmp_path / "b").mkdir()
+    names = ["a.parquet", "b/0.parquet", "c.parquet"]
+    files = [parquet_file(tmp_path, {"id": [number]}, name) for number, name in enumerate(names)]
+    (tmp_path / "_SUCCESS").touch()
+    (tmp_path / ".a.parquet.crc").write_bytes(b"crc")
+    assert ids(sm.read_parquet(tmp_path)) == [0, 1, 2]
+    assert ids(sm.read_parquet(f"{tmp_path}/*.parquet")) == [0, 2]
+    assert ids(sm.read_parquet(f"{tmp_path}/**/*.parquet")) == [0, 1, 2]
+    assert ids(sm.read_parquet(files[::-1])) == [2, 1, 0]
+    assert ids(sm.read_parquet(files[1].as_uri())) == [1]
+
+
+def test_files_without_rows_are_passed_over(tmp_path):
+    for name, values in {"a": [], "b": [1, 2], "c": []}.items():
+        parquet_file(tmp_path, {"id": pa.array(values, pa.int64())}, f"{name}.parquet")
+    assert ids(sm.read_parquet(tmp_path)) == [1, 2]
+
+
+@pytest.mark.parametrize("path", ["absent.parquet", "absent/", "*.parquet", "."])
+def test_missing_input_is_not_found(tmp_path, path):
+    with pytest.raises(FileNotFoundError, match=tmp_path.name) as caught:
+        sm.read_parquet(f"{tmp_path}/{path}").count()
+    assert isinstance(caught.value, sm.ShardmillError)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[: len(data) // 2],
+        lambda data: b"not parquet at all",
+        lambda data: data[:-8] + b"\xff\xff\xff\x7fPAR1",
+        lambda data: data[:3000] + bytes([data[3000] ^ 1]) + data[3001:],
+    ],
+    ids=["truncated", "text", "footer size", "page checksum"],
+)
+def test_damaged_file_is_named_and_leaves_no_dataset(tmp_path, out, damage):
+    options = {"write_page_checksum": True, "compression": "none"}
+    good = parquet_file(tmp_path, documents(100), "a.parquet", **options)
+    (tmp_path / "b.parquet").write_bytes(damage(good.read_bytes()))
+    assert "b.parquet" in failure("convert", tmp_path / "*.parquet", "-o", out)
+
+    assert "index.json" not in files_of(out)
