@@ -1,1 +1,76 @@
+//! Files on any store, behind one type: [`Location`].
+//!
+//! Reads are pinned to the version that was listed. Writes appear whole or not at all, and succeed
+//! only once the store is seen to hold them.
 
+mod error;
+mod file;
+pub mod flaky;
+mod local;
+mod location;
+mod parse;
+mod place;
+mod process;
+mod remote;
+mod upload;
+
+use std::collections::BTreeMap;
+
+pub use error::{ErrorKind, Result, StoreError};
+pub use file::{File, Reader, on_wait};
+pub use local::is_temporary;
+pub use location::Location;
+pub use process::{block_on, runtime};
+pub use upload::Upload;
+
+/// The storage options of one location.
+pub type Options = BTreeMap<String, String>;
+
+/// One version of a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stat {
+    pub size: u64,
+    /// A hash of the ETag or the time of the last change, the same in every process.
+    pub version: u64,
+}
+
+impl Stat {
+    pub(crate) fn new(size: u64, tag: impl AsRef<[u8]>) -> Self {
+        Self { size, version: xxhash_rust::xxh3::xxh3_64(tag.as_ref()) }
+    }
+
+    /// Listings and replies do not agree on the quotes around an ETag.
+    pub(crate) fn tagged(size: u64, etag: &str) -> Self {
+        Self::new(size, etag.trim_start_matches("W/").trim_matches('"'))
+    }
+}
+
+/// What a write expects to find. Stores that cannot enforce it are checked just before the write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Condition {
+    Any,
+    /// Fails with [`ErrorKind::Exists`].
+    Absent,
+    /// Fails with [`ErrorKind::Changed`].
+    Unchanged(Stat),
+}
+
+impl Condition {
+    pub(crate) fn check(self, found: Option<Stat>) -> error::Attempt<()> {
+        match self {
+            Self::Absent if found.is_some() => Err(error::Fault::exists()),
+            Self::Unchanged(stat) if found != Some(stat) => Err(error::Fault::changed()),
+            _ => Ok(()),
+        }
+    }
+}
+
+type Descend<'a> = &'a (dyn Fn(&str) -> bool + Sync + 'a);
+type Visit<'a> = &'a mut (dyn FnMut(&str, Stat) -> std::ops::ControlFlow<()> + Send + 'a);
+
+/// Joins two '/' paths, either of which may be empty.
+fn child(folder: &str, name: &str) -> String {
+    let separator =
+        if folder.is_empty() || name.is_empty() || folder.ends_with('/') { "" } else { "/" };
+    [folder, separator, name].concat()
+}

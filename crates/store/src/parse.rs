@@ -1,0 +1,162 @@
+//! Turns what a user typed into a place.
+
+use std::path::{Component, PathBuf};
+
+use percent_encoding::percent_decode_str;
+
+use crate::Options;
+use crate::error::{Attempt, Fault};
+use crate::place::Place;
+use crate::remote::{Address, Remote};
+
+pub(crate) fn place(url: &str, options: &Options) -> Attempt<Place> {
+    match split(url)? {
+        Typed::Path(path) => Ok(Place::Local(path)),
+        Typed::Url(address) => {
+            let _ = options;
+            Err::<Remote, _>(Fault::invalid(format!("{} is not wired", address.root)))
+                .map(Place::Remote)
+        }
+    }
+}
+
+/// `url` on the store of `known`, if that is where it points.
+pub(crate) fn beside(known: &Place, url: &str) -> Option<Place> {
+    match (known, split(url).ok()?) {
+        (Place::Local(_), Typed::Path(path)) => Some(Place::Local(path)),
+        (Place::Remote(remote), Typed::Url(address)) => remote.beside(address).map(Place::Remote),
+        _ => None,
+    }
+}
+
+/// `url` without the password and query that it may hold.
+pub(crate) fn shown(url: &str) -> String {
+    let Some((scheme, rest)) = scheme(url) else { return url.to_owned() };
+    let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    let (web, end) = (is_web(scheme), |mark| path.find(mark).unwrap_or(path.len()));
+    // In Azure's `container@account` the part before the `@` is no secret.
+    let host = match authority.rsplit_once('@') {
+        Some((user, host)) if web || user.contains(':') => host,
+        _ => authority,
+    };
+    let path = if web || is_signed(path) { &path[..end('?')] } else { path };
+    format!("{scheme}://{host}{path}")
+}
+
+enum Typed {
+    Path(PathBuf),
+    Url(Address),
+}
+
+fn split(url: &str) -> Attempt<Typed> {
+    if let Some(path) = strip_prefix(url, "file:/") {
+        return file_url(path).map(Typed::Path);
+    }
+    if let Some(path) = strip_prefix(url, "dbfs:/") {
+        return match path.trim_start_matches('/').splitn(5, '/').collect::<Vec<_>>()[..] {
+            ["Volumes", catalog, schema, volume, ref key @ ..] if !volume.is_empty() => {
+                bucket("dbfs", format!("dbfs:/Volumes/{catalog}/{schema}/{volume}"), &key.concat())
+            }
+            _ => Err(Fault::invalid(
+                "only volumes are supported; write dbfs:/Volumes/CATALOG/SCHEMA/VOLUME/PATH",
+            )),
+        };
+    }
+    let Some((scheme, rest)) = scheme(url) else { return absolute(url).map(Typed::Path) };
+    let scheme = scheme.to_ascii_lowercase();
+    if is_web(&scheme) {
+        let rest = rest.split('#').next().unwrap_or(rest);
+        let (rest, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+        let (host, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let (root, key) = (format!("{scheme}://{host}"), key.to_owned());
+        return Ok(Typed::Url(Address { scheme, root, key, query: Some(query.to_owned()) }));
+    }
+    let length =
+        if scheme == "hf" { dataset_length(rest)? } else { rest.find('/').unwrap_or(rest.len()) };
+    let (name, key) = rest.split_at(length);
+    if name.contains(':') || is_signed(rest) {
+        return Err(Fault::invalid(
+            "credentials cannot be part of this URL; pass them as storage options",
+        ));
+    }
+    bucket(&scheme, format!("{scheme}://{name}"), key)
+}
+
+fn bucket(scheme: &str, root: String, key: &str) -> Attempt<Typed> {
+    let key = key.strip_prefix('/').unwrap_or(key).trim_end_matches('/');
+    if key.starts_with('/') || object_store::path::Path::parse(key).is_err() {
+        return Err(Fault::invalid(
+            "the path holds `//`, `.`, `..` or a control character; write it without",
+        ));
+    }
+    Ok(Typed::Url(Address { scheme: scheme.to_owned(), root, key: key.to_owned(), query: None }))
+}
+
+/// The length of `datasets/ORG/REPO[@REVISION]` at the start of `rest`.
+fn dataset_length(rest: &str) -> Attempt<usize> {
+    let parts: Vec<_> = rest.split('/').collect();
+    let count = match parts[..] {
+        // The Hub's own references are the only revisions whose slashes need no escape.
+        ["datasets", _, repo, "convert" | "pr", _, ..] if repo.ends_with("@refs") => 5,
+        ["datasets", org, repo, ..] if !org.is_empty() && !repo.is_empty() => 3,
+        _ => return Err(Fault::invalid("write it as hf://datasets/ORG/REPO[@REVISION]/PATH")),
+    };
+    Ok(parts[..count].join("/").len())
+}
+
+/// `rest` follows `file:/`. Hadoop and Spark write that one slash only.
+fn file_url(rest: &str) -> Attempt<PathBuf> {
+    let path = match rest.strip_prefix('/') {
+        None => rest,
+        Some(rest) => {
+            rest.strip_prefix('/').or(rest.strip_prefix("localhost/")).ok_or_else(|| {
+                Fault::invalid(
+                    "a file URL holds an absolute path; write file:///PATH, or the path alone",
+                )
+            })?
+        }
+    };
+    let decoded = percent_decode_str(path).decode_utf8().unwrap_or(path.into());
+    absolute(&format!("/{decoded}"))
+}
+
+fn absolute(path: &str) -> Attempt<PathBuf> {
+    if path.is_empty() {
+        return Err(Fault::invalid("the path is empty; write . for the current folder"));
+    }
+    let path = match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => PathBuf::from(path),
+    };
+    let mut path: PathBuf = std::path::absolute(path)?.components().collect();
+    // Such a path has no name or parent until the file system has been asked.
+    if path.components().next_back() == Some(Component::ParentDir) {
+        path = path.canonicalize()?;
+    }
+    match path.to_str() {
+        Some(_) => Ok(path),
+        None => {
+            Err(Fault::invalid("the name of a folder above it is not UTF-8; rename that folder"))
+        }
+    }
+}
+
+fn scheme(url: &str) -> Option<(&str, &str)> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '+' | '-');
+    url.split_once("://").filter(|(scheme, _)| !scheme.is_empty() && scheme.chars().all(allowed))
+}
+
+fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
+}
+
+fn is_web(scheme: &str) -> bool {
+    scheme.eq_ignore_ascii_case("https") || scheme.eq_ignore_ascii_case("http")
+}
+
+/// A `?` is an ordinary character in a bucket, unless a signature follows it.
+fn is_signed(path: &str) -> bool {
+    let query = path.split_once('?').map_or("", |(_, query)| query);
+    query.split('&').any(|pair| pair.starts_with("sig=") || pair.contains("Signature="))
+}

@@ -1,0 +1,115 @@
+//! State that belongs to one process, since threads and connections do not survive a fork.
+
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::{JoinError, JoinHandle};
+
+use crate::ErrorKind;
+use crate::error::{Attempt, Fault};
+
+/// The runtime of this process, started on first use.
+pub fn runtime() -> Handle {
+    static RUNTIME: PerProcess<Started> = PerProcess::new();
+    let started = RUNTIME.get(|| {
+        let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(threads).thread_name("shardmill-io").enable_all();
+        let runtime = builder.build().expect("the system refused to start the I/O threads");
+        Started(runtime.handle().clone(), Some(runtime))
+    });
+    started.0.clone()
+}
+
+/// Runs a future to its end. Panics on a thread that is already running one.
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    runtime().block_on(future)
+}
+
+/// The loser of a race to start the runtime may be dropped where blocking is not allowed.
+struct Started(Handle, Option<Runtime>);
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.1.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// Work on the runtime, cancelled on drop unless it is blocking work that has begun.
+pub(crate) struct Task<T>(JoinHandle<Attempt<T>>);
+
+impl<T: Send + 'static> Task<T> {
+    pub(crate) fn spawn(work: impl Future<Output = Attempt<T>> + Send + 'static) -> Self {
+        Self(runtime().spawn(work))
+    }
+
+    pub(crate) fn blocking(work: impl FnOnce() -> Attempt<T> + Send + 'static) -> Self {
+        Self(runtime().spawn_blocking(work))
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.0.is_finished()
+    }
+
+    pub(crate) async fn join(mut self) -> Attempt<T> {
+        let lost =
+            |error: JoinError| Fault::new(ErrorKind::Failed, format!("{error}; report this"));
+        (&mut self.0).await.map_err(lost)?
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// A lazy value that each process makes anew. An inherited one is leaked, never touched.
+///
+/// It takes no lock, because a fork can happen while another thread holds one.
+pub(crate) struct PerProcess<T> {
+    slot: AtomicPtr<(u32, T)>,
+    owns: PhantomData<T>,
+}
+
+#[allow(unsafe_code)]
+impl<T: Send + Sync> PerProcess<T> {
+    pub(crate) const fn new() -> Self {
+        Self { slot: AtomicPtr::new(std::ptr::null_mut()), owns: PhantomData }
+    }
+
+    pub(crate) fn get(&self, make: impl Fn() -> T) -> &T {
+        let process = std::process::id();
+        loop {
+            let seen = self.slot.load(Ordering::Acquire);
+            // SAFETY: a pointer in the slot comes from a box that only `drop` frees.
+            if let Some((owner, value)) = unsafe { seen.as_ref() }
+                && *owner == process
+            {
+                return value;
+            }
+            let fresh = Box::into_raw(Box::new((process, make())));
+            if self.slot.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire).is_err()
+            {
+                // SAFETY: the box never reached the slot, so this is its only pointer.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+}
+
+#[allow(unsafe_code)]
+impl<T> Drop for PerProcess<T> {
+    fn drop(&mut self) {
+        let held = *self.slot.get_mut();
+        // SAFETY: the pointer is null or comes from a box, and no borrow of it outlives `self`.
+        unsafe {
+            if held.as_ref().is_some_and(|(owner, _)| *owner == std::process::id()) {
+                drop(Box::from_raw(held));
+            }
+        }
+    }
+}
