@@ -34,6 +34,8 @@ impl Seen {
     pub const TIMESTAMP: Self = Self(1 << 10);
     pub const INSTANT: Self = Self(1 << 11);
     pub const NANOSECONDS: Self = Self(1 << 12);
+    /// A time outside the centuries that nanoseconds can count.
+    pub const DISTANT: Self = Self(1 << 15);
     pub const LIST: Self = Self(1 << 13);
     pub const OBJECT: Self = Self(1 << 14);
 
@@ -67,8 +69,10 @@ impl Seen {
         let small = Self::INTEGER | Self::NEGATIVE;
         let any_size = small | Self::PAST_INT64 | Self::PAST_64_BITS;
         let fine = Self::NANOSECONDS.within(self);
-        let unit = if fine { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
-        let local = Self::DATE | Self::TIMESTAMP | Self::NANOSECONDS;
+        let (unit, reach) = match fine {
+            true => (TimeUnit::Nanosecond, Self::NANOSECONDS),
+            false => (TimeUnit::Microsecond, Self::DISTANT),
+        };
         let choices = [
             (Self::BOOL, DataType::Boolean),
             (Self::STRING, DataType::Utf8),
@@ -76,9 +80,9 @@ impl Seen {
             (Self::INTEGER | Self::PAST_INT64 | Self::PRECISE, DataType::UInt64),
             (any_size | Self::PRECISE, DataType::Decimal128(38, 0)),
             (any_size | Self::FLOAT, DataType::Float64),
-            (Self::DATE, DataType::Date32),
-            (local, DataType::Timestamp(unit, None)),
-            (Self::INSTANT | Self::NANOSECONDS, DataType::Timestamp(unit, Some("UTC".into()))),
+            (Self::DATE | Self::DISTANT, DataType::Date32),
+            (Self::DATE | Self::TIMESTAMP | reach, DataType::Timestamp(unit, None)),
+            (Self::INSTANT | reach, DataType::Timestamp(unit, Some("UTC".into()))),
         ];
         choices.into_iter().find(|(allowed, _)| self.within(*allowed)).map(|(_, choice)| choice)
     }

@@ -170,6 +170,7 @@ fn codes_and_ambiguous_dates_stay_text() {
         "a,b,c,d,e,f\n007,+4930,01/02/2024,2024-02-01,2024-02-01 10:00,2024-02-01T10:00:00Z\n";
     let types = "string string string date timestamp[µs] timestamp[µs, UTC]";
     assert_eq!(read(text, &csv()).types, types);
+    assert_eq!(read("a\n9999-12-31\n2024-02-01 10:00:00.000000001\n", &csv()).types, "string");
 }
 
 #[test]

@@ -77,7 +77,8 @@ pub(super) fn kind(text: &[u8], mark: DecimalMark, scratch: &mut Vec<u8>) -> See
             (Temporal::Instant(9), Seen::INSTANT | Seen::NANOSECONDS),
         ];
         if let Some((_, seen)) = kinds.iter().find(|(kind, _)| kind.parse(text).is_some()) {
-            return *seen;
+            let near = (&b"1678"[..]..=b"2261").contains(&&text[..4]);
+            return if near { *seen } else { *seen | Seen::DISTANT };
         }
     }
     match mark.respell(text, scratch).filter(|text| is_number(text)) {
