@@ -19,6 +19,7 @@ const ROOT: &str = "flaky://store";
 const PAGE_SIZE: usize = 100;
 
 type Files = BTreeMap<String, Bytes>;
+type Watcher = Box<dyn Fn(&Files) + Send + Sync>;
 
 /// Clones share the contents. With an even seed it reports checksums, as S3 does; with an odd one
 /// it reports none, as Databricks Volumes do.
@@ -41,7 +42,7 @@ struct State {
     /// The processes up to this one have crashed.
     crashed: u64,
     protected: BTreeSet<String>,
-    watcher: Option<Box<dyn Fn(&Files) + Send + Sync>>,
+    watcher: Option<Watcher>,
 }
 
 impl FlakyStore {
@@ -117,8 +118,7 @@ impl FlakyStore {
     }
 
     fn root(&self, process: Option<u64>) -> Location {
-        let address =
-            Address { scheme: "flaky".into(), root: ROOT.into(), key: String::new(), query: None };
+        let address = Address { root: ROOT.into(), key: String::new(), query: None };
         let client = Client { store: self.clone(), process };
         Location::new(ROOT.into(), Place::Remote(Remote::new(address, Box::new(client))))
     }

@@ -3,6 +3,7 @@
 //! Reads are pinned to the version that was listed. Writes appear whole or not at all, and succeed
 //! only once the store is seen to hold them.
 
+mod cloud;
 mod error;
 mod file;
 pub mod flaky;
@@ -12,7 +13,11 @@ mod parse;
 mod place;
 mod process;
 mod remote;
+mod reply;
+mod settings;
 mod upload;
+mod volumes;
+mod web;
 
 use std::collections::BTreeMap;
 
@@ -73,4 +78,17 @@ fn child(folder: &str, name: &str) -> String {
     let separator =
         if folder.is_empty() || name.is_empty() || folder.ends_with('/') { "" } else { "/" };
     [folder, separator, name].concat()
+}
+
+/// Room for `size` bytes. A size from a damaged file or a server must not abort the process.
+fn buffer(size: u64) -> error::Attempt<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match usize::try_from(size).map(|size| bytes.try_reserve_exact(size)) {
+        Ok(Ok(())) => Ok(bytes),
+        _ => {
+            let cause =
+                format!("{size} bytes do not fit in memory; check that it is the right file");
+            Err(error::Fault::new(ErrorKind::Failed, cause))
+        }
+    }
 }

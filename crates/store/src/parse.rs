@@ -4,20 +4,44 @@ use std::path::{Component, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-use crate::Options;
 use crate::error::{Attempt, Fault};
 use crate::place::Place;
+use crate::remote::backend::Backend;
 use crate::remote::{Address, Remote};
+use crate::settings::Settings;
+use crate::web::Web;
+use crate::web::hub::Hub;
+use crate::{Options, cloud};
 
 pub(crate) fn place(url: &str, options: &Options) -> Attempt<Place> {
     match split(url)? {
         Typed::Path(path) => Ok(Place::Local(path)),
         Typed::Url(address) => {
-            let _ = options;
-            Err::<Remote, _>(Fault::invalid(format!("{} is not wired", address.root)))
-                .map(Place::Remote)
+            let backend = backend(&address.root, Settings::new(options))?;
+            Ok(Place::Remote(Remote::new(address, backend)))
         }
     }
+}
+
+fn backend(root: &str, settings: Settings) -> Attempt<Box<dyn Backend>> {
+    if let Some(volume) = root.strip_prefix("dbfs:/Volumes/") {
+        return Ok(Box::new(cloud::databricks::open(volume, settings)?));
+    }
+    Ok(match scheme(root).unwrap_or_default() {
+        ("s3" | "s3a" | "s3n", bucket) => Box::new(cloud::s3::open(bucket, settings)?),
+        ("gs" | "gcs", bucket) => Box::new(cloud::gcs::open(bucket, settings)?),
+        ("az" | "azure" | "azure-dl" | "abfs" | "abfss" | "wasbs", container) => {
+            Box::new(cloud::azure::open(container, settings)?)
+        }
+        ("hf", dataset) => Box::new(Hub::open(dataset, settings)?),
+        ("http" | "https", _) => Box::new(Web::open(root, settings)?),
+        (scheme, _) => {
+            return Err(Fault::invalid(format!(
+                "{scheme}:// is not a known store; use a path, s3://, gs://, az://, abfss://, \
+                 dbfs:/Volumes/, hf:// or https://"
+            )));
+        }
+    })
 }
 
 /// `url` on the store of `known`, if that is where it points.
@@ -55,7 +79,7 @@ fn split(url: &str) -> Attempt<Typed> {
     if let Some(path) = strip_prefix(url, "dbfs:/") {
         return match path.trim_start_matches('/').splitn(5, '/').collect::<Vec<_>>()[..] {
             ["Volumes", catalog, schema, volume, ref key @ ..] if !volume.is_empty() => {
-                bucket("dbfs", format!("dbfs:/Volumes/{catalog}/{schema}/{volume}"), &key.concat())
+                bucket(format!("dbfs:/Volumes/{catalog}/{schema}/{volume}"), &key.concat())
             }
             _ => Err(Fault::invalid(
                 "only volumes are supported; write dbfs:/Volumes/CATALOG/SCHEMA/VOLUME/PATH",
@@ -69,7 +93,7 @@ fn split(url: &str) -> Attempt<Typed> {
         let (rest, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
         let (host, key) = rest.split_once('/').unwrap_or((rest, ""));
         let (root, key) = (format!("{scheme}://{host}"), key.to_owned());
-        return Ok(Typed::Url(Address { scheme, root, key, query: Some(query.to_owned()) }));
+        return Ok(Typed::Url(Address { root, key, query: Some(query.to_owned()) }));
     }
     let length =
         if scheme == "hf" { dataset_length(rest)? } else { rest.find('/').unwrap_or(rest.len()) };
@@ -79,17 +103,17 @@ fn split(url: &str) -> Attempt<Typed> {
             "credentials cannot be part of this URL; pass them as storage options",
         ));
     }
-    bucket(&scheme, format!("{scheme}://{name}"), key)
+    bucket(format!("{scheme}://{name}"), key)
 }
 
-fn bucket(scheme: &str, root: String, key: &str) -> Attempt<Typed> {
+fn bucket(root: String, key: &str) -> Attempt<Typed> {
     let key = key.strip_prefix('/').unwrap_or(key).trim_end_matches('/');
     if key.starts_with('/') || object_store::path::Path::parse(key).is_err() {
         return Err(Fault::invalid(
             "the path holds `//`, `.`, `..` or a control character; write it without",
         ));
     }
-    Ok(Typed::Url(Address { scheme: scheme.to_owned(), root, key: key.to_owned(), query: None }))
+    Ok(Typed::Url(Address { root, key: key.to_owned(), query: None }))
 }
 
 /// The length of `datasets/ORG/REPO[@REVISION]` at the start of `rest`.

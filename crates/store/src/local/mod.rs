@@ -17,7 +17,7 @@ pub(crate) use write::Writer;
 pub use write::is_temporary;
 
 use crate::error::{Attempt, Fault};
-use crate::{ErrorKind, Stat};
+use crate::{ErrorKind, Stat, buffer};
 
 /// Leaves out the inode and the time of the last status change, which differ between machines.
 fn stat_of(metadata: &Metadata) -> Stat {
@@ -81,8 +81,7 @@ impl Pinned {
 
     pub(crate) fn read(&self, range: Range<u64>) -> Attempt<Bytes> {
         let length = (range.end - range.start) as usize;
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(length).map_err(io::Error::from)?;
+        let mut bytes = buffer(length as u64)?;
         while bytes.len() < length {
             match self.append(&mut bytes, length, range.start) {
                 Ok(0) => return Err(Fault::changed()),

@@ -21,7 +21,6 @@ const DEFAULT_ATTEMPTS: u32 = 10;
 
 /// A URL in pieces.
 pub(crate) struct Address {
-    pub(crate) scheme: String,
     /// The URL of the bucket, volume, dataset or host.
     pub(crate) root: String,
     pub(crate) key: String,
@@ -47,10 +46,7 @@ struct Store {
 }
 
 impl Remote {
-    pub(crate) fn new(
-        Address { root, key, query, .. }: Address,
-        backend: Box<dyn Backend>,
-    ) -> Self {
+    pub(crate) fn new(Address { root, key, query }: Address, backend: Box<dyn Backend>) -> Self {
         let store = Store {
             root,
             backend,
@@ -61,7 +57,7 @@ impl Remote {
         Self { store: Arc::new(store), key, query, attempts: DEFAULT_ATTEMPTS }
     }
 
-    pub(crate) fn beside(&self, Address { root, key, query, .. }: Address) -> Option<Self> {
+    pub(crate) fn beside(&self, Address { root, key, query }: Address) -> Option<Self> {
         (root == self.store.root).then(|| Self { query, ..self.with_key(key) })
     }
 
@@ -132,7 +128,7 @@ impl Remote {
     }
 }
 
-fn found<T>(attempt: Attempt<T>) -> Attempt<Option<T>> {
+pub(crate) fn found<T>(attempt: Attempt<T>) -> Attempt<Option<T>> {
     match attempt {
         Err(fault) if fault.kind == ErrorKind::NotFound => Ok(None),
         attempt => attempt.map(Some),

@@ -119,10 +119,6 @@ impl Writer {
 
     async fn complete(&self, id: &str) -> Attempt<Stat> {
         let remote = &self.remote;
-        // Not every store can make the last step conditional.
-        if self.condition == Condition::Absent {
-            self.condition.check(remote.head().await?.map(|head| head.stat))?;
-        }
         let guard = remote.guard(self.condition).await?;
         let mut backoff = Backoff::new(remote);
         let mut unanswered = false;

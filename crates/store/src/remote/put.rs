@@ -27,7 +27,7 @@ impl Remote {
         self.check_is_file()?;
         let hashing = Content::new(parts, self.backend().abilities().checksums);
         let (content, guard) = tokio::try_join!(hashing, self.guard(condition))?;
-        let mut put = Put { remote: self, content, guard, unanswered: false, damaged: None };
+        let mut put = Put { remote: self, content, guard, may_have_landed: false, damaged: None };
         let mut backoff = Backoff::new(self);
         loop {
             let fault = match put.attempt().await {
@@ -67,8 +67,8 @@ struct Put<'a> {
     remote: &'a Remote,
     content: Content,
     guard: Guard,
-    /// An earlier request may have landed without our hearing of it.
-    unanswered: bool,
+    /// A guard that fails from now on may be failing on our own earlier write.
+    may_have_landed: bool,
     /// Our own write, which the store kept wrongly.
     damaged: Option<Stat>,
 }
@@ -78,15 +78,18 @@ impl Put<'_> {
         let remote = self.remote;
         let request = remote.backend().put(&remote.key, &self.content, &self.guard);
         match remote.once(self.content.size, request).await {
-            Ok(version) => self.verify(version).await,
+            Ok(version) => {
+                self.may_have_landed = true;
+                self.verify(version).await
+            }
             Err(fault)
-                if self.unanswered
+                if self.may_have_landed
                     && matches!(fault.kind, ErrorKind::Exists | ErrorKind::Changed) =>
             {
                 self.recognise().await?.ok_or(fault)
             }
             Err(fault) => {
-                self.unanswered |= fault.retry != Retry::Never;
+                self.may_have_landed |= fault.retry != Retry::Never;
                 Err(fault)
             }
         }

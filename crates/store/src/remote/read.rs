@@ -9,7 +9,7 @@ use super::Remote;
 use super::backend::{Download, Head};
 use super::retry::Backoff;
 use crate::error::{Attempt, Fault};
-use crate::{ErrorKind, Stat};
+use crate::{ErrorKind, Stat, buffer};
 
 type Sink<'a> = &'a mut (dyn FnMut(&[u8]) + Send);
 
@@ -22,7 +22,7 @@ impl Remote {
         let mut backoff = Backoff::new(self);
         loop {
             let download = self.retrying(0, || self.backend().get(&target, None)).await?;
-            let (head, mut bytes) = (download.head.clone(), Vec::new());
+            let (head, mut bytes) = (download.head.clone(), buffer(download.head.stat.size)?);
             let mut sink = |chunk: &[u8]| bytes.extend_from_slice(chunk);
             match self.transfer(head.stat, 0..head.stat.size, Some(download), &mut sink).await {
                 Ok(()) => return Ok((bytes.into(), head)),
@@ -36,10 +36,7 @@ impl Remote {
     }
 
     pub(crate) async fn read_range(&self, stat: Stat, range: Range<u64>) -> Attempt<Bytes> {
-        let mut bytes = Vec::new();
-        bytes
-            .try_reserve_exact((range.end - range.start) as usize)
-            .map_err(std::io::Error::from)?;
+        let mut bytes = buffer(range.end - range.start)?;
         self.transfer(stat, range, None, &mut |chunk| bytes.extend_from_slice(chunk)).await?;
         Ok(bytes.into())
     }
