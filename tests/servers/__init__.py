@@ -2,12 +2,14 @@
 
 from .azurite import Azurite
 from .faults import (
+    Before,
     CutDownload,
     FlipByte,
     Hold,
     KeepHalf,
     KeepNothing,
     LoseReply,
+    Rewrite,
     Status,
     Throttle,
 )
@@ -20,6 +22,7 @@ from .web import WebMock
 
 __all__ = [
     "Azurite",
+    "Before",
     "CutDownload",
     "FaultProxy",
     "FlipByte",
@@ -30,6 +33,7 @@ __all__ = [
     "LoseReply",
     "Minio",
     "Moto",
+    "Rewrite",
     "Status",
     "Store",
     "Throttle",

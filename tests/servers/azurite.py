@@ -74,16 +74,19 @@ class Azurite(ProcessServer, Store):
             return headers
         return {"ETag": blob.upload_blob(data, overwrite=True)["etag"], **headers}
 
-    def _put_signed(self, url, data):
+    def sas(self):
+        """A shared access signature for the container."""
         from azure.storage.blob import generate_container_sas
 
-        signature = generate_container_sas(
+        return generate_container_sas(
             self.account,
             self.container,
             account_key=self.account_key,
-            permission="w",
+            permission="rwdl",
             expiry=datetime.now(timezone.utc) + timedelta(hours=1),
         )
+
+    def _put_signed(self, url, data):
         headers = {"Content-Type": "application/octet-stream"}
-        request = urllib.request.Request(f"{url}&{signature}", data, headers, method="PUT")
+        request = urllib.request.Request(f"{url}&{self.sas()}", data, headers, method="PUT")
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .loopback import Reply
@@ -65,6 +66,28 @@ class Status(Fault):
             self.code,
             self.headers,
         )
+
+
+@dataclass
+class Rewrite(Fault):
+    """Replaces headers of the reply, whose names are in lower case."""
+
+    headers: dict
+
+    def apply(self, proxy, request):
+        reply = proxy.forward(request)
+        return Reply(reply.status, {**reply.headers, **self.headers}, reply.body)
+
+
+@dataclass
+class Before(Fault):
+    """Runs `action`, then lets the request through."""
+
+    action: Callable
+
+    def apply(self, proxy, request):
+        self.action()
+        return proxy.forward(request)
 
 
 class LoseReply(Fault):

@@ -56,11 +56,15 @@ pub(crate) fn beside(known: &Place, url: &str) -> Option<Place> {
 /// `url` without the password and query that it may hold.
 pub(crate) fn shown(url: &str) -> String {
     let Some((scheme, rest)) = scheme(url) else { return url.to_owned() };
+    // A secret key may hold slashes, so it ends only at the last `@`.
+    let has_login =
+        !is_web(scheme) && rest.split('/').next().is_some_and(|name| name.contains(':'));
+    let rest = rest.rsplit_once('@').filter(|_| has_login).map_or(rest, |(_, rest)| rest);
     let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     let (web, end) = (is_web(scheme), |mark| path.find(mark).unwrap_or(path.len()));
     // In Azure's `container@account` the part before the `@` is no secret.
     let host = match authority.rsplit_once('@') {
-        Some((user, host)) if web || user.contains(':') => host,
+        Some((_, host)) if web => host,
         _ => authority,
     };
     let path = if web || is_signed(path) { &path[..end('?')] } else { path };

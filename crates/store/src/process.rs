@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use tokio::runtime::{Builder, Handle, Runtime};
-use tokio::task::{JoinError, JoinHandle};
+use tokio::task::JoinHandle;
 
 use crate::ErrorKind;
 use crate::error::{Attempt, Fault};
@@ -39,31 +39,42 @@ impl Drop for Started {
 }
 
 /// Work on the runtime, cancelled on drop unless it is blocking work that has begun.
-pub(crate) struct Task<T>(JoinHandle<Attempt<T>>);
+pub(crate) struct Task<T> {
+    /// Taken only on drop.
+    handle: Option<JoinHandle<Attempt<T>>>,
+    process: u32,
+}
 
 impl<T: Send + 'static> Task<T> {
     pub(crate) fn spawn(work: impl Future<Output = Attempt<T>> + Send + 'static) -> Self {
-        Self(runtime().spawn(work))
+        Self { handle: Some(runtime().spawn(work)), process: std::process::id() }
     }
 
     pub(crate) fn blocking(work: impl FnOnce() -> Attempt<T> + Send + 'static) -> Self {
-        Self(runtime().spawn_blocking(work))
+        Self { handle: Some(runtime().spawn_blocking(work)), process: std::process::id() }
     }
 
     pub(crate) fn is_finished(&self) -> bool {
-        self.0.is_finished()
+        self.handle.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
     pub(crate) async fn join(mut self) -> Attempt<T> {
-        let lost =
-            |error: JoinError| Fault::new(ErrorKind::Failed, format!("{error}; report this"));
-        (&mut self.0).await.map_err(lost)?
+        let failed = |cause| Fault::new(ErrorKind::Failed, cause);
+        match self.handle.as_mut().filter(|_| self.process == std::process::id()) {
+            Some(handle) => {
+                handle.await.map_err(|error| failed(format!("{error}; report this")))?
+            }
+            None => Err(failed("the transfer began before a fork; open the file again".into())),
+        }
     }
 }
 
 impl<T> Drop for Task<T> {
     fn drop(&mut self) {
-        self.0.abort();
+        match self.handle.take() {
+            Some(handle) if self.process == std::process::id() => handle.abort(),
+            inherited => std::mem::forget(inherited),
+        }
     }
 }
 

@@ -46,6 +46,8 @@ pub(crate) async fn refusal(response: HttpResponse) -> (Fault, HttpResponse) {
             said.extend(line.chars().take(LONGEST_MESSAGE));
         }
     }
+    // Azure's emulator has no code for a wrong checksum.
+    let passes = PASSING.contains(&code) || said.contains("contentMD5");
     let with = |kind, remedy| Fault::new(kind, format!("{said}; {remedy}"));
     let fault = match (parts.status.as_u16(), code) {
         (_, "NoSuchBucket" | "ContainerNotFound" | "InvalidBucketName") => {
@@ -56,7 +58,7 @@ pub(crate) async fn refusal(response: HttpResponse) -> (Fault, HttpResponse) {
             "check the dataset and revision, and set HF_TOKEN if it is private",
         ),
         (501, _) => with(ErrorKind::Unsupported, "use a store that supports the request"),
-        (status, _) if matches!(status, 408 | 429 | 500..) || PASSING.contains(&code) => {
+        (status, _) if matches!(status, 408 | 429 | 500..) || passes => {
             Fault { retry: Retry::After(retry_after(&parts.headers)), ..Fault::transient(&said) }
         }
         (401 | 403, _) | (_, "ExpiredToken" | "InvalidToken") => {

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use crate::error::Attempt;
+use crate::error::{Attempt, Fault};
 use crate::place::Place;
-use crate::{Condition, Location, Result, Stat, StoreError, local, remote};
+use crate::{Condition, ErrorKind, Location, Result, Stat, StoreError, local, remote};
 
 /// Nothing is visible before `finish`. Dropping an upload aborts it.
 pub struct Upload {
@@ -24,7 +24,7 @@ impl Upload {
 
     /// Waits while the store is behind. After an error, every later call fails too.
     pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
-        for target in self.mirror.iter_mut().chain([&mut self.target]) {
+        for target in [&mut self.target].into_iter().chain(&mut self.mirror) {
             if self.failure.is_none() {
                 let written = target.write(bytes.clone()).await;
                 self.failure = target.location.here(written).err();
@@ -72,6 +72,8 @@ struct Target {
     writer: Writer,
     gathered: VecDeque<Bytes>,
     size: usize,
+    /// A write was given up half way, and took its bytes with it.
+    torn: bool,
 }
 
 impl Target {
@@ -82,10 +84,12 @@ impl Target {
                 Writer::Remote(Box::new(remote::Writer::new(remote, condition)))
             }
         };
-        Self { location: location.clone(), writer, gathered: VecDeque::new(), size: 0 }
+        Self { location: location.clone(), writer, gathered: VecDeque::new(), size: 0, torn: false }
     }
 
     async fn write(&mut self, bytes: Bytes) -> Attempt<()> {
+        self.check_whole()?;
+        self.torn = true;
         self.size += bytes.len();
         self.gathered.push_back(bytes);
         loop {
@@ -99,12 +103,20 @@ impl Target {
                     self.size -= writer.part_size();
                     writer.write(take(&mut self.gathered, writer.part_size())).await?;
                 }
-                _ => return Ok(()),
+                _ => break,
             }
         }
+        self.torn = false;
+        Ok(())
+    }
+
+    fn check_whole(&self) -> Attempt<()> {
+        let cause = "an earlier write was interrupted; write the file again";
+        if self.torn { Err(Fault::new(ErrorKind::Failed, cause)) } else { Ok(()) }
     }
 
     async fn finish(&mut self) -> Result<Stat> {
+        self.location.here(self.check_whole())?;
         let rest = self.gathered.drain(..).collect();
         self.location.here(match &mut self.writer {
             Writer::Local(writer) => writer.finish(rest).await,

@@ -292,12 +292,12 @@ fn no_upload(fault: Fault) -> Fault {
     if fault.kind == ErrorKind::NotFound { Fault::new(ErrorKind::Failed, cause) } else { fault }
 }
 
-/// Only the outermost message, since a parser's may quote a key.
+/// Ends where a quotation begins, since a parser may quote a key.
 fn misconfigured(error: object_store::Error) -> Fault {
     let text = match error {
         object_store::Error::Generic { source, .. } => source.to_string(),
         error => error.to_string(),
     };
-    let cause = text.split(": ").next().unwrap_or_default();
+    let cause = text.split(['"', '`']).next().unwrap_or_default().trim_end();
     Fault::invalid(format!("{cause}; check the storage options and the credentials"))
 }

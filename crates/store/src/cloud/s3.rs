@@ -16,6 +16,8 @@ use crate::settings::{self, Settings, env, header_safe, label};
 
 const USUAL: &str = "access_key_id, secret_access_key, session_token, profile, region, endpoint, \
                      anonymous, acl and requester_pays";
+/// Asked first when none is set. Its refusal names the right one.
+const DEFAULT_REGION: &str = "us-east-1";
 const KEY_ID: [&str; 4] = ["access_key_id", "aws_access_key_id", "key", "username"];
 const SECRET: [&str; 4] = ["secret_access_key", "aws_secret_access_key", "secret", "password"];
 const TOKEN: [&str; 4] = ["session_token", "aws_session_token", "token", "aws_token"];
@@ -153,7 +155,7 @@ impl Config {
         if self.region.is_none() || self.endpoint.is_none() {
             self.fill_from_profile().await?;
         }
-        let region = self.region.unwrap_or_else(|| "us-east-1".to_owned());
+        let region = self.region.unwrap_or_else(|| DEFAULT_REGION.to_owned());
         let signer = SigV4::new(self.access, &region, self.acl, self.requester_pays).await;
         // The connector signs. Without some credential object_store would look for its own.
         let unused =
@@ -182,7 +184,8 @@ impl Config {
             (regions, loader) = (regions.profile_name(name), loader.profile_name(name));
         }
         let regions = RegionProviderChain::first_try(self.region.take().map(Region::new))
-            .or_else(regions.build());
+            .or_else(regions.build())
+            .or_else(DEFAULT_REGION);
         let profile = loader.region(regions).load().await;
         self.region =
             profile.region().map(|region| label("region", region.as_ref())).transpose()?;

@@ -191,10 +191,10 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        if self.process != std::process::id() {
-            // The upload and its tasks are the parent's.
-            std::mem::forget(std::mem::take(&mut self.sending));
-        } else if let Some(aborting) = self.begin_abort() {
+        // After a fork the upload is still the parent's.
+        if self.process == std::process::id()
+            && let Some(aborting) = self.begin_abort()
+        {
             crate::runtime().spawn(aborting);
         }
     }

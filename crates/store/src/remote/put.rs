@@ -122,8 +122,8 @@ impl Put<'_> {
         let is_ours = version == Some(head.stat.version) || likeness == Likeness::Damaged;
         match &self.guard {
             Guard::Any => {}
-            // The write had no effect, or the store's clock cannot tell it from the one before.
-            Guard::Matches(before) if before.stat == head.stat => {}
+            // The write had no effect, or made a version that looks like the one before.
+            Guard::Matches(before) if before.stat == head.stat => self.guard = Guard::Matches(head),
             _ if is_ours => {
                 self.damaged = Some(head.stat);
                 self.guard = Guard::Matches(head);
