@@ -1,1 +1,46 @@
+//! The `shardmill` command: arguments, progress and messages. The work is the engine's.
 
+mod args;
+mod convert;
+mod input;
+mod inspect;
+mod maintain;
+mod output;
+mod terminal;
+
+use std::ffi::OsString;
+
+use clap::Parser;
+use shardmill::ErrorKind;
+use shardmill::flow::guard;
+
+use args::{Arguments, Command};
+use terminal::Terminal;
+
+/// Runs the command and returns its exit status.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => arguments.command,
+        Err(error) => {
+            error.print().ok();
+            return if error.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let terminal = Terminal::new();
+    let outcome = guard(|| match command {
+        Command::Convert(arguments) => convert::convert(*arguments, &terminal),
+        Command::Info(arguments) => inspect::info(arguments, &terminal),
+        Command::Head(arguments) => inspect::head(arguments, &terminal),
+        Command::Verify(arguments) => maintain::verify(arguments, &terminal),
+        Command::MergeIndex(arguments) => maintain::merge_index(arguments, &terminal),
+        Command::Clean(arguments) => maintain::clean(arguments, &terminal),
+    });
+    terminal.clear();
+    let Err(error) = outcome else { return 0 };
+    terminal.tell("error", &error.to_string());
+    match error.kind() {
+        ErrorKind::Usage => 2,
+        ErrorKind::Interrupted => 130,
+        _ => 1,
+    }
+}

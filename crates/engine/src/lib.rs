@@ -1,1 +1,22 @@
+//! The shardmill engine: files in, ordered blocks through a budgeted pipeline, a dataset out.
+//!
+//! It serves the `shardmill` command and the Python package, which are the supported interfaces.
 
+pub mod dataset;
+mod error;
+pub mod flow;
+mod info;
+pub mod input;
+pub mod loader;
+mod output;
+mod size;
+
+pub use dataset::Dataset;
+pub use error::{Error, ErrorKind, Result};
+pub use flow::{Monitor, Progress, Resources};
+pub use info::{ColumnInfo, Info};
+pub use input::{Format, ReadOptions};
+pub use output::{Existing, Report, file, mds};
+pub use shardmill_store as store;
+pub use shardmill_values as values;
+pub use size::{Size, counted};

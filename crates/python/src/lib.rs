@@ -1,1 +1,52 @@
+//! The bindings: they convert, release the GIL and call. `python/shardmill` gives them their types.
 
+mod dataset;
+mod errors;
+mod watch;
+mod writer;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+use shardmill::store::{Location, Options};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Runs the command and returns its exit status.
+#[pyfunction]
+fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| shardmill_cli::run(arguments))
+}
+
+#[pyfunction]
+fn merge_index(
+    py: Python,
+    parts: Option<Vec<String>>,
+    out: &str,
+    mirror: Option<&str>,
+    storage_options: Options,
+) -> PyResult<()> {
+    watch::run(py, None, |monitor| {
+        let mut out = Location::parse(out, &storage_options)?;
+        let locate = |part: &String| {
+            out.rebase(part).map_or_else(|| Location::parse(part, &storage_options), Ok)
+        };
+        let parts = parts
+            .map(|parts| parts.iter().map(locate).collect::<Result<Vec<_>, _>>())
+            .transpose()?;
+        if let Some(local) = mirror {
+            out = Location::mirrored(&Location::parse(local, &Options::new())?, &out);
+        }
+        shardmill::mds::merge_index(parts.as_deref(), &out, monitor).map(drop)
+    })
+}
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    module.add_function(wrap_pyfunction!(merge_index, module)?)?;
+    module.add_class::<dataset::Dataset>()?;
+    module.add_class::<writer::RowWriter>()
+}

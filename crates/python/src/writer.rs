@@ -9,11 +9,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
+use shardmill::Monitor;
 use shardmill::mds::format::{Column, Layout, MdsError, Samples};
 use shardmill::mds::{Existing, SampleWriter, WriterSettings};
 use shardmill::store::Location;
 
 use crate::errors::raise;
+use crate::watch;
 use cell::{Cell, CellEncoder};
 
 const BLOCK_BYTES: usize = 1 << 20;
@@ -43,7 +45,7 @@ impl Settings {
         )
     }
 
-    fn open(self, layout: Layout) -> shardmill::Result<SampleWriter> {
+    fn open(self, layout: Layout, monitor: &dyn Monitor) -> shardmill::Result<SampleWriter> {
         let mut out = Location::parse(&self.out, &self.storage_options)?;
         if let Some(attempts) = self.attempts {
             out = out.with_attempts(attempts);
@@ -52,7 +54,7 @@ impl Settings {
             out = Location::mirrored(&Location::parse(local, &Default::default())?, &out);
         }
         let existing = if self.overwrite { Existing::Overwrite } else { Existing::Refuse };
-        SampleWriter::open(out, layout, WriterSettings { existing, uploads: self.uploads })
+        SampleWriter::open(out, layout, WriterSettings { existing, uploads: self.uploads }, monitor)
     }
 }
 
@@ -81,10 +83,10 @@ impl Block {
         self.bounds.push(self.data.len());
     }
 
-    fn send(self, writer: &mut SampleWriter) -> shardmill::Result<()> {
+    fn send(self, writer: &mut SampleWriter, monitor: &dyn Monitor) -> shardmill::Result<()> {
         match self.bounds.len() {
             1 => Ok(()),
-            _ => writer.push(Samples::new(self.data, self.bounds)),
+            _ => writer.push(Samples::new(self.data, self.bounds), monitor),
         }
     }
 }
@@ -120,7 +122,7 @@ impl RowWriter {
         let encoder = |column: &Column| CellEncoder::new(column, fallbacks.get_item(&column.name)?);
         let encoders = layout.columns().iter().map(encoder).collect::<PyResult<_>>()?;
         let config = layout.config().to_vec();
-        let writer = fallbacks.py().detach(|| settings.open(layout)).map_err(raise)?;
+        let writer = watch::run(fallbacks.py(), None, |monitor| settings.open(layout, monitor))?;
         let state = Mutex::new(State::Open(Box::new(writer), Block::new()));
         Ok(Self { encoders, state, rows: AtomicU64::new(0), process: std::process::id(), config })
     }
@@ -143,8 +145,7 @@ impl RowWriter {
         };
         if !block.has_room(size) {
             let full = mem::replace(block, Block::new());
-            if let Err(error) = py.detach(|| full.send(writer)) {
-                let error = raise(error);
+            if let Err(error) = watch::run(py, None, |monitor| full.send(writer, monitor)) {
                 fail(py, &mut state, error.clone_ref(py));
                 return Err(error);
             }
@@ -160,9 +161,10 @@ impl RowWriter {
         let outcome = match mem::replace(&mut *state, State::Finished) {
             State::Finished => Ok(()),
             State::Failed(error) => Err(error),
-            State::Open(mut writer, block) => py
-                .detach(move || block.send(&mut writer).and_then(|()| writer.finish()).map(drop))
-                .map_err(raise),
+            State::Open(mut writer, block) => watch::run(py, None, move |monitor| {
+                block.send(&mut writer, monitor)?;
+                writer.finish(monitor).map(drop)
+            }),
         };
         outcome.inspect_err(|error| *state = State::Failed(error.clone_ref(py)))?;
         Ok(self.rows.load(Ordering::Relaxed))

@@ -1,0 +1,102 @@
+//! The subcommands, and the flags that several share.
+
+use clap::{Args, Parser, Subcommand};
+use shardmill::store::Options;
+use shardmill::{Resources, Size};
+
+use crate::{convert, inspect, maintain};
+
+/// Streams any number of files, of any size, into MDS shards, with verified writes.
+#[derive(Parser)]
+#[command(name = "shardmill", bin_name = "shardmill", version, max_term_width = 100, after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  shardmill convert data/ -o out/
+  shardmill convert 's3://bucket/raw/*.parquet' -o s3://bucket/mds --compression zstd --resume
+  shardmill head out/ -n 3
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 130 interrupted.";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Convert files to an MDS dataset
+    Convert(Box<convert::Convert>),
+    /// Show the columns, rows and size of files or of a dataset
+    #[command(after_help = "Example:\n  shardmill info out/ --json")]
+    Info(inspect::Info),
+    /// Show the first rows of files or of a dataset
+    #[command(after_help = "Example:\n  shardmill head data/ -n 3 --select id,text --json")]
+    Head(inspect::Head),
+    /// Check the size, hashes and offsets of every shard of an MDS dataset
+    #[command(after_help = "Example:\n  shardmill verify s3://bucket/mds")]
+    Verify(maintain::Verify),
+    /// Join the MDS datasets below a folder into one, by writing an index for them all
+    #[command(after_help = "Example:\n  shardmill merge-index out/    # joins out/0, out/1, ...")]
+    MergeIndex(maintain::Folder),
+    /// Remove what an unfinished job has written, and leave a published dataset whole
+    #[command(after_help = "Example:\n  shardmill clean s3://bucket/mds")]
+    Clean(maintain::Folder),
+}
+
+/// Splits `KEY=VALUE`.
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("it needs an equals sign")?;
+    Ok((key.into(), value.into()))
+}
+
+/// Storage options are not parsed by clap, whose message would repeat a secret.
+pub fn storage_options<'a>(
+    pairs: impl IntoIterator<Item = &'a String>,
+) -> shardmill::Result<Options> {
+    let pairs = pairs.into_iter().map(|text| pair(text)).collect::<Result<_, _>>();
+    pairs.map_err(|_| shardmill::Error::usage("a storage option is written KEY=VALUE"))
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Stores")]
+pub struct StoreFlags {
+    /// A setting of the store, such as endpoint=URL or profile=NAME; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    storage_option: Vec<String>,
+    /// Read a public bucket without credentials
+    #[arg(long)]
+    anonymous: bool,
+}
+
+impl StoreFlags {
+    /// These flags, and then the pairs that hold for one side only.
+    pub fn options(&self, own: &[String]) -> shardmill::Result<Options> {
+        let mut options = storage_options(self.storage_option.iter().chain(own))?;
+        if self.anonymous {
+            options.entry("anonymous".into()).or_insert("true".into());
+        }
+        Ok(options)
+    }
+
+    /// `--anonymous` is for reading: a public source is seldom written to a public bucket.
+    pub fn output_options(&self, own: &[String]) -> shardmill::Result<Options> {
+        storage_options(self.storage_option.iter().chain(own))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Resources")]
+pub struct ResourceFlags {
+    /// The memory to work in [default: 192MiB a thread, within the container's limit]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
+    /// The threads to work on [default: all that the container allows]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+}
+
+impl ResourceFlags {
+    pub fn resources(&self) -> Resources {
+        Resources { threads: self.threads, memory: self.memory }
+    }
+}

@@ -1,0 +1,111 @@
+//! `shardmill info` and `shardmill head`.
+
+use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
+use clap::Args;
+use shardmill::values::json::{Dialect, json_renderer};
+use shardmill::values::{ByteRows, is_binary, text_renderer};
+use shardmill::{Dataset, Format, Result, Size, counted};
+
+use crate::args::{ResourceFlags, StoreFlags};
+use crate::input::InputFlags;
+use crate::output;
+use crate::terminal::Terminal;
+
+const WIDEST_CELL: usize = 40;
+
+#[derive(Args)]
+pub struct Info {
+    /// Files, folders, patterns, URLs or MDS datasets
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    input: InputFlags,
+    #[command(flatten)]
+    store: StoreFlags,
+    #[command(flatten)]
+    resources: ResourceFlags,
+}
+
+#[derive(Args)]
+pub struct Head {
+    /// The number of rows
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
+    rows: u64,
+    #[command(flatten)]
+    source: Info,
+}
+
+impl Info {
+    fn open(self, terminal: &Terminal) -> Result<Dataset> {
+        self.input.open(&self.paths, self.store.options(&[])?, self.resources.resources(), terminal)
+    }
+}
+
+pub fn info(arguments: Info, terminal: &Terminal) -> Result<()> {
+    let json = arguments.json;
+    let info = arguments.open(terminal)?.info(terminal)?;
+    if json {
+        return output::json(terminal, &info);
+    }
+    let rows = info.rows.map(|rows| format!("{} in ", counted(rows, "row"))).unwrap_or_default();
+    let files =
+        counted(info.files, if info.format == Some(Format::Mds) { "shard" } else { "file" });
+    let compression = info.compression.map(|name| format!(", {name}")).unwrap_or_default();
+    let format = info.format.map_or("", Format::name);
+    output::line(terminal, &format!("{format}: {rows}{files}, {}{compression}", Size(info.bytes)))?;
+    output::columns(terminal, &info.columns)
+}
+
+pub fn head(arguments: Head, terminal: &Terminal) -> Result<()> {
+    let json = arguments.source.json;
+    let dataset = arguments.source.open(terminal)?.limit(arguments.rows);
+    let schema = dataset.schema(terminal)?;
+    let mut table = vec![schema.fields().iter().map(|field| field.name().clone()).collect()];
+    let mut batches = dataset.batches(terminal)?;
+    while let Some(batch) = batches.next(terminal)? {
+        if !json {
+            table.append(&mut cells(&batch)?);
+        } else if !output::bytes(terminal, &json_lines(batch)?)? {
+            return Ok(());
+        }
+    }
+    if json { Ok(()) } else { output::table(terminal, &table) }
+}
+
+fn json_lines(batch: RecordBatch) -> Result<Vec<u8>> {
+    let rows: ArrayRef = std::sync::Arc::new(StructArray::from(batch));
+    let field = shardmill::values::json_field("").with_data_type(rows.data_type().clone());
+    let (mut render, mut text) = (json_renderer(&field, &rows, Dialect::Compact)?, Vec::new());
+    for row in 0..rows.len() {
+        render(row, &mut text)?;
+        text.push(b'\n');
+    }
+    Ok(text)
+}
+
+fn cells(batch: &RecordBatch) -> Result<Vec<Vec<String>>> {
+    let mut rows = vec![Vec::new(); batch.num_rows()];
+    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let (mut render, nulls) = (text_renderer(field, array)?, array.logical_nulls());
+        let blobs = ByteRows::of(array).filter(|_| is_binary(array.data_type()));
+        for (row, cells) in rows.iter_mut().enumerate() {
+            let mut text = Vec::new();
+            match &blobs {
+                _ if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => text.extend(b"null"),
+                Some(blobs) => {
+                    text.extend(format!("<{}>", Size(blobs.get(row).len() as u64)).bytes())
+                }
+                None => render(row, &mut text)?,
+            }
+            let text = String::from_utf8_lossy(&text);
+            cells.push(match text.char_indices().nth(WIDEST_CELL) {
+                Some((end, _)) => format!("{}…", &text[..end]),
+                None => text.into_owned(),
+            });
+        }
+    }
+    Ok(rows)
+}

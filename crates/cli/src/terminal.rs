@@ -1,0 +1,97 @@
+//! Progress, warnings and errors on standard error, and the signals that stop a job.
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use shardmill::flow::lock;
+use shardmill::{Error, Monitor, Progress, Result, counted};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+const LISTING: &str = "listing: {msg}";
+const READING: &str = "{msg}  {binary_bytes}  {binary_bytes_per_sec}";
+const READING_TO_AN_END: &str =
+    "{wide_bar} {percent:>3}%  {msg}  {binary_bytes_per_sec}  {eta} left";
+
+/// Text from files may hold what a terminal would obey.
+pub fn harmless(text: &str) -> String {
+    let mut shown = String::new();
+    for char in text.chars() {
+        match char {
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                shown.extend(char.escape_unicode())
+            }
+            _ if char.is_control() => shown.extend(char.escape_default()),
+            _ => shown.push(char),
+        }
+    }
+    shown
+}
+
+pub struct Terminal {
+    stopped: Arc<AtomicBool>,
+    /// The bar on show, with its template. It draws nothing unless standard error is a terminal.
+    bar: Mutex<Option<(ProgressBar, &'static str)>>,
+}
+
+impl Terminal {
+    pub fn new() -> Self {
+        let stopped = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM] {
+            // The first signal asks the job to tidy up; a second ends the process at once.
+            signal_hook::flag::register_conditional_shutdown(signal, 130, stopped.clone()).ok();
+            signal_hook::flag::register(signal, stopped.clone()).ok();
+        }
+        Self { stopped, bar: Mutex::default() }
+    }
+
+    pub fn clear(&self) {
+        if let Some((bar, _)) = lock(&self.bar).take() {
+            bar.finish_and_clear();
+        }
+    }
+
+    pub fn tell(&self, label: &str, message: &str) {
+        let write = || writeln!(io::stderr(), "{label}: {}", harmless(message)).unwrap_or(());
+        match &*lock(&self.bar) {
+            Some((bar, _)) => bar.suspend(write),
+            None => write(),
+        }
+    }
+}
+
+impl Monitor for Terminal {
+    fn check(&self) -> Result<()> {
+        if self.stopped.load(Ordering::Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    fn progress(&self, progress: Progress) {
+        let (template, (count, noun), done, total) = match progress {
+            Progress::Listing { files } => (LISTING, (files, "file"), 0, None),
+            Progress::Reading { rows, done, total } => {
+                (total.map_or(READING, |_| READING_TO_AN_END), (rows, "row"), done, total)
+            }
+        };
+        let mut shown = lock(&self.bar);
+        if let Some((old, _)) = shown.take_if(|(_, shown)| *shown != template) {
+            old.finish_and_clear();
+        }
+        let (bar, _) = shown.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template(template)
+                .unwrap_or_else(|_| ProgressStyle::default_bar());
+            let bar = ProgressBar::new(total.unwrap_or(0)).with_style(style).with_position(done);
+            // A resumed job starts part of the way, and that is no sign of its speed.
+            bar.reset_eta();
+            (bar, template)
+        });
+        if !bar.is_hidden() {
+            bar.set_position(done);
+            bar.set_message(counted(count, noun));
+        }
+    }
+
+    fn warn(&self, message: &str) {
+        self.tell("warning", message);
+    }
+}

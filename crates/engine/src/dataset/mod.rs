@@ -1,0 +1,216 @@
+//! A lazy description of rows: a source, and operations on it.
+
+mod opening;
+mod stages;
+mod stream;
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use arrow_array::RecordBatch;
+use arrow_schema::{Schema, SchemaRef};
+
+pub use stream::{Request, Stream};
+
+use crate::flow::Split;
+use crate::input::{Block, Files, ReadOptions, Scan};
+use crate::{Error, Monitor, Resources, Result};
+
+/// Rows that do not come from files.
+pub trait Producer: Send + Sync {
+    /// `None` if only the first rows can tell.
+    fn schema(&self) -> Option<SchemaRef>;
+
+    fn open(&self) -> Result<Box<dyn Split<Block>>>;
+}
+
+#[derive(Clone)]
+pub enum Origin {
+    Scan(Scan),
+    Producer(Arc<dyn Producer>),
+    Stage(Dataset, Operation),
+}
+
+#[derive(Clone)]
+pub enum Operation {
+    Select(Vec<String>),
+    Limit(u64),
+}
+
+#[derive(Clone)]
+pub struct Dataset(Arc<Node>);
+
+struct Node {
+    origin: Origin,
+    resources: Resources,
+    schema: OnceLock<SchemaRef>,
+    /// A run that was started to see its first rows, and that the next reader takes over.
+    started: Mutex<Option<opening::Started>>,
+}
+
+impl Dataset {
+    /// Lists the inputs, and reads none of their data.
+    pub fn read(
+        inputs: &[String],
+        options: ReadOptions,
+        resources: Resources,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        resources.check()?;
+        let files = Files::list(inputs, options, monitor)?;
+        Ok(Self::new(Origin::Scan(Scan::new(Arc::new(files))), resources))
+    }
+
+    pub fn new(origin: Origin, resources: Resources) -> Self {
+        Self(Arc::new(Node {
+            origin,
+            resources,
+            schema: OnceLock::new(),
+            started: Mutex::default(),
+        }))
+    }
+
+    pub fn origin(&self) -> &Origin {
+        &self.0.origin
+    }
+
+    pub fn resources(&self) -> &Resources {
+        &self.0.resources
+    }
+
+    /// The files beneath all operations.
+    pub fn scan(&self) -> Option<&Scan> {
+        match self.origin() {
+            Origin::Scan(scan) => Some(scan),
+            Origin::Producer(_) => None,
+            Origin::Stage(parent, _) => parent.scan(),
+        }
+    }
+
+    pub fn select(&self, columns: Vec<String>) -> Result<Self> {
+        if columns.is_empty() {
+            return Err(Error::usage("select at least one column"));
+        }
+        if let Some(twice) =
+            columns.iter().enumerate().find(|(at, name)| columns[..*at].contains(name))
+        {
+            return Err(Error::usage(format!("column {:?} is selected twice", twice.1)));
+        }
+        Ok(match self.origin() {
+            Origin::Scan(scan)
+                if scan
+                    .columns
+                    .as_ref()
+                    .is_none_or(|all| columns.iter().all(|name| all.contains(name))) =>
+            {
+                Self::new(
+                    Origin::Scan(Scan { columns: Some(columns), ..scan.clone() }),
+                    self.0.resources,
+                )
+            }
+            Origin::Stage(parent, Operation::Limit(rows)) => parent.select(columns)?.limit(*rows),
+            _ => self.then(Operation::Select(columns)),
+        })
+    }
+
+    pub fn limit(&self, rows: u64) -> Self {
+        self.then(Operation::Limit(rows))
+    }
+
+    fn then(&self, operation: Operation) -> Self {
+        Self::new(Origin::Stage(self.clone(), operation), self.0.resources)
+    }
+
+    pub fn schema(&self, monitor: &dyn Monitor) -> Result<SchemaRef> {
+        if let Some(schema) = self.0.schema.get() {
+            return Ok(schema.clone());
+        }
+        let schema = match self.origin() {
+            Origin::Scan(scan) => scan.schema(self.resources(), monitor)?,
+            Origin::Producer(producer) => {
+                producer.schema().map_or_else(|| self.first_schema(monitor), Ok)?
+            }
+            Origin::Stage(parent, Operation::Limit(_)) => parent.schema(monitor)?,
+            Origin::Stage(parent, Operation::Select(names)) => {
+                let schema = parent.schema(monitor)?;
+                Arc::new(schema.project(&column_indices(&schema, names)?)?)
+            }
+        };
+        Ok(self.0.schema.get_or_init(|| schema).clone())
+    }
+
+    /// The number of rows, if metadata tells it.
+    pub fn known_count(&self, monitor: &dyn Monitor) -> Result<Option<u64>> {
+        Ok(match self.origin() {
+            Origin::Scan(scan) => {
+                scan.survey(usize::MAX, self.resources(), monitor)?.map(|survey| survey.rows)
+            }
+            Origin::Producer(_) => None,
+            Origin::Stage(parent, Operation::Select(_)) => parent.known_count(monitor)?,
+            Origin::Stage(parent, Operation::Limit(most)) => {
+                parent.known_count(monitor)?.map(|rows| rows.min(*most))
+            }
+        })
+    }
+
+    pub fn count(&self, monitor: &dyn Monitor) -> Result<u64> {
+        if let Some(rows) = self.known_count(monitor)? {
+            return Ok(rows);
+        }
+        let mut stream = self.batches(monitor)?;
+        while stream.next(monitor)?.is_some() {}
+        Ok(stream.rows())
+    }
+
+    pub fn batches(&self, monitor: &dyn Monitor) -> Result<Stream<RecordBatch>> {
+        self.stream(Request::reading(self.resources()), monitor, Ok)
+    }
+
+    /// Describes the rows, where reading them twice is sure to give the same: files, with no code
+    /// of the user's. Credentials, threads and memory are no part of it.
+    pub fn identity(&self) -> Option<String> {
+        Some(match self.origin() {
+            Origin::Scan(Scan { files, columns, span }) => {
+                let options = ReadOptions {
+                    storage_options: Default::default(),
+                    format: Some(files.format),
+                    ..files.options.clone()
+                };
+                serde_json::to_string(&(
+                    files.manifest.digest().to_string(),
+                    options,
+                    columns,
+                    span,
+                ))
+                .ok()?
+            }
+            Origin::Producer(_) => return None,
+            Origin::Stage(parent, Operation::Select(names)) => {
+                format!("{} select {names:?}", parent.identity()?)
+            }
+            Origin::Stage(parent, Operation::Limit(rows)) => {
+                format!("{} limit {rows}", parent.identity()?)
+            }
+        })
+    }
+
+    /// Whether [`Self::identity`] has an answer, without working it out.
+    pub fn is_repeatable(&self) -> bool {
+        match self.origin() {
+            Origin::Scan(_) => true,
+            Origin::Producer(_) => false,
+            Origin::Stage(parent, Operation::Select(_) | Operation::Limit(_)) => {
+                parent.is_repeatable()
+            }
+        }
+    }
+}
+
+pub(crate) fn column_indices(schema: &Schema, names: &[String]) -> Result<Vec<usize>> {
+    let index = |name: &String| {
+        schema.index_of(name).map_err(|_| {
+            let all: Vec<_> = schema.fields().iter().map(|field| field.name()).collect();
+            Error::usage(format!("there is no column {name:?} to select; there are {all:?}"))
+        })
+    };
+    names.iter().map(index).collect()
+}

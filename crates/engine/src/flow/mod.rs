@@ -1,0 +1,15 @@
+//! How work runs: in parallel, in order, and inside a memory budget.
+
+mod guard;
+mod monitor;
+mod pipeline;
+mod pool;
+mod resources;
+mod split;
+
+pub use guard::guard;
+pub use monitor::{Monitor, Progress, TICK, wait};
+pub use pipeline::{Allowance, Pipeline};
+pub use pool::{Pool, lock, waiting};
+pub use resources::{BLOCK_BYTES, Resources};
+pub use split::{Split, Step, Weigh, forks, mapped, tasks};

@@ -1,0 +1,77 @@
+//! Brings a batch to its dataset's schema, by name and without changing a value.
+
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
+use arrow_schema::{DataType, Field, FieldRef, Schema};
+use shardmill_values::{cast_field, type_name};
+
+use super::{Block, Wanted};
+use crate::{Error, Result};
+
+/// The same field, with its strings and bytes as views at any depth.
+pub(super) fn with_views(field: &FieldRef) -> FieldRef {
+    use DataType::*;
+    let data_type = match field.data_type() {
+        Utf8 | LargeUtf8 => Utf8View,
+        Binary | LargeBinary => BinaryView,
+        List(item) => List(with_views(item)),
+        LargeList(item) => LargeList(with_views(item)),
+        Struct(members) => Struct(members.iter().map(with_views).collect()),
+        _ => return field.clone(),
+    };
+    Arc::new(Field::clone(field).with_data_type(data_type))
+}
+
+pub fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
+    let (batch, schema) = (&block.data, &wanted.schema);
+    if batch.schema_ref() == schema {
+        return Ok(block);
+    }
+    let given = batch.schema_ref().fields();
+    let (mut fields, mut arrays, mut found) = (Vec::new(), Vec::new(), 0);
+    for (index, field) in schema.fields().iter().enumerate() {
+        let in_place = given.get(index).filter(|from| from.name() == field.name());
+        let Some((index, from)) =
+            in_place.map(|from| (index, from)).or_else(|| given.find(field.name()))
+        else {
+            block
+                .tally
+                .warnings
+                .push(format!("no column {:?}, so its rows get nulls there", field.name()));
+            fields.push(field.clone());
+            arrays.push(new_null_array(field.data_type(), batch.num_rows()));
+            continue;
+        };
+        let to = Some(field).filter(|_| wanted.views).map(with_views);
+        let to = to
+            .filter(|views| views.data_type() == from.data_type())
+            .unwrap_or_else(|| field.clone());
+        arrays.push(cast_field(from, batch.column(index), &to).map_err(|error| {
+            Error::data(format!(
+                "column {:?}: it is {} here and {} in the dataset, and {error}; pass --schema with \
+                 a type that holds both",
+                field.name(),
+                type_name(from.data_type()),
+                type_name(field.data_type()),
+            ))
+        })?);
+        fields.push(to);
+        found += 1;
+    }
+    let unknown = || given.iter().find(|field| schema.fields().find(field.name()).is_none());
+    if let Some(extra) = (found < given.len() && !wanted.chosen).then(unknown).flatten() {
+        return Err(Error::data(format!(
+            "column {:?}: the data that the schema was taken from lacks it; pass --select to leave \
+             it out, or --schema to add it",
+            extra.name()
+        )));
+    }
+    let schema = match fields.iter().zip(schema.fields()).all(|(a, b)| Arc::ptr_eq(a, b)) {
+        true => schema.clone(),
+        false => Arc::new(Schema::new(fields)),
+    };
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    block.data = RecordBatch::try_new_with_options(schema, arrays, &options)?;
+    Ok(block)
+}

@@ -1,0 +1,204 @@
+//! Files, folders and globs to a manifest and a format.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
+use futures::{StreamExt, stream};
+use glob::{MatchOptions, Pattern};
+use shardmill_mds::index::FILE_NAME;
+use shardmill_store::{Location, Options, Stat};
+
+use super::manifest::{Manifest, ManifestBuilder};
+use super::{Format, ReadOptions, natural};
+use crate::flow::wait;
+use crate::{Error, ErrorKind, Monitor, Progress, Result, counted};
+
+const CONCURRENT_STATS: usize = 64;
+
+/// Parses the inputs, with one client for all that are in the same store.
+pub(super) fn locate<'a>(
+    inputs: &'a [String],
+    options: &'a Options,
+) -> impl Iterator<Item = Result<Location>> + 'a {
+    let mut stores: Vec<Location> = Vec::new();
+    inputs.iter().map(move |input| {
+        if let Some(location) = stores.iter().find_map(|store| store.rebase(input)) {
+            return Ok(location);
+        }
+        let location = Location::parse(input, options)?;
+        stores.extend(location.local_path().is_none().then(|| location.clone()));
+        Ok(location)
+    })
+}
+
+/// `None` if the inputs are MDS datasets.
+pub(super) fn list(
+    inputs: &[String],
+    options: &ReadOptions,
+    monitor: &dyn Monitor,
+) -> Result<Option<(Manifest, Format)>> {
+    let mut files = ManifestBuilder::default();
+    let probes = locate(inputs, &options.storage_options).map(|location| async move {
+        let location = location?;
+        Ok::<_, Error>((location.stat().await?, location))
+    });
+    let mut probes = stream::iter(probes).buffered(CONCURRENT_STATS).ready_chunks(CONCURRENT_STATS);
+    let mut typed = inputs.iter();
+    while let Some(probed) = wait(monitor, probes.next())? {
+        for (probe, input) in probed.into_iter().zip(&mut typed) {
+            let (stat, location) = probe?;
+            let detect = options.format.is_none() && files.count() == 0;
+            if detect && super::mds::is_dataset(&location, stat.is_some(), monitor)? {
+                return Ok(None);
+            }
+            match stat {
+                Some(stat) => files.push_named(&location, stat),
+                None => expand(input, location, options, &mut files, monitor)?,
+            }
+        }
+        monitor.progress(Progress::Listing { files: files.count() as u64 });
+    }
+    let format = options.format.map_or_else(|| detect(&files, &inputs[0]), Ok)?;
+    keep_data(&mut files, format, monitor);
+    if files.count() == 0 {
+        let message = format!("{} holds no {} file with data in it", inputs[0], format.name());
+        return Err(Error::new(ErrorKind::NotFound, message));
+    }
+    Ok(Some((files.finish(), format)))
+}
+
+/// Adds the files of a folder or, if there is no folder of that name, those that match it.
+fn expand(
+    input: &str,
+    location: Location,
+    options: &ReadOptions,
+    files: &mut ManifestBuilder,
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    let first = files.count();
+    if !input.starts_with("http://") && !input.starts_with("https://") {
+        walk(location.clone(), None, files, monitor)?;
+        if let Some(magic) = input.find(['*', '?', '[']).filter(|_| files.count() == first) {
+            let (folder, pattern) =
+                input.split_at(input[..magic].rfind('/').map_or(0, |at| at + 1));
+            let folder = if folder.is_empty() { "." } else { folder };
+            let folder = Location::parse(folder, &options.storage_options)?;
+            walk(folder, Glob::new(pattern).as_ref().or(Some(&Glob::NOTHING)), files, monitor)?;
+        }
+    }
+    if files.count() == first {
+        let message =
+            format!("{location}: no such file, and no folder or pattern with files in it");
+        return Err(Error::new(ErrorKind::NotFound, message));
+    }
+    files.sort_from(first, if options.natural_order { natural::compare } else { str::cmp });
+    let names = || files.names().skip(first).map(|(name, _)| name);
+    let numbered = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
+    let swapped =
+        |(a, b): &(&str, &str)| natural::compare(a, b).is_gt() && numbered(a) == numbered(b);
+    if let Some((a, b)) = names().zip(names().skip(1)).find(swapped) {
+        monitor
+            .warn(&format!("{a} is read before {b}; pass --natural-order to sort by the numbers"));
+    }
+    Ok(())
+}
+
+fn walk(
+    folder: Location,
+    glob: Option<&Glob>,
+    files: &mut ManifestBuilder,
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    let descend =
+        |path: &str| glob.map_or_else(|| !is_hidden(path), |glob| glob.admits(path, false));
+    files.enter(folder.clone());
+    let mut visit = |path: &str, stat: Stat| {
+        if glob.map_or_else(|| !is_hidden(path), |glob| glob.admits(path, true)) {
+            files.push(path, stat);
+            if files.count().is_multiple_of(1024) {
+                monitor.progress(Progress::Listing { files: files.count() as u64 });
+            }
+        }
+        ControlFlow::Continue(())
+    };
+    Ok(wait(monitor, folder.list(&descend, &mut visit))??)
+}
+
+/// Markers, checksums and work in progress, as Spark and Hadoop name them. `_a=1` is a partition.
+pub(crate) fn is_hidden(path: &str) -> bool {
+    path.split('/')
+        .any(|name| name.starts_with('.') || (name.starts_with('_') && !name.contains('=')))
+}
+
+/// One pattern for each level of a path. A folder that matches brings all that is in it.
+struct Glob(Option<Vec<Pattern>>);
+
+impl Glob {
+    const NOTHING: Self = Self(None);
+
+    fn new(pattern: &str) -> Option<Self> {
+        let levels = pattern.split('/').filter(|level| !level.is_empty());
+        levels.map(|level| Pattern::new(level).ok()).collect::<Option<_>>().map(Some).map(Self)
+    }
+
+    /// Whether a file matches, or a folder may hold one that does.
+    fn admits(&self, path: &str, is_file: bool) -> bool {
+        fn rest(levels: &[Pattern], path: &str, is_file: bool) -> bool {
+            let Some((level, below)) = levels.split_first() else { return !is_hidden(path) };
+            if path.is_empty() {
+                return !is_file;
+            }
+            let (name, deeper) = path.split_once('/').unwrap_or((path, ""));
+            if level.as_str() == "**" {
+                return rest(below, path, is_file)
+                    || (!is_hidden(name) && rest(levels, deeper, is_file));
+            }
+            (!is_hidden(name) || level.as_str().starts_with(&name[..1]))
+                && level.matches_with(name, MatchOptions::new())
+                && rest(below, deeper, is_file)
+        }
+        self.0.as_ref().is_some_and(|levels| rest(levels, path, is_file))
+    }
+}
+
+fn detect(files: &ManifestBuilder, input: &str) -> Result<Format> {
+    let named = |(name, _)| Format::of_file(str::split(name, '?').next()?);
+    let found: BTreeSet<Format> = files.names().filter_map(named).collect();
+    let names = |formats: Vec<&str>| formats.join(", ");
+    match Vec::from_iter(found)[..] {
+        [format] => Ok(format),
+        [] if files.names().any(|(name, _)| name.contains(".mds")) => Err(Error::new(
+            ErrorKind::NotFound,
+            format!(
+                "{input} has MDS shards but no {FILE_NAME}; finish its job, or run shardmill merge-index"
+            ),
+        )),
+        [] => Err(Error::usage(format!(
+            "{input}: the names do not tell the format; pass --from with one of {}",
+            names(Format::names().collect())
+        ))),
+        ref several => Err(Error::usage(format!(
+            "{input} holds files of several formats ({}); pass --from to choose one",
+            names(several.iter().map(|format| format.name()).collect())
+        ))),
+    }
+}
+
+/// Leaves out what lies beside the data: empty files, and other kinds where any is of this kind.
+fn keep_data(files: &mut ManifestBuilder, format: Format, monitor: &dyn Monitor) {
+    let fits = |name: &str| Format::of_file(name) == Some(format);
+    let by_name = files.names().any(|(name, listed)| listed && fits(name));
+    let (mut others, mut example) = (0, String::new());
+    files.retain_listed(|name, stat| {
+        let other = by_name && stat.size > 0 && !fits(name);
+        if other {
+            others += 1;
+            name.clone_into(&mut example);
+        }
+        stat.size > 0 && !other
+    });
+    if others > 0 {
+        let (count, format) = (counted(others, "file"), format.name());
+        monitor.warn(&format!("left out {count} not named like {format}, such as {example}"));
+    }
+}

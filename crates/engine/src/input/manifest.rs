@@ -1,0 +1,206 @@
+//! The input files with their sizes and versions: 32 bytes each, plus the name below their root.
+
+use std::cmp::Ordering;
+
+use bytes::Bytes;
+use shardmill_store::{Location, Stat};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::{Error, Result};
+
+/// Names are kept in chunks, so that a growing list is never copied.
+const CHUNK_BYTES: usize = 1 << 20;
+
+/// Little-endian words, the same in memory and in a file.
+type Record = [u8; 32];
+
+struct Entry {
+    stat: Stat,
+    root: usize,
+    chunk: usize,
+    name: std::ops::Range<usize>,
+}
+
+impl Entry {
+    fn unpack(record: &Record) -> Self {
+        let long = |at: usize| u64::from_le_bytes(record.as_chunks().0[at]);
+        let short = |at: usize| u32::from_le_bytes(record.as_chunks().0[at]) as usize;
+        let stat = Stat { size: long(0), version: long(1) };
+        Self { stat, root: short(4), chunk: short(5), name: short(6)..short(7) }
+    }
+
+    fn pack(&self) -> Record {
+        let mut record = Record::default();
+        record[..8].copy_from_slice(&self.stat.size.to_le_bytes());
+        record[8..16].copy_from_slice(&self.stat.version.to_le_bytes());
+        let shorts = [self.root, self.chunk, self.name.start, self.name.end];
+        for (word, value) in record[16..].as_chunks_mut().0.iter_mut().zip(shorts) {
+            *word = (value as u32).to_le_bytes();
+        }
+        record
+    }
+
+    fn name<'a>(&self, chunks: &'a [impl AsRef<[u8]>]) -> &'a str {
+        let bytes = chunks.get(self.chunk).and_then(|chunk| chunk.as_ref().get(self.name.clone()));
+        bytes.and_then(|bytes| simdutf8::basic::from_utf8(bytes).ok()).unwrap_or_default()
+    }
+}
+
+/// What names are relative to.
+#[derive(Clone)]
+pub(super) enum Root {
+    /// A folder that was listed.
+    Folder(Location),
+    /// The store of files that were named one by one. Their names are whole URLs.
+    Store(Location),
+}
+
+impl Root {
+    pub(super) fn location(&self) -> &Location {
+        let (Self::Folder(location) | Self::Store(location)) = self;
+        location
+    }
+}
+
+pub struct Manifest {
+    roots: Vec<Root>,
+    records: Bytes,
+    chunks: Vec<Bytes>,
+    bytes: u64,
+}
+
+impl Manifest {
+    pub fn count(&self) -> usize {
+        self.records.len() / size_of::<Record>()
+    }
+
+    /// The size of all files together.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    fn entry(&self, index: usize) -> Entry {
+        Entry::unpack(&self.records.as_chunks().0[index])
+    }
+
+    pub fn stat(&self, index: usize) -> Stat {
+        self.entry(index).stat
+    }
+
+    pub fn location(&self, index: usize) -> Result<Location> {
+        let entry = self.entry(index);
+        let name = entry.name(&self.chunks);
+        match &self.roots[entry.root] {
+            Root::Folder(folder) => Ok(folder.join(name)),
+            Root::Store(store) => store.rebase(name).ok_or_else(|| {
+                Error::data(format!("the manifest's file {index} is not in the store of {store}"))
+            }),
+        }
+    }
+
+    /// The path below the folder that the file was found in, if it was found by listing one.
+    pub fn listed_name(&self, index: usize) -> Option<&str> {
+        let entry = self.entry(index);
+        matches!(self.roots[entry.root], Root::Folder(_)).then(|| entry.name(&self.chunks))
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.roots.iter().any(|root| root.location().local_path().is_none())
+    }
+
+    pub fn retries(&self) -> u64 {
+        self.roots.iter().map(|root| root.location().retries()).sum()
+    }
+
+    /// Equal for the same files, at the same versions, in the same order.
+    pub fn digest(&self) -> u128 {
+        let mut hash = Xxh3Default::new();
+        for root in &self.roots {
+            hash.update(root.location().url().trim_end_matches('/').as_bytes());
+            hash.update(&[0]);
+        }
+        for record in self.records.as_chunks().0 {
+            hash.update(&record[..20]);
+            hash.update(Entry::unpack(record).name(&self.chunks).as_bytes());
+            hash.update(&[0]);
+        }
+        hash.digest128()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct ManifestBuilder {
+    roots: Vec<Root>,
+    records: Vec<Record>,
+    chunks: Vec<Vec<u8>>,
+}
+
+impl ManifestBuilder {
+    pub fn count(&self) -> usize {
+        self.records.len()
+    }
+
+    /// Files that are pushed from now on are in this folder.
+    pub fn enter(&mut self, folder: Location) {
+        self.roots.push(Root::Folder(folder));
+    }
+
+    pub fn push(&mut self, name: &str, stat: Stat) {
+        self.push_under(self.roots.len() - 1, name, stat);
+    }
+
+    /// Adds a file that the user named.
+    pub fn push_named(&mut self, file: &Location, stat: Stat) {
+        let url = file.url();
+        let holds =
+            |root: &Root| matches!(root, Root::Store(store) if store.rebase(&url).is_some());
+        let root = self.roots.iter().rposition(holds).unwrap_or_else(|| {
+            self.roots.push(Root::Store(file.clone()));
+            self.roots.len() - 1
+        });
+        self.push_under(root, &url, stat);
+    }
+
+    fn push_under(&mut self, root: usize, name: &str, stat: Stat) {
+        if self.chunks.last().is_none_or(|chunk| chunk.len() + name.len() > CHUNK_BYTES) {
+            self.chunks.push(Vec::with_capacity(CHUNK_BYTES * self.chunks.len().min(1)));
+        }
+        let chunk = self.chunks.len() - 1;
+        let start = self.chunks[chunk].len();
+        self.chunks[chunk].extend_from_slice(name.as_bytes());
+        self.records.push(Entry { stat, root, chunk, name: start..start + name.len() }.pack());
+    }
+
+    /// Sorts the files from index `first` on.
+    pub fn sort_from(&mut self, first: usize, compare: fn(&str, &str) -> Ordering) {
+        let name = |record: &Record| Entry::unpack(record).name(&self.chunks);
+        self.records[first..].sort_unstable_by(|a, b| compare(name(a), name(b)));
+    }
+
+    /// Each file's name, and whether it was found by listing a folder.
+    pub fn names(&self) -> impl Iterator<Item = (&str, bool)> {
+        let entries = self.records.iter().map(Entry::unpack);
+        entries.map(|entry| {
+            (entry.name(&self.chunks), matches!(self.roots[entry.root], Root::Folder(_)))
+        })
+    }
+
+    /// Drops listed files. Those that the user named always stay.
+    pub fn retain_listed(&mut self, mut keep: impl FnMut(&str, Stat) -> bool) {
+        self.records.retain(|record| {
+            let entry = Entry::unpack(record);
+            matches!(self.roots[entry.root], Root::Store(_))
+                || keep(entry.name(&self.chunks), entry.stat)
+        });
+    }
+
+    pub fn finish(self) -> Manifest {
+        let sizes = self.records.iter().map(|record| Entry::unpack(record).stat.size);
+        Manifest {
+            bytes: sizes.fold(0, u64::saturating_add),
+            roots: self.roots,
+            records: self.records.into_flattened().into(),
+            chunks: self.chunks.into_iter().map(Bytes::from).collect(),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The order in which `part.2` comes before `part.10`.
+
+use std::cmp::Ordering;
+
+pub fn compare(a: &str, b: &str) -> Ordering {
+    runs(a).cmp(runs(b)).then_with(|| a.cmp(b))
+}
+
+/// A byte of text, or a whole number, which sorts as the digit `0` and then by value.
+fn runs(text: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
+    text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| {
+        if !run[0].is_ascii_digit() {
+            return (run[0], 0, &run[..0]);
+        }
+        let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+        (b'0', digits.len(), digits)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn numbers_sort_by_value() {
+        let mut names = ["b", "a10/1", "a2/10", "a02/10", "a2/9", "a", "10", "9"];
+        names.sort_by(|a, b| super::compare(a, b));
+        assert_eq!(names, ["9", "10", "a", "a2/9", "a02/10", "a2/10", "a10/1", "b"]);
+    }
+}

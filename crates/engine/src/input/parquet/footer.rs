@@ -1,0 +1,90 @@
+//! A file's metadata, fetched in one request where it can be.
+
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use shardmill_store::File;
+
+use crate::{Error, Result, Size};
+
+const TAIL_BYTES: u64 = 64 << 10;
+const LARGEST_FOOTER: u64 = 512 << 20;
+
+pub(super) struct Footer {
+    pub arrow: ArrowReaderMetadata,
+    /// All of a file so small that its tail was the whole of it.
+    pub data: Option<Bytes>,
+}
+
+impl Footer {
+    pub fn read(file: &File) -> Result<Self> {
+        let size = file.size();
+        let tail = file.read_at(size.saturating_sub(TAIL_BYTES)..size)?;
+        let length = match tail.last_chunk::<8>().map(|end| end.split_at(4)) {
+            Some((length, b"PAR1")) => u64::from(u32::from_le_bytes(length.as_chunks().0[0])),
+            Some((_, b"PARE")) => return Err(Error::data("it is encrypted; decrypt it first")),
+            _ => {
+                return Err(Error::data(
+                    "it does not end as a Parquet file does, so it is cut short or of another \
+                     format; copy it again, or leave it out",
+                ));
+            }
+        };
+        let damaged = |cause: &dyn std::fmt::Display| {
+            Error::data(format!("its Parquet footer is damaged ({cause}); write the file again"))
+        };
+        if length + 8 > size || length > LARGEST_FOOTER {
+            return Err(damaged(&format!("it claims to take {}", Size(length))));
+        }
+        let encoded = match tail.len().checked_sub(length as usize + 8) {
+            Some(start) => tail.slice(start..tail.len() - 8),
+            None => file.read_at(size - 8 - length..size - 8)?,
+        };
+        let arrow = ParquetMetaDataReader::decode_metadata(&encoded)
+            .and_then(|metadata| {
+                ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new())
+            })
+            .map_err(|error| damaged(&error))?;
+        let groups = arrow.metadata().row_groups();
+        let chunks =
+            || groups.iter().filter(|group| group.num_rows() > 0).flat_map(|group| group.columns());
+        let inside = |start: i64, length: i64| {
+            start >= 0 && length >= 0 && start as u64 + length as u64 <= size
+        };
+        let sound = groups
+            .iter()
+            .try_fold(0i64, |rows, group| {
+                rows.checked_add(group.num_rows()).filter(|_| group.num_rows() >= 0)
+            })
+            .is_some()
+            && chunks().all(|chunk| {
+                inside(
+                    chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()),
+                    chunk.compressed_size(),
+                )
+            });
+        if !sound {
+            return Err(damaged(&"it places data outside the file"));
+        }
+        Ok(Self { arrow, data: (tail.len() as u64 == size).then_some(tail) })
+    }
+
+    pub fn without_data(&self) -> Self {
+        Self { arrow: self.arrow.clone(), data: None }
+    }
+
+    pub fn metadata(&self) -> &Arc<ParquetMetaData> {
+        self.arrow.metadata()
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        self.arrow.schema()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.metadata().row_groups().iter().map(|group| group.num_rows() as u64).sum()
+    }
+}

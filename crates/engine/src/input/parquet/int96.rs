@@ -1,0 +1,117 @@
+//! Spark's INT96 timestamps reach past the years that nanoseconds hold, and the decoder wraps them
+//! silently. So they are decoded a second time, as seconds, and compared.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{TimestampNanosecondType, TimestampSecondType};
+use arrow_array::{Array, RecordBatch, make_array};
+use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::basic::Type;
+use parquet::schema::types::SchemaDescriptor;
+
+use crate::{Error, Result};
+
+fn leaves(described: &SchemaDescriptor) -> impl Iterator<Item = usize> {
+    (0..described.num_columns())
+        .filter(|&leaf| described.column(leaf).physical_type() == Type::INT96)
+}
+
+/// The field of column `root`, in the unit that a schema asks of an INT96 column.
+pub(super) fn in_wanted_unit(
+    described: &SchemaDescriptor,
+    root: usize,
+    field: &FieldRef,
+    wanted: &Schema,
+) -> FieldRef {
+    fn first_unit(data_type: &DataType) -> Option<TimeUnit> {
+        match data_type {
+            DataType::Timestamp(unit, _) => Some(*unit),
+            DataType::List(item) | DataType::Map(item, _) => first_unit(item.data_type()),
+            DataType::Struct(members) => {
+                members.iter().find_map(|member| first_unit(member.data_type()))
+            }
+            _ => None,
+        }
+    }
+    let has_int96 =
+        field.data_type().is_nested() || matches!(field.data_type(), DataType::Timestamp(..));
+    let has_int96 =
+        has_int96 && leaves(described).any(|leaf| described.get_column_root_idx(leaf) == root);
+    let unit =
+        has_int96.then(|| first_unit(wanted.fields().find(field.name())?.1.data_type())).flatten();
+    unit.map_or_else(|| field.clone(), |unit| in_unit(field, unit))
+}
+
+fn in_unit(field: &FieldRef, unit: TimeUnit) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Timestamp(TimeUnit::Nanosecond, zone) => DataType::Timestamp(unit, zone.clone()),
+        DataType::List(item) => DataType::List(in_unit(item, unit)),
+        DataType::Map(entries, sorted) => DataType::Map(in_unit(entries, unit), *sorted),
+        DataType::Struct(members) => {
+            DataType::Struct(members.iter().map(|member| in_unit(member, unit)).collect())
+        }
+        _ => return field.clone(),
+    };
+    Arc::new(Field::clone(field).with_data_type(data_type))
+}
+
+/// How to read the selected INT96 columns as seconds.
+pub(super) struct Check {
+    pub metadata: ArrowReaderMetadata,
+    pub mask: ProjectionMask,
+}
+
+impl Check {
+    pub fn new(metadata: &ArrowReaderMetadata, selected: &ProjectionMask) -> Result<Option<Self>> {
+        let described = metadata.parquet_schema();
+        let leaves = leaves(described).filter(|&leaf| selected.leaf_included(leaf));
+        let roots: Vec<_> = leaves.map(|leaf| described.get_column_root_idx(leaf)).collect();
+        if roots.is_empty() {
+            return Ok(None);
+        }
+        let fields = metadata.schema().fields().iter().enumerate().map(|(root, field)| {
+            if roots.contains(&root) { in_unit(field, TimeUnit::Second) } else { field.clone() }
+        });
+        let options = ArrowReaderOptions::new()
+            .with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+        let mask = ProjectionMask::roots(described, roots);
+        Ok(Some(Self {
+            metadata: ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?,
+            mask,
+        }))
+    }
+}
+
+pub(super) fn compare(batch: &RecordBatch, seconds: &RecordBatch) -> Result<()> {
+    fn agree(fine: &dyn Array, coarse: &dyn Array) -> bool {
+        let pair = (
+            fine.as_primitive_opt::<TimestampNanosecondType>(),
+            coarse.as_primitive_opt::<TimestampSecondType>(),
+        );
+        if let (Some(fine), Some(coarse)) = pair {
+            let close = |(fine, coarse): (i64, i64)| (fine / 1_000_000_000).abs_diff(coarse) <= 1;
+            return fine
+                .iter()
+                .zip(coarse)
+                .all(|(fine, coarse)| fine.zip(coarse).is_none_or(close));
+        }
+        let (fine, coarse) = (fine.to_data(), coarse.to_data());
+        let mut children =
+            fine.child_data().iter().cloned().zip(coarse.child_data().iter().cloned());
+        children.all(|(fine, coarse)| agree(&make_array(fine), &make_array(coarse)))
+    }
+    let mut columns = seconds.schema_ref().fields().iter().zip(seconds.columns());
+    let wrapped = columns.find(|(field, coarse)| {
+        batch.column_by_name(field.name()).is_some_and(|fine| !agree(fine, coarse))
+    });
+    wrapped.map_or(Ok(()), |(field, _)| {
+        Err(Error::data(format!(
+            "column {:?}: a timestamp lies outside the years 1678 to 2261, which nanoseconds cannot \
+             hold; pass --schema with the type timestamp[us] for it",
+            field.name()
+        )))
+    })
+}

@@ -1,0 +1,103 @@
+//! Reads files in runs: a large one alone, small ones several to a split.
+
+use std::sync::Arc;
+
+use super::scan::Share;
+use super::{Block, Cursor, Files, InputFile, Wanted, conform};
+use crate::flow::{self, BLOCK_BYTES, Split, Step, guard};
+use crate::{Monitor, Result};
+
+const MOST_FILES_IN_A_RUN: usize = 32;
+
+pub(super) fn runs(
+    files: Arc<Files>,
+    shares: impl Iterator<Item = Share> + Send + 'static,
+    wanted: Arc<Wanted>,
+    from: Cursor,
+) -> Box<dyn Split<Block>> {
+    // A remote file is a wait, so each is fetched on its own.
+    let longest = if files.manifest.is_remote() { 1 } else { MOST_FILES_IN_A_RUN };
+    let mut shares = shares.peekable();
+    flow::forks(std::iter::from_fn(move || {
+        let (mut run, mut bytes) = (Vec::new(), 0);
+        while let Some(share) = shares.next_if(|(_, share)| {
+            bytes += share.end - share.start;
+            run.is_empty() || (run.len() < longest && bytes <= BLOCK_BYTES as u64)
+        }) {
+            run.push(share);
+        }
+        run.first()?;
+        let (files, wanted) = (files.clone(), wanted.clone());
+        let mut run = Run { files, wanted, from, shares: run.into_iter(), current: None };
+        run.current = run.open_next().ok().flatten();
+        Some(Box::new(run) as Box<dyn Split<Block>>)
+    }))
+}
+
+/// One file, or several small ones in turn.
+struct Run {
+    files: Arc<Files>,
+    wanted: Arc<Wanted>,
+    from: Cursor,
+    shares: std::vec::IntoIter<Share>,
+    current: Option<FromFile>,
+}
+
+impl Run {
+    fn open_next(&mut self) -> Result<Option<FromFile>> {
+        let Some((index, share)) = self.shares.as_slice().first().cloned() else { return Ok(None) };
+        let file = self.files.file(index, share)?;
+        self.shares.next();
+        let first_row = if index == self.from.file { self.from.row } else { 0 };
+        let split = self
+            .files
+            .reader
+            .split(file.clone(), &Wanted { first_row, ..Wanted::clone(&self.wanted) });
+        Ok(Some(FromFile { split, context: Arc::new((file, self.wanted.clone())) }))
+    }
+}
+
+impl Split<Block> for Run {
+    fn footprint(&self) -> usize {
+        self.current.as_ref().map_or(0, Split::footprint)
+    }
+
+    fn step(&mut self, monitor: &dyn Monitor) -> Result<Step<Block>> {
+        loop {
+            match self.current.as_mut().map(|file| file.step(monitor)).transpose()? {
+                None | Some(Step::Done) => self.current = self.open_next()?,
+                Some(step) => return Ok(step),
+            }
+            if self.current.is_none() {
+                return Ok(Step::Done);
+            }
+        }
+    }
+}
+
+/// Conforms the blocks of a reader's split, and puts the file's name on what goes wrong.
+struct FromFile {
+    split: Box<dyn Split<Block>>,
+    context: Arc<(InputFile, Arc<Wanted>)>,
+}
+
+impl Split<Block> for FromFile {
+    fn footprint(&self) -> usize {
+        self.split.footprint()
+    }
+
+    fn step(&mut self, monitor: &dyn Monitor) -> Result<Step<Block>> {
+        let context = self.context.clone();
+        match guard(|| self.split.step(monitor)).map_err(|error| error.at(&context.0.location))? {
+            Step::Work(work) => Ok(Step::work(move || {
+                let (file, wanted) = &*context;
+                let block = guard(|| conform(work()?, wanted));
+                let mut block = block.map_err(|error| error.at(&file.location))?;
+                block.tally.file = file.index;
+                Ok(block)
+            })),
+            Step::Fork(split) => Ok(Step::fork(Self { split, context })),
+            Step::Done => Ok(Step::Done),
+        }
+    }
+}

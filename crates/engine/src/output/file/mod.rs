@@ -1,0 +1,1 @@
+//! Writing one file, or a folder of ordered parts.

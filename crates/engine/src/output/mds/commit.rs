@@ -1,0 +1,149 @@
+//! Makes a job's shards a dataset.
+
+use futures::{StreamExt, stream};
+use shardmill_mds::index::{FILE_NAME, Stamp};
+use shardmill_store::Condition;
+
+use super::destination::{Inventory, Names};
+use super::job::Job;
+use super::publish::{self, Draft};
+use super::records::{self, Attempt, REPLACED, Receipt};
+use super::sweep::{Reach, sweep};
+use crate::flow::wait;
+use crate::input::index_file::IndexFile;
+use crate::{Error, ErrorKind, Monitor, Report, Result};
+
+const CONCURRENT_RECEIPTS: usize = 32;
+
+pub(super) fn no_rows() -> Error {
+    Error::data(
+        "there are no rows to write, and mosaicml-streaming cannot open an empty dataset; check the input",
+    )
+}
+
+/// What a commit without rows does.
+#[derive(PartialEq)]
+pub(super) enum Empty {
+    Refuse,
+    Publish,
+}
+
+impl Job {
+    /// `attempts` holds one finished attempt for each task, in task order. After an error, the
+    /// caller aborts.
+    pub fn commit(
+        &self,
+        attempts: &[Attempt],
+        empty: Empty,
+        monitor: &dyn Monitor,
+    ) -> Result<Report> {
+        let Self { out, claim, .. } = self;
+        let stray =
+            |(task, attempt): &(usize, &Attempt)| attempt.task != *task || !claim.has_made(attempt);
+        if let Some((task, _)) = attempts.iter().enumerate().find(stray) {
+            return Err(Error::usage(format!(
+                "the commit needs exactly one result of this job's task {task}"
+            )));
+        }
+        let receipts = stream::iter(attempts)
+            .map(|attempt| records::read::<Receipt>(out.join(&attempt.receipt())));
+        let mut receipts = receipts.buffered(CONCURRENT_RECEIPTS);
+        let (found, mut receipt) =
+            wait(monitor, futures::future::join(Inventory::take(out), receipts.next()))?;
+        let found = found?;
+        let old = found.index.map(|stat| IndexFile::new(out.join(FILE_NAME), stat));
+        if old.is_some() && !claim.replaces {
+            let message = format!(
+                "another writer has put a dataset in {out} meanwhile; choose another output"
+            );
+            return Err(Error::new(ErrorKind::Exists, message));
+        }
+
+        let (mut draft, mut names) = (Draft::new(out, old.as_ref()), Names::default());
+        let mut gather = || {
+            for attempt in attempts {
+                let lost = || {
+                    Error::new(
+                        ErrorKind::Store,
+                        format!("{} is lost; run the job again", out.join(&attempt.receipt())),
+                    )
+                };
+                let Receipt { entries, skipped_rows, retries } =
+                    receipt.take().transpose()?.and_then(|found| found.sound()).ok_or_else(lost)?;
+                for entry in entries {
+                    found.require(
+                        &entry,
+                        out,
+                        "something else is changing the folder; run the job again",
+                    )?;
+                    names.add_shard(&entry);
+                    draft.push(&entry, monitor)?;
+                }
+                draft.report.skipped_rows += skipped_rows;
+                draft.report.retries += retries;
+                receipt = wait(monitor, receipts.next())?;
+            }
+            Ok(())
+        };
+        // Files go missing when another job takes over, and that is the news then.
+        gather().or_else(|error: Error| self.check_claim(monitor).and(Err(error)))?;
+        drop(found);
+        let report = draft.report.clone();
+        if report.rows == 0 && empty == Empty::Refuse {
+            return Err(no_rows());
+        }
+
+        let stamp = Stamp::new(claim.run.clone(), claim.identity.clone(), self.schema.clone());
+        let sealed = draft.seal(&stamp, monitor)?;
+        let record = out.join(&format!("{REPLACED}{}", claim.run));
+        let replaced =
+            old.map(|old| publish::copy(&old, record, Condition::Any, monitor)).transpose();
+        // The index's version was taken before this check, so a successor that publishes later
+        // makes the write fail.
+        self.check_claim(monitor)?;
+        let (replaced, digest) = (replaced?, sealed.digest);
+        if let Err(error) = sealed.publish()
+            && !self.has_landed(digest, replaced.as_ref(), &error).unwrap_or(false)
+        {
+            return Err(error);
+        }
+        if let Err(error) = sweep(out, claim, &names, Reach::Everything, &())
+            && error.kind() != ErrorKind::Exists
+        {
+            monitor.warn(&format!(
+                "the dataset is whole, but files are left over ({error}); run shardmill clean {out}"
+            ));
+        }
+        Ok(report)
+    }
+
+    /// Looks at the index after a publish that seemed to fail. If the store has kept a bad copy,
+    /// puts back what was there.
+    fn has_landed(
+        &self,
+        digest: u128,
+        replaced: Option<&IndexFile>,
+        error: &Error,
+    ) -> Result<bool> {
+        let Some(index) = IndexFile::find(&self.out, &())? else { return Ok(false) };
+        let found = publish::digest(&index, &())?;
+        if found == digest || error.kind() == ErrorKind::Exists {
+            return Ok(found == digest);
+        }
+        let of_another_run = index
+            .read(&(), |_| Ok(()))
+            .is_ok_and(|stamp| stamp.is_none_or(|stamp| stamp.run != self.claim.run));
+        self.check_claim(&())?;
+        match replaced {
+            _ if of_another_run => {}
+            Some(old) => drop(publish::copy(
+                old,
+                index.location().clone(),
+                Condition::Unchanged(index.stat()),
+                &(),
+            )?),
+            None => wait(&(), index.location().delete())??,
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,158 @@
+//! A dataset to MDS on this machine: a job with one task.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use shardmill_mds::index::encode_schema;
+use shardmill_mds::{MdsError, Samples, encode};
+use shardmill_store::Location;
+
+use super::MdsOptions;
+use super::blueprint::Blueprint;
+use super::commit::Empty;
+use super::destination::{Inventory, inspect};
+use super::job::{Intent, Job, Planned, check_vacancy};
+use super::records::Attempt;
+use super::task::{Limits, Refusal, Task};
+use crate::dataset::Request;
+use crate::flow::{Pool, Weigh};
+use crate::input::Cursor;
+use crate::{ColumnInfo, Dataset, Error, Existing, Monitor, Report, Resources, Result};
+
+/// Small shards are worth sending many at a time; large ones meet the budget first.
+pub(super) const MOST_UPLOADS: usize = 64;
+
+/// An error stays with its block until the consumer, who knows the row's number, gets to it.
+struct Encoded(Result<Samples, MdsError>);
+
+impl Weigh for Encoded {
+    fn weight(&self) -> usize {
+        self.0.as_ref().map_or(0, Samples::weight)
+    }
+}
+
+/// The allowances for reading and for shards.
+fn divide(resources: &Resources, options: &MdsOptions) -> Result<(usize, usize)> {
+    let shard = options.shard_size.map_or(0, |size| size.bytes());
+    let packing =
+        options.codec()?.map_or(0, |codec| codec.working_memory(shard) * resources.threads());
+    let (reading, writing) = resources.divide(shard + packing, ", or a smaller --shard-size")?;
+    Ok((reading, writing - packing))
+}
+
+impl Dataset {
+    fn prepare(
+        &self,
+        out: &Location,
+        options: &MdsOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<(Inventory, Blueprint)> {
+        options.check()?;
+        divide(self.resources(), options)?;
+        if options.existing == Existing::Resume && !self.is_repeatable() {
+            return Err(Error::usage(
+                "only jobs over files, with no code of your own, can be resumed; pass --overwrite to start again",
+            ));
+        }
+        let found = inspect(out, monitor)?;
+        check_vacancy(out, &found, options.existing)?;
+        Ok((found, Blueprint::draw(self, options, monitor)?))
+    }
+
+    /// Plans as [`Self::write_mds`] would, and writes nothing.
+    pub fn plan_mds(
+        &self,
+        out: &Location,
+        options: &MdsOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<Vec<ColumnInfo>> {
+        Ok(self.prepare(out, options, monitor)?.1.columns())
+    }
+
+    pub fn write_mds(
+        &self,
+        out: &Location,
+        options: &MdsOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<Report> {
+        let retries =
+            || out.retries() + self.scan().map_or(0, |scan| scan.files.manifest.retries());
+        let (start, earlier_retries) = (Instant::now(), retries());
+        let (found, blueprint) = self.prepare(out, options, monitor)?;
+        let intent = Intent {
+            existing: options.existing,
+            identity: blueprint.identity(self, options, 0)?,
+            local: true,
+            layout: blueprint.layout.clone(),
+            schema: Some(encode_schema(blueprint.plan.stored_schema())),
+        };
+        let (reading, bytes) = divide(self.resources(), options)?;
+        let report = match Job::plan(out, &found, intent, monitor)? {
+            Planned::Finished(report) => report,
+            Planned::Open(job) => {
+                let progress = if job.resumed {
+                    job.progress(&found, monitor)
+                } else {
+                    Ok(Default::default())
+                };
+                let (entries, from) = progress.map_err(|error| job.abort(error, true))?;
+                let pool = Pool::new(self.resources().threads());
+                let limits = Limits { pool: pool.clone(), bytes, uploads: MOST_UPLOADS };
+                let mut task = Task::new(&job, job.claim.local_attempt(), limits);
+                task.adopt(entries);
+                let resumed_rows = task.rows();
+                let request = Request {
+                    pool,
+                    bytes: reading,
+                    from,
+                    views: true,
+                    schema: Some(blueprint.schema.clone()),
+                };
+                let attempt = self.feed(&mut task, Arc::new(blueprint), request, monitor);
+                match attempt.and_then(|attempt| job.commit(&[attempt], Empty::Refuse, monitor)) {
+                    Ok(report) => Report { resumed_rows, ..report },
+                    Err(error) => {
+                        let has_progress = task.stop(&error, monitor);
+                        return Err(job.abort(error, has_progress));
+                    }
+                }
+            }
+        };
+        Ok(Report {
+            retries: retries() - earlier_retries,
+            seconds: start.elapsed().as_secs_f64(),
+            ..report
+        })
+    }
+
+    fn feed(
+        &self,
+        task: &mut Task,
+        blueprint: Arc<Blueprint>,
+        request: Request,
+        monitor: &dyn Monitor,
+    ) -> Result<Attempt> {
+        let from = request.from;
+        let mut stream = self
+            .stream(request, monitor, move |batch| Ok(Encoded(encode(&blueprint.plan, &batch))))?;
+        while let Some(Encoded(samples)) = stream.next(monitor)? {
+            let cursor = stream.cursor();
+            let pushed = samples.map_err(Refusal::Sample).and_then(|samples| {
+                let first = first_unwritten(&samples, cursor, from);
+                task.push(samples, first, cursor, monitor)
+            });
+            pushed.map_err(|refusal| match refusal {
+                Refusal::Sample(error) => stream.blame(error.clone().into(), error.row),
+                Refusal::Other(error) => error,
+            })?;
+        }
+        task.finish(stream.rows(), stream.skipped(), monitor)
+    }
+}
+
+fn first_unwritten(samples: &Samples, block: Cursor, from: Cursor) -> usize {
+    let written = |sample: &usize| {
+        block.file == from.file && block.row + (samples.row(*sample) as u64) < from.row
+    };
+    (0..samples.count()).take_while(written).count()
+}

@@ -1,0 +1,175 @@
+//! Joins datasets that lie below one folder into one, by writing an index for them all.
+
+use futures::{StreamExt, stream};
+use shardmill_mds::index::{FILE_NAME, ShardEntry, Stamp};
+use shardmill_store::Location;
+
+use super::destination::{Inventory, Names, each_file};
+use super::publish::Draft;
+use super::records::CLAIM;
+use crate::flow::wait;
+use crate::input::index_file::IndexFile;
+use crate::input::listing::is_hidden;
+use crate::input::{mds::folder_of, natural};
+use crate::{Error, ErrorKind, Monitor, Report, Result};
+
+const CONCURRENT_READS: usize = 32;
+
+/// Writes `out`'s index from those of `parts`, in the order given, or else from every index below
+/// `out`, in natural order. Deletes nothing.
+pub fn merge_index(
+    parts: Option<&[Location]>,
+    out: &Location,
+    monitor: &dyn Monitor,
+) -> Result<Report> {
+    let out = &folder_of(out);
+    let (mut found, mut indexes, mut unfinished) = (Inventory::default(), Vec::new(), None);
+    let visit = |path: &str, stat| {
+        found.add(path, stat);
+        if let Some(folder) = path.strip_suffix(FILE_NAME).filter(|folder| folder.ends_with('/')) {
+            indexes.push((Box::<str>::from(folder), stat));
+        } else if let Some(folder) = path.strip_suffix(CLAIM).filter(|folder| !is_hidden(folder)) {
+            unfinished = Some(folder.to_owned())
+                .filter(|folder| folder.is_empty() || parts.is_none())
+                .or(unfinished.take());
+        }
+    };
+    wait(monitor, each_file(out, visit))??;
+    found.sort();
+    if let Some(folder) = unfinished {
+        let folder = out.join(folder.trim_end_matches('/'));
+        let message = format!(
+            "{folder} holds an unfinished job, whose rows would be missing; finish it, or run shardmill clean"
+        );
+        return Err(Error::new(ErrorKind::Exists, message));
+    }
+    indexes.sort_unstable_by(|a, b| natural::compare(&a.0, &b.0));
+    let chosen = match parts {
+        None => {
+            (0..indexes.len()).filter(|&at| !is_hidden(&indexes[at].0)).map(Part::Below).collect()
+        }
+        Some(parts) => parts
+            .iter()
+            .map(|part| Part::named(part, out, &indexes, monitor))
+            .collect::<Result<Vec<_>>>()?,
+    };
+    let old = found.index.map(|stat| IndexFile::new(out.join(FILE_NAME), stat));
+    let mut merged =
+        Merged { draft: Draft::new(out, old.as_ref()), names: Names::default(), schema: None };
+
+    let fetched = stream::iter(&chosen).map(|part| {
+        let (folder, index) = match part {
+            Part::Below(at) => (
+                &*indexes[*at].0,
+                IndexFile::new(out.join(&format!("{}{FILE_NAME}", indexes[*at].0)), indexes[*at].1),
+            ),
+            Part::Elsewhere(part) => (part.0.as_str(), part.1.clone()),
+        };
+        async move { Ok::<_, Error>((folder, index.prefetched().await?)) }
+    });
+    let mut fetched = fetched.buffered(CONCURRENT_READS);
+    while let Some((folder, index)) = wait(monitor, fetched.next())?.transpose()? {
+        merged.add(
+            folder,
+            &index,
+            |entry| found.require(entry, out, "write that part again, or leave it out"),
+            monitor,
+        )?;
+    }
+    if merged.draft.report.rows == 0 {
+        let message = format!(
+            "{out} has no part with rows to merge; each part is a folder with an {FILE_NAME} of its own"
+        );
+        return Err(Error::new(ErrorKind::NotFound, message));
+    }
+    if let Some(old) = old.filter(|_| parts.is_none()) {
+        old.read(monitor, |entry| match found.holds(&entry) && !merged.names.contains(&entry.raw_data.basename) {
+            false => Ok(()),
+            true => Err(Error::new(ErrorKind::Exists, format!(
+                "{} names {}, which is in no part and would be lost; move that dataset into a folder of its own",
+                old.location(),
+                entry.stored().basename
+            ))),
+        })?;
+    }
+    let report = merged.draft.report.clone();
+    // No run id, so that merging again gives the same bytes.
+    merged
+        .draft
+        .seal(&Stamp::new(String::new(), None, merged.schema.flatten()), monitor)?
+        .publish()?;
+    Ok(Report { retries: out.retries(), ..report })
+}
+
+enum Part {
+    /// A place in the sorted list of indexes below the output.
+    Below(usize),
+    /// An index that is kept apart from its shards, such as a local copy, and their folder.
+    Elsewhere(Box<(String, IndexFile)>),
+}
+
+impl Part {
+    fn named(
+        part: &Location,
+        out: &Location,
+        indexes: &[(Box<str>, shardmill_store::Stat)],
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        let folder = folder_of(part);
+        let (url, root) = (folder.join(FILE_NAME).url(), out.join(FILE_NAME).url());
+        let below = root
+            .strip_suffix(FILE_NAME)
+            .and_then(|root| url.strip_prefix(root)?.strip_suffix(FILE_NAME));
+        if let Some(Ok(at)) =
+            below.map(|below| indexes.binary_search_by(|index| natural::compare(&index.0, below)))
+        {
+            return Ok(Self::Below(at));
+        }
+        let missing = || {
+            Error::new(
+                ErrorKind::NotFound,
+                format!("{folder} has no {FILE_NAME}; write that part, or leave it out"),
+            )
+        };
+        let index = IndexFile::find(&folder, monitor)?.ok_or_else(missing)?;
+        Ok(Self::Elsewhere(Box::new((
+            below.map_or_else(|| format!("{}/", folder.name()), String::from),
+            index,
+        ))))
+    }
+}
+
+struct Merged {
+    draft: Draft,
+    names: Names,
+    /// Once a part is in: the Arrow schema, for as long as all parts have the same.
+    schema: Option<Option<String>>,
+}
+
+impl Merged {
+    fn add(
+        &mut self,
+        folder: &str,
+        index: &IndexFile,
+        check: impl Fn(&ShardEntry) -> Result<()>,
+        monitor: &dyn Monitor,
+    ) -> Result<()> {
+        let rows = self.draft.report.rows;
+        let stamp = index.read(monitor, |mut entry| {
+            entry.files_mut().for_each(|file| file.basename.insert_str(0, folder));
+            // A part may itself have been merged from parts that are also here.
+            if !self.names.insert(&entry.raw_data.basename) {
+                return Ok(());
+            }
+            check(&entry)?;
+            self.draft.push(&entry, monitor)
+        })?;
+        if self.draft.report.rows > rows {
+            let schema = stamp.and_then(|stamp| stamp.schema);
+            self.schema = Some(schema.filter(|schema| {
+                self.schema.as_ref().is_none_or(|known| known.as_ref() == Some(schema))
+            }));
+        }
+        Ok(())
+    }
+}

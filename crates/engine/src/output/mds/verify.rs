@@ -1,0 +1,115 @@
+//! Reads every shard of a dataset, and compares it with all that the index says.
+
+use serde::Serialize;
+use shardmill_mds::{MdsError, split_sample};
+use shardmill_store::Options;
+
+use crate::flow::{self, Pipeline, Pool, Split, Step, Weigh, guard};
+use crate::input::mds::{Shards, damaged};
+use crate::input::{Files, ReadOptions};
+use crate::{Error, ErrorKind, Format, Monitor, Progress, Resources, Result};
+
+#[derive(Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Verdict {
+    pub rows: u64,
+    pub bytes: u64,
+    pub files: u64,
+    /// Shards for which the index has no hash, so that a changed value would go unseen.
+    pub unhashed_files: u64,
+    /// One message for each bad shard.
+    pub problems: Vec<String>,
+}
+
+struct Checked {
+    index: usize,
+    problem: Option<Error>,
+}
+
+impl Weigh for Checked {
+    fn weight(&self) -> usize {
+        0
+    }
+}
+
+struct Checking {
+    files: std::sync::Arc<Files>,
+    shards: Shards,
+    resources: Resources,
+    index: Option<usize>,
+}
+
+impl Split<Checked> for Checking {
+    fn footprint(&self) -> usize {
+        self.index.map_or(0, |index| self.shards.footprint(index))
+    }
+
+    fn step(&mut self, _: &dyn Monitor) -> Result<Step<Checked>> {
+        let Some(index) = self.index.take() else { return Ok(Step::Done) };
+        let location = self.files.manifest.location(index)?;
+        let checked = guard(|| {
+            let shard = self.shards.load(index, &location, usize::MAX, &self.resources)?;
+            (0..shard.samples()).try_for_each(|sample| {
+                let split =
+                    split_sample(self.shards.columns(index), shard.sample(sample), |_, _| {});
+                split.map_err(|error| damaged(MdsError { row: Some(sample), ..error }))
+            })
+        });
+        match checked {
+            Err(error) if !matches!(error.kind(), ErrorKind::Data | ErrorKind::NotFound) => {
+                Err(error)
+            }
+            checked => Ok(Step::ready(Checked {
+                index,
+                problem: checked.err().map(|error| error.at(location)),
+            })),
+        }
+    }
+}
+
+pub fn verify(
+    path: &str,
+    storage_options: Options,
+    resources: Resources,
+    monitor: &dyn Monitor,
+) -> Result<Verdict> {
+    resources.check()?;
+    let options =
+        ReadOptions { format: Some(Format::Mds), storage_options, ..ReadOptions::default() };
+    let files = std::sync::Arc::new(Files::list(&[path.into()], options, monitor)?);
+    let shards = files
+        .shards
+        .clone()
+        .ok_or_else(|| Error::usage(format!("{path} is not an MDS dataset")))?;
+    let checking = {
+        let (files, shards) = (files.clone(), shards.clone());
+        move |index| {
+            Box::new(Checking {
+                files: files.clone(),
+                shards: shards.clone(),
+                resources,
+                index: Some(index),
+            }) as _
+        }
+    };
+    let root = flow::forks((0..files.manifest.count()).map(checking));
+    let mut verdict = Verdict::default();
+    let allowance = files.allowance(Pool::new(resources.threads()), resources.memory());
+    Pipeline::new(root, allowance).for_each(monitor, |Checked { index, problem }| {
+        let entry = shards.entry(index)?;
+        verdict.rows += entry.samples;
+        verdict.bytes = verdict.bytes.saturating_add(entry.stored().bytes);
+        verdict.files += 1;
+        let unhashed =
+            entry.stored().known_hashes().is_empty() && entry.raw_data.known_hashes().is_empty();
+        verdict.unhashed_files += u64::from(unhashed);
+        verdict.problems.extend(problem.map(|problem| problem.to_string()));
+        monitor.progress(Progress::Reading {
+            rows: verdict.rows,
+            done: verdict.bytes,
+            total: Some(files.manifest.bytes()),
+        });
+        Ok(())
+    })?;
+    Ok(verdict)
+}

@@ -1,0 +1,22 @@
+"""Streams any number of files, of any size, into MDS shards, into one file, or into trainers."""
+
+from ._dataset import Dataset
+from ._errors import ShardmillError, ShardmillWarning
+from ._merge import merge_index
+from ._native import __version__
+from ._read import read, read_mds, read_parquet
+from ._write import Report
+from ._writer import MDSWriter
+
+__all__ = [
+    "Dataset",
+    "MDSWriter",
+    "Report",
+    "ShardmillError",
+    "ShardmillWarning",
+    "__version__",
+    "merge_index",
+    "read",
+    "read_mds",
+    "read_parquet",
+]
