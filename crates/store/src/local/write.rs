@@ -36,7 +36,7 @@ impl Writer {
     }
 
     pub(crate) async fn write(&mut self, parts: Vec<Bytes>) -> Attempt<()> {
-        self.writing = Some(self.append(parts, Ok).await?);
+        self.writing = Some(self.append(parts, Draft::start_sync).await?);
         Ok(())
     }
 
@@ -114,6 +114,20 @@ impl Draft {
             self.temporary.size += count as u64;
         }
         Ok(())
+    }
+
+    /// Has the disk work while the caller makes more, or the last sync would wait for everything.
+    #[allow(unsafe_code)]
+    fn start_sync(self) -> Attempt<Self> {
+        #[cfg(target_os = "linux")]
+        {
+            // Only whole megabytes: a page on its way to the disk holds up the next write to it.
+            let length = (self.temporary.size & !((1 << 20) - 1)) as _;
+            let descriptor = std::os::fd::AsRawFd::as_raw_fd(&self.file);
+            // SAFETY: the call takes no pointer. It is only a hint, and `sync` reports any failure.
+            unsafe { libc::sync_file_range(descriptor, 0, length, libc::SYNC_FILE_RANGE_WRITE) };
+        }
+        Ok(self)
     }
 
     fn sync(self) -> Attempt<Temporary> {
