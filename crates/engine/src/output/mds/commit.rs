@@ -7,7 +7,7 @@ use shardmill_store::Condition;
 use super::destination::{Inventory, Names};
 use super::job::Job;
 use super::publish::{self, Draft};
-use super::records::{self, Attempt, REPLACED, Receipt};
+use super::records::{self, Attempt, CLAIM, Claim, REPLACED, Receipt};
 use super::sweep::{Reach, sweep};
 use crate::flow::wait;
 use crate::input::index_file::IndexFile;
@@ -107,14 +107,42 @@ impl Job {
         {
             return Err(error);
         }
-        if let Err(error) = sweep(out, claim, &names, Reach::Everything, &())
-            && error.kind() != ErrorKind::Exists
-        {
-            monitor.warn(&format!(
+        match sweep(out, claim, &names, Reach::Everything, &()) {
+            Ok(_) => {}
+            Err(error) if error.kind() == ErrorKind::Exists => self.check_survival(digest)?,
+            Err(error) => monitor.warn(&format!(
                 "the dataset is whole, but files are left over ({error}); run shardmill clean {out}"
-            ));
+            )),
         }
         Ok(report)
+    }
+
+    /// The claim was lost about when the index landed. No store can make the publish depend on the
+    /// claim, so a `clean` may have taken the shards for litter. An index without them is withdrawn.
+    fn check_survival(&self, digest: u128) -> Result<()> {
+        let out = &self.out;
+        let holder = wait(&(), records::read::<Claim>(out.join(CLAIM)))??.sound();
+        let found = wait(&(), Inventory::take(out))??;
+        let Some(index) = found.index.map(|stat| IndexFile::new(out.join(FILE_NAME), stat)) else {
+            return Ok(());
+        };
+        let mut whole = true;
+        if publish::digest(&index, &())? == digest {
+            index.read(&(), |entry| {
+                whole &= found.holds(&entry);
+                Ok(())
+            })?;
+        }
+        let state = match holder {
+            _ if !whole => {
+                wait(&(), index.location().delete())??;
+                "its shards are gone; run the job again"
+            }
+            Some(holder) if holder.is_cleaning() => "shards may be gone; run shardmill verify",
+            _ => return Ok(()),
+        };
+        let message = format!("{out} was cleaned while this job published, and {state}");
+        Err(Error::new(ErrorKind::Exists, message))
     }
 
     /// Looks at the index after a publish that seemed to fail. If the store has kept a bad copy,

@@ -89,12 +89,9 @@ impl Dataset {
         let (reading, bytes) = divide(self.resources(), options)?;
         let report = match Job::plan(out, &found, intent, monitor)? {
             Planned::Finished(report) => report,
-            Planned::Open(job) => {
-                let progress = if job.resumed {
-                    job.progress(&found, monitor)
-                } else {
-                    Ok(Default::default())
-                };
+            Planned::Open(mut job) => {
+                let progress =
+                    if job.resumed { job.progress(monitor) } else { Ok(Default::default()) };
                 let (entries, from) = progress.map_err(|error| job.abort(error, true))?;
                 let pool = Pool::new(self.resources().threads());
                 let limits = Limits { pool: pool.clone(), bytes, uploads: MOST_UPLOADS };

@@ -1,9 +1,10 @@
 //! The first and the last resort of a job: claiming a destination, and giving it up.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use shardmill_mds::Layout;
-use shardmill_store::Location;
+use shardmill_store::{Location, Stat};
 
 use super::destination::{Inventory, Published};
 use super::records::{self, CLAIM, Claim, Found, new_id};
@@ -32,6 +33,8 @@ pub(super) struct Job {
     pub layout: Layout,
     pub schema: Option<String>,
     pub resumed: bool,
+    /// By number, the shards that an earlier run stored and did not record.
+    pub leftovers: BTreeMap<usize, Stat>,
 }
 
 pub(super) enum Planned {
@@ -82,8 +85,12 @@ impl Job {
         let earlier = held.sound();
         let resumed = existing == Existing::Resume
             && earlier.as_ref().is_some_and(|claim| claim.identity == identity);
+        let overwriting = match &earlier {
+            Some(earlier) if resumed => earlier.replaces,
+            _ => existing == Existing::Overwrite,
+        };
 
-        if found.index.is_some() && !resumed {
+        if found.index.is_some() {
             let mut lost = Ok(());
             let check = |entry: &_| {
                 if lost.is_ok() {
@@ -91,15 +98,19 @@ impl Job {
                 }
             };
             match Published::read(out, monitor, check) {
-                Ok(Published { stamp, report, .. }) if existing == Existing::Resume => {
+                Ok(Published { stamp, report, .. }) if !overwriting => {
                     if stamp.is_none_or(|stamp| stamp.identity != identity) {
                         return Err(another_job(out, "the dataset of"));
                     }
-                    lost?;
-                    if !claimed && found.has_records {
-                        super::clean(out, monitor)?;
+                    // A run that died after publishing is resumed, to commit and tidy up again.
+                    if !resumed {
+                        lost?;
+                        if !claimed && found.has_records {
+                            super::clean(out, monitor)?;
+                        }
+                        let report = Report { resumed_rows: report.rows, ..report };
+                        return Ok(Planned::Finished(report));
                     }
-                    return Ok(Planned::Finished(Report { resumed_rows: report.rows, ..report }));
                 }
                 // Under a claim, an unsound index is what a dying run left of its own.
                 Err(error) if !claimed || error.kind() != ErrorKind::Data => return Err(error),
@@ -110,10 +121,10 @@ impl Job {
             return Err(another_job(out, "the unfinished work of"));
         }
 
-        let (run, replaces) = (new_id()?, found.index.is_some() || existing == Existing::Overwrite);
+        let (run, replaces) = (new_id()?, found.index.is_some() || overwriting);
         let at_root = local && found.content.is_none() && !claimed;
         let claim = match earlier {
-            Some(earlier) if resumed => Claim { run, replaces: true, ..earlier },
+            Some(earlier) if resumed => Claim { run, replaces, ..earlier },
             earlier => Claim {
                 run,
                 job: new_id()?,
@@ -125,7 +136,8 @@ impl Job {
                 made_folder: out.local_path().is_some_and(|path| !path.exists()),
             },
         };
-        let job = Self { out: out.clone(), claim, layout, schema, resumed };
+        let job =
+            Self { out: out.clone(), claim, layout, schema, resumed, leftovers: BTreeMap::new() };
         // Not to be interrupted: a claim that landed unseen would stay behind.
         match wait(&(), records::write(&out.join(CLAIM), &job.claim, condition))? {
             Ok(()) => Ok(Planned::Open(Box::new(job))),
@@ -144,7 +156,9 @@ impl Job {
     /// a job that may succeed another time keeps what it has written.
     pub fn abort(&self, error: Error, has_progress: bool) -> Error {
         let (out, monitor) = (&self.out, &Deadline(Instant::now() + TIDY_WITHIN));
-        let hopeless = matches!(error.kind(), ErrorKind::Data | ErrorKind::Exists);
+        // What is in a resumed run's way may be a late upload of the run before it.
+        let hopeless =
+            error.kind() == ErrorKind::Data || (error.kind() == ErrorKind::Exists && !self.resumed);
         let keep = self.claim.identity.is_some() && has_progress && !hopeless;
         let tidy = || {
             let held = wait(monitor, records::read::<Claim>(out.join(CLAIM)))??;

@@ -6,7 +6,7 @@ use shardmill_store::Location;
 
 use super::destination::{Inventory, Names, each_file};
 use super::publish::Draft;
-use super::records::CLAIM;
+use super::records::{Attempt, CLAIM};
 use crate::flow::wait;
 use crate::input::index_file::IndexFile;
 use crate::input::listing::is_hidden;
@@ -14,6 +14,7 @@ use crate::input::{mds::folder_of, natural};
 use crate::{Error, ErrorKind, Monitor, Report, Result};
 
 const CONCURRENT_READS: usize = 32;
+const FIRST_SHARD: &str = "/shard.00000.mds";
 
 /// Writes `out`'s index from those of `parts`, in the order given, or else from every index below
 /// `out`, in natural order. Deletes nothing.
@@ -24,8 +25,12 @@ pub fn merge_index(
 ) -> Result<Report> {
     let out = &folder_of(out);
     let (mut found, mut indexes, mut unfinished) = (Inventory::default(), Vec::new(), None);
+    let mut first_shards = Vec::new();
     let visit = |path: &str, stat| {
         found.add(path, stat);
+        if let Some(at) = path.find(FIRST_SHARD).filter(|_| parts.is_none() && !is_hidden(path)) {
+            first_shards.push(Box::<str>::from(&path[..at]));
+        }
         if let Some(folder) = path.strip_suffix(FILE_NAME).filter(|folder| folder.ends_with('/')) {
             indexes.push((Box::<str>::from(folder), stat));
         } else if let Some(folder) = path.strip_suffix(CLAIM).filter(|folder| !is_hidden(folder)) {
@@ -54,8 +59,8 @@ pub fn merge_index(
             .collect::<Result<Vec<_>>>()?,
     };
     let old = found.index.map(|stat| IndexFile::new(out.join(FILE_NAME), stat));
-    let mut merged =
-        Merged { draft: Draft::new(out, old.as_ref()), names: Names::default(), schema: None };
+    let (names, schema, columns, mixed) = Default::default();
+    let mut merged = Merged { draft: Draft::new(out, old.as_ref()), names, schema, columns, mixed };
 
     let fetched = stream::iter(&chosen).map(|part| {
         let (folder, index) = match part {
@@ -82,15 +87,30 @@ pub fn merge_index(
         );
         return Err(Error::new(ErrorKind::NotFound, message));
     }
-    if let Some(old) = old.filter(|_| parts.is_none()) {
-        old.read(monitor, |entry| match found.holds(&entry) && !merged.names.contains(&entry.raw_data.basename) {
-            false => Ok(()),
-            true => Err(Error::new(ErrorKind::Exists, format!(
-                "{} names {}, which is in no part and would be lost; move that dataset into a folder of its own",
-                old.location(),
-                entry.stored().basename
-            ))),
+    if let Some(old) = old {
+        old.read(monitor, |entry| {
+            let name = &entry.raw_data.basename;
+            // A list may leave parts out, since each keeps an index of its own.
+            let in_a_part =
+                parts.is_some() && name.contains('/') && Attempt::holding(name).is_none();
+            if in_a_part || merged.names.contains(name) || !found.holds(&entry) {
+                return Ok(());
+            }
+            let message = format!(
+                "{} names {name}, which is in no part and would be lost; move that dataset into a \
+                 folder of its own",
+                old.location()
+            );
+            Err(Error::new(ErrorKind::Exists, message))
         })?;
+    }
+    first_shards.retain(|folder| !merged.names.contains(&format!("{folder}{FIRST_SHARD}")));
+    if let Some(folder) = first_shards.iter().min() {
+        monitor.warn(&format!(
+            "{} holds shards that no index names, so their rows are left out; its writer may not \
+             have finished",
+            out.join(folder)
+        ));
     }
     let report = merged.draft.report.clone();
     // No run id, so that merging again gives the same bytes.
@@ -144,6 +164,9 @@ struct Merged {
     names: Names,
     /// Once a part is in: the Arrow schema, for as long as all parts have the same.
     schema: Option<Option<String>>,
+    /// The names and encodings in the first shard.
+    columns: Option<(Vec<String>, Vec<String>)>,
+    mixed: bool,
 }
 
 impl Merged {
@@ -162,7 +185,17 @@ impl Merged {
                 return Ok(());
             }
             check(&entry)?;
-            self.draft.push(&entry, monitor)
+            self.draft.push(&entry, monitor)?;
+            let columns = (entry.column_names, entry.column_encodings);
+            if *self.columns.get_or_insert_with(|| columns.clone()) != columns && !self.mixed {
+                self.mixed = true;
+                monitor.warn(&format!(
+                    "{} has other columns or encodings than the first part, so readers will get \
+                     rows of several kinds",
+                    index.location()
+                ));
+            }
+            Ok(())
         })?;
         if self.draft.report.rows > rows {
             let schema = stamp.and_then(|stamp| stamp.schema);

@@ -10,6 +10,8 @@ mod publish;
 mod records;
 mod resume;
 mod sample_writer;
+#[cfg(all(test, target_os = "linux"))]
+mod scale;
 mod shard;
 #[cfg(test)]
 mod simulation;

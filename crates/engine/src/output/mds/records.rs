@@ -104,6 +104,11 @@ impl Claim {
         Attempt { task: 0, id: u128::from_str_radix(&self.job, 16).unwrap_or_default() }
     }
 
+    /// Any other claim that supersedes one is an overwrite's, or a resumed run's.
+    pub fn is_cleaning(&self) -> bool {
+        self.supersedes && !self.replaces && self.identity.is_none()
+    }
+
     pub fn has_made(&self, attempt: &Attempt) -> bool {
         (self.local_attempt().id ^ attempt.id).leading_zeros() as usize >= 4 * JOB_DIGITS
     }
@@ -119,10 +124,14 @@ pub(super) async fn write(
     record: &impl Serialize,
     condition: Condition,
 ) -> Result<()> {
+    place.put(seal(record)?, condition).await?;
+    Ok(())
+}
+
+pub(super) fn seal(record: &impl Serialize) -> Result<Vec<Bytes>> {
     let body = serde_json::to_vec(record)?;
     let head = format!("shardmill {VERSION} {:016x}\n", xxh3_64_with_seed(&body, VERSION.into()));
-    place.put(vec![head.into(), body.into()], condition).await?;
-    Ok(())
+    Ok(vec![head.into(), body.into()])
 }
 
 pub(super) enum Found<T> {

@@ -1,26 +1,37 @@
 //! Finds how far an earlier run of a local job came.
 
+use std::collections::BTreeMap;
+
 use futures::{StreamExt, stream};
 use shardmill_mds::index::ShardEntry;
+use shardmill_store::Condition;
 
-use super::destination::{Inventory, Published, each_file};
+use super::destination::{Inventory, each_file};
 use super::job::Job;
 use super::records::{self, Checkpoint};
-use super::sweep::delete;
 use crate::flow::wait;
 use crate::input::Cursor;
-use crate::{ErrorKind, Monitor, Result};
+use crate::{Monitor, Result};
 
 const CONCURRENT_CHECKPOINTS: usize = 32;
 
 impl Job {
-    /// The unbroken run of verified shards, and where its rows end. Later shards are deleted.
-    pub fn progress(
-        &self,
-        found: &Inventory,
-        monitor: &dyn Monitor,
-    ) -> Result<(Vec<ShardEntry>, Cursor)> {
+    /// The unbroken run of verified shards, and where its rows end.
+    pub fn progress(&mut self, monitor: &dyn Monitor) -> Result<(Vec<ShardEntry>, Cursor)> {
         let (out, attempt) = (&self.out, self.claim.local_attempt());
+        let prefix = format!("{}shard.", self.claim.folder(&attempt));
+        let packed = self.layout.codec().map(|codec| format!(".{}", codec.extension()));
+        let suffix = format!(".mds{}", packed.unwrap_or_default());
+        // Listed anew: the earlier run may have gone on until it lost the claim.
+        let (mut found, mut shards) = (Inventory::default(), BTreeMap::new());
+        let visit = |path: &str, stat| {
+            found.add(path, stat);
+            let number = path.strip_prefix(&prefix).and_then(|rest| rest.strip_suffix(&suffix));
+            shards.extend(number.and_then(|number| Some((number.parse::<usize>().ok()?, stat))));
+        };
+        wait(monitor, each_file(out, visit))??;
+        found.sort();
+
         let (mut entries, mut cursor) = (Vec::new(), Cursor::default());
         let names = (0..)
             .map(|shard| attempt.checkpoint(shard))
@@ -36,22 +47,21 @@ impl Job {
             cursor = next;
         }
 
-        let published = match Published::read(out, monitor, |_| {}) {
-            Err(error) if error.kind() == ErrorKind::Data => return Ok((entries, cursor)),
-            published => published?.names,
-        };
-        let (prefix, mut unverified) =
-            (format!("{}shard.", self.claim.folder(&attempt)), Vec::new());
-        let visit = |path: &str, _| {
-            let number = path
-                .strip_prefix(&prefix)
-                .and_then(|rest| rest.split_once(".mds")?.0.parse::<usize>().ok());
-            let later = number.is_some_and(|number| number >= entries.len());
-            unverified.extend((later && !published.contains(path)).then(|| path.into()));
-        };
-        wait(monitor, each_file(out, visit))??;
+        drop(checkpoints);
+        shards.retain(|number, _| *number >= entries.len());
+        // The claim is checked after the listing, so nothing listed can be a later job's.
         self.check_claim(monitor)?;
-        delete(out, &unverified, monitor)?;
+        self.leftovers = shards;
         Ok((entries, cursor))
+    }
+
+    /// Names beside the index are the same for every job, so a shard may replace only the very file
+    /// that an earlier run left. Deleting that first could hit a successor's published shard.
+    pub fn shard_condition(&self, number: usize) -> Condition {
+        match self.leftovers.get(&number) {
+            _ if !self.claim.at_root => Condition::Any,
+            Some(stat) => Condition::Unchanged(*stat),
+            None => Condition::Absent,
+        }
     }
 }

@@ -113,7 +113,7 @@ fn is_reserved(path: &str) -> bool {
 }
 
 /// Deletes files, and then the folders that this has emptied.
-pub(super) fn delete(out: &Location, paths: &[Box<str>], monitor: &dyn Monitor) -> Result<()> {
+fn delete(out: &Location, paths: &[Box<str>], monitor: &dyn Monitor) -> Result<()> {
     let files = stream::iter(paths).map(|path| async move { out.join(path).delete().await });
     wait(monitor, files.buffer_unordered(CONCURRENT_DELETES).try_collect::<()>())??;
     let above = paths.iter().flat_map(|path| {

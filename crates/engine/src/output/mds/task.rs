@@ -116,8 +116,7 @@ impl Task {
         let name = format!("{}shard.{number:05}.mds", claim.folder(&self.attempt));
         let resumable = claim.identity.is_some() && self.attempt == claim.local_attempt();
         let checkpoint = resumable.then(|| out.join(&self.attempt.checkpoint(number)));
-        // Names beside the index are the same for every job, so none may replace another's file.
-        let condition = if claim.at_root { Condition::Absent } else { Condition::Any };
+        let condition = self.job.shard_condition(number);
 
         let (filling, out) = (std::mem::take(&mut self.filling), out.clone());
         let weight = filling.weight;
