@@ -5,6 +5,7 @@ from ._errors import ShardmillError, ShardmillWarning
 from ._merge import merge_index
 from ._native import __version__
 from ._read import read, read_mds, read_parquet
+from ._sources import from_arrow, read_files
 from ._write import Report
 from ._writer import MDSWriter
 
@@ -15,8 +16,10 @@ __all__ = [
     "ShardmillError",
     "ShardmillWarning",
     "__version__",
+    "from_arrow",
     "merge_index",
     "read",
+    "read_files",
     "read_mds",
     "read_parquet",
 ]

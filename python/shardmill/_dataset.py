@@ -2,47 +2,149 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._errors import InvalidError
+from ._functions import Filter, Map
+from ._handle import Handle
+from ._options import checked_format, whole_number
+from ._paths import InputFiles
 from ._write import Writable
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from ._formats import BatchFormat
+
+# Rows become Python objects a few at a time, since those take many times their size in Arrow.
+_ROWS_AT_A_TIME = 256
+
 
 class Dataset(Writable):
     """Rows in a fixed order, read only when they are needed. The `read` functions make one."""
 
-    def __init__(self, native: _native.Dataset) -> None:
-        self._native = native
+    def __init__(self, state: _native.Dataset | Handle) -> None:
+        self._state = state
+
+    @property
+    def _native(self) -> _native.Dataset:
+        # An unpickled dataset looks for its files only when it is used.
+        if isinstance(self._state, Handle):
+            self._state = self._state.open()
+        return self._state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = self._state
+        return Dataset, (state if isinstance(state, Handle) else Handle.of(state),)
 
     @property
     def schema(self) -> pa.Schema:
+        """From metadata where there is some, and otherwise from the first batch."""
         return self._native.schema()
 
     def count(self) -> int:
-        """The number of rows, from metadata where the format has it."""
+        """The number of rows, from metadata where there is some, and otherwise by reading."""
         return self._native.count()
 
+    def input_files(self) -> Sequence[str]:
+        """The absolute paths or URLs of the files, in order. Each is made when it is asked for."""
+        first, end, _ = self._native.file_span()
+        return InputFiles(self, range(first, end))
+
     def select(self, *columns: str) -> Dataset:
+        """Only these columns, in this order. Straight after a read, no other is decoded."""
+        if not all(isinstance(column, str) for column in columns):
+            raise InvalidError('name each column as an argument of its own: select("a", "b")')
         return Dataset(self._native.select(list(columns)))
 
     def limit(self, n: int) -> Dataset:
         """The first `n` rows. Reading stops after them."""
-        if n < 0:
-            raise InvalidError(f"the limit is {n}; it must be 0 or more")
-        return Dataset(self._native.limit(n))
+        return Dataset(self._native.limit(whole_number("the limit", n, 0)))
+
+    def split(self, n: int) -> list[Dataset]:
+        """`n` datasets of about equal size that, in order, hold each row once."""
+        return [
+            Dataset(part) for part in self._native.split(whole_number("the number of parts", n))
+        ]
+
+    def filter(self, predicate: Any, *, batch_format: BatchFormat = "numpy") -> Dataset:
+        """The rows that pass a pyarrow expression, or a function from a batch to a mask."""
+        if not callable(predicate) and type(predicate).__module__ != "pyarrow._compute":
+            raise InvalidError(
+                'filter takes a function, or an expression such as pc.field("a") > 0'
+            )
+        return Dataset(self._native.apply(Filter(predicate, checked_format(batch_format))))
+
+    def map_batches(
+        self,
+        fn: Callable[..., Any],
+        *,
+        batch_size: int | None = None,
+        batch_format: BatchFormat = "numpy",
+    ) -> Dataset:
+        """What `fn` returns or yields for each batch, in order.
+
+        A function is called on several threads at once. A class is made once for each pass and
+        called in turn, and so is its `flush()` at the end, if it has one.
+        """
+        if not callable(fn):
+            raise InvalidError("map_batches takes a function, a generator function or a class")
+        function = Map(fn, _batch_size(batch_size), checked_format(batch_format))
+        return Dataset(self._native.apply(function))
+
+    def iter_batches(
+        self, *, batch_size: int | None = None, batch_format: BatchFormat = "numpy"
+    ) -> Iterator[Any]:
+        """Batches of `batch_size` rows, the last aside, or else of about a mebibyte."""
+        return self._converted(_batch_size(batch_size), checked_format(batch_format))
+
+    def iter_rows(self, *, unpickle: bool = False) -> Iterator[dict[str, Any]]:
+        """A dict of Python values for each row. `unpickle` runs the code in MDS `pkl` columns."""
+        from ._formats import rows_of
+
+        with closing(self._native.batches(None, False)) as batches:
+            for batch in batches:
+                for start in range(0, len(batch), _ROWS_AT_A_TIME):
+                    yield from rows_of(batch.slice(start, _ROWS_AT_A_TIME), unpickle)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         import pyarrow as pa
 
-        reader = pa.RecordBatchReader.from_batches(self.schema, self._blocks())
+        batches = self._converted(None, "arrow", uniform=True)
+        reader = pa.RecordBatchReader.from_batches(self._native.settled_schema(), batches)
         return reader.__arrow_c_stream__(requested_schema)
 
-    def _blocks(self) -> Iterator[pa.RecordBatch]:
-        with closing(self._native.blocks()) as blocks:
-            yield from blocks
+    def _converted(
+        self, size: int | None, batch_format: BatchFormat, uniform: bool = False
+    ) -> Iterator[Any]:
+        with closing(self._native.batches(size, uniform)) as batches:
+            if batch_format == "arrow":
+                yield from batches
+                return
+            from ._formats import converted
+
+            # Tensors and frames can be written to, and an Arrow source's memory is not ours.
+            borrowed = _native.steps(self._native)[0][0] == "source"
+            writable = batch_format == "pandas" or (batch_format == "torch" and borrowed)
+            for batch in batches:
+                yield converted(batch, batch_format, writable)
+
+    def __repr__(self) -> str:
+        (kind, source), *steps = _native.steps(self._native)
+        lines = [str(source) if kind == "source" else "standard input"]
+        if kind == "files":
+            files = self.input_files()
+            count = f"{len(files):,} {source[0]} file{'' if len(files) == 1 else 's'}"
+            lines = [f"{count}, {self._native.file_span()[2]:,} bytes: {files!r}"]
+            steps = [("select", source[1]), *steps] if source[1] else steps
+        lines += [str(value) if name == "apply" else f"{name}({value})" for name, value in steps]
+        if columns := self._native.known_schema():
+            lines.append(", ".join(f"{name}: {kind}" for name, kind in columns))
+        return "Dataset(\n" + "".join(f"  {line}\n" for line in lines) + ")"
+
+
+def _batch_size(size: int | None) -> int | None:
+    return None if size is None else whole_number("batch_size", size)

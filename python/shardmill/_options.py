@@ -6,9 +6,12 @@ import json
 import operator
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._errors import InvalidError
+
+if TYPE_CHECKING:
+    from ._formats import BatchFormat
 
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
@@ -39,3 +42,17 @@ def storage(options: StorageOptions | None) -> dict[str, str]:
         key: str(value).lower() if isinstance(value, bool) else str(value)
         for key, value in (options or {}).items()
     }
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if not hasattr(value, "__index__") or not least <= value < 2**63:
+        raise InvalidError(f"{name} is {value!r}; it must be a whole number, {least} or more")
+    return operator.index(value)
+
+
+def checked_format(batch_format: BatchFormat) -> BatchFormat:
+    if batch_format not in ("numpy", "arrow", "pandas", "torch"):
+        raise InvalidError(
+            f"{batch_format!r} is not a batch format; use numpy, arrow, pandas or torch"
+        )
+    return batch_format

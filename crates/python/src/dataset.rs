@@ -1,17 +1,25 @@
 //! The engine's dataset, for `_dataset.py`.
 
+use std::sync::Mutex;
+
 use arrow_array::RecordBatch;
 use arrow_pyarrow::PyArrowType;
-use arrow_schema::Schema;
+use arrow_schema::{FieldRef, Schema};
+use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
-use shardmill::ReadOptions;
-use shardmill::dataset::Stream;
+use shardmill::dataset::{BatchIterator, Origin};
+use shardmill::flow::lock;
+use shardmill::input::Scan;
 use shardmill::mds::MdsOptions;
 use shardmill::mds::format::index::encode_schema;
 use shardmill::store::Location;
+use shardmill::values::type_name;
+use shardmill::{ReadOptions, Resources};
 
 use crate::errors::{options, raise};
+use crate::file::path_of;
 use crate::watch;
+use crate::worker::Code;
 
 #[pyclass(frozen, module = "shardmill._native")]
 pub struct Dataset(pub shardmill::Dataset);
@@ -32,6 +40,21 @@ impl Dataset {
             .map(Self)
     }
 
+    #[staticmethod]
+    fn source(function: &Bound<PyAny>, resources: &str) -> PyResult<Self> {
+        let resources: Resources = options(resources)?;
+        resources.check().map_err(raise)?;
+        Ok(Self(shardmill::Dataset::new(Origin::Function(Code::of(function)?), resources)))
+    }
+
+    fn apply(&self, function: &Bound<PyAny>) -> PyResult<Self> {
+        Ok(Self(self.0.apply(Code::of(function)?)))
+    }
+
+    fn skip(&self, rows: u64) -> Self {
+        Self(self.0.skip(rows))
+    }
+
     fn select(&self, columns: Vec<String>) -> PyResult<Self> {
         self.0.select(columns).map(Self).map_err(raise)
     }
@@ -48,8 +71,45 @@ impl Dataset {
         watch::run(py, None, |monitor| self.0.count(monitor))
     }
 
-    fn blocks(&self, py: Python) -> PyResult<Blocks> {
-        watch::run(py, None, |monitor| self.0.batches(monitor)).map(|stream| Blocks(Some(stream)))
+    fn settled_schema(&self, py: Python) -> PyResult<PyArrowType<Schema>> {
+        watch::run(py, None, |monitor| {
+            Ok(PyArrowType(Schema::clone(&*self.0.settled_schema(monitor)?)))
+        })
+    }
+
+    fn known_schema(&self) -> Option<Vec<(String, String)>> {
+        let named = |field: &FieldRef| (field.name().clone(), type_name(field.data_type()));
+        self.0.known_schema().map(|schema| schema.fields().iter().map(named).collect())
+    }
+
+    fn split(&self, py: Python, parts: usize) -> PyResult<Vec<Self>> {
+        Ok(watch::run(py, None, |monitor| self.0.split(parts, monitor))?
+            .into_iter()
+            .map(Self)
+            .collect())
+    }
+
+    /// The manifest's indices of the first file and of the one after the last, and their bytes.
+    fn file_span(&self, py: Python) -> (usize, usize, u64) {
+        let mut shares = self.0.scan().into_iter().flat_map(Scan::shares).peekable();
+        py.detach(|| {
+            let first = shares.peek().map_or(0, |(index, _)| *index);
+            shares.fold((first, first, 0), |(_, _, bytes), (index, share)| {
+                (first, index + 1, bytes + share.end - share.start)
+            })
+        })
+    }
+
+    fn file_path(&self, index: usize) -> PyResult<String> {
+        let manifest =
+            self.0.scan().map(|scan| &scan.files.manifest).filter(|files| index < files.count());
+        let location = manifest.ok_or_else(|| PyIndexError::new_err(index))?.location(index);
+        Ok(path_of(&location.map_err(raise)?))
+    }
+
+    fn batches(&self, py: Python, rows: Option<usize>, uniform: bool) -> PyResult<Batches> {
+        let iterator = watch::run(py, None, |monitor| self.0.iterate(rows, uniform, monitor))?;
+        Ok(Batches(Mutex::new(Some(iterator))))
     }
 
     /// Returns the report as JSON.
@@ -68,22 +128,33 @@ impl Dataset {
     }
 }
 
-#[pyclass(module = "shardmill._native")]
-pub struct Blocks(Option<Stream<RecordBatch>>);
+impl Drop for Dataset {
+    fn drop(&mut self) {
+        // A run that was started for the schema needs the GIL to close its generators.
+        if !self.0.is_repeatable() {
+            let dataset = std::mem::take(&mut self.0);
+            Python::try_attach(|py| py.detach(|| drop(dataset)));
+        }
+    }
+}
+
+#[pyclass(frozen, module = "shardmill._native")]
+pub struct Batches(Mutex<Option<BatchIterator>>);
 
 #[pymethods]
-impl Blocks {
+impl Batches {
     fn __iter__(this: PyRef<Self>) -> PyRef<Self> {
         this
     }
 
-    fn __next__(&mut self, py: Python) -> PyResult<Option<PyArrowType<RecordBatch>>> {
-        let Some(stream) = &mut self.0 else { return Ok(None) };
-        watch::run(py, None, |monitor| Ok(stream.next(monitor)?.map(PyArrowType)))
+    fn __next__(&self, py: Python) -> PyResult<Option<PyArrowType<RecordBatch>>> {
+        watch::run(py, None, |monitor| {
+            let batch = lock(&self.0).as_mut().map(|batches| batches.next(monitor)).transpose()?;
+            Ok(batch.flatten().map(PyArrowType))
+        })
     }
 
-    fn close(&mut self, py: Python) {
-        let stream = self.0.take();
-        py.detach(|| drop(stream));
+    fn close(&self, py: Python) {
+        py.detach(|| drop(lock(&self.0).take()));
     }
 }

@@ -2,7 +2,10 @@
 
 mod dataset;
 mod errors;
+mod file;
+mod handle;
 mod watch;
+mod worker;
 mod writer;
 
 use std::ffi::OsString;
@@ -47,6 +50,11 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(merge_index, module)?)?;
+    module.add_function(wrap_pyfunction!(handle::steps, module)?)?;
+    module.add_function(wrap_pyfunction!(handle::handle, module)?)?;
+    module.add_function(wrap_pyfunction!(handle::saved_manifest, module)?)?;
+    module.add_function(wrap_pyfunction!(handle::open_handle, module)?)?;
+    module.add_function(wrap_pyfunction!(worker::stop_workers, module)?)?;
     module.add_class::<dataset::Dataset>()?;
     module.add_class::<writer::RowWriter>()
 }

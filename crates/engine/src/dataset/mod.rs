@@ -1,5 +1,9 @@
 //! A lazy description of rows: a source, and operations on it.
 
+mod batcher;
+mod divide;
+mod function;
+mod iterate;
 mod opening;
 mod stages;
 mod stream;
@@ -9,10 +13,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 
+pub use batcher::Batcher;
+pub use function::{Argument, Batches, Caller, Function, Role};
+pub use iterate::BatchIterator;
 pub use stream::{Request, Stream};
 
 use crate::flow::Split;
-use crate::input::{Block, Files, ReadOptions, Scan};
+use crate::input::{Block, Files, Provenance, ReadOptions, Scan};
 use crate::{Error, Monitor, Resources, Result};
 
 /// Rows that do not come from files.
@@ -27,6 +34,8 @@ pub trait Producer: Send + Sync {
 pub enum Origin {
     Scan(Scan),
     Producer(Arc<dyn Producer>),
+    /// A function whose role is [`Role::Source`].
+    Function(Arc<dyn Function>),
     Stage(Dataset, Operation),
 }
 
@@ -34,6 +43,8 @@ pub enum Origin {
 pub enum Operation {
     Select(Vec<String>),
     Limit(u64),
+    Skip(u64),
+    Apply(Arc<dyn Function>),
 }
 
 #[derive(Clone)]
@@ -47,16 +58,38 @@ struct Node {
     started: Mutex<Option<opening::Started>>,
 }
 
+/// No columns and no rows.
+impl Default for Dataset {
+    fn default() -> Self {
+        struct Nothing;
+
+        impl Producer for Nothing {
+            fn schema(&self) -> Option<SchemaRef> {
+                None
+            }
+
+            fn open(&self) -> Result<Box<dyn Split<Block>>> {
+                Ok(crate::flow::forks(std::iter::empty()))
+            }
+        }
+
+        Self::new(Origin::Producer(Arc::new(Nothing)), Resources::default())
+    }
+}
+
 impl Dataset {
     /// Lists the inputs, and reads none of their data.
     pub fn read(
         inputs: &[String],
-        options: ReadOptions,
+        mut options: ReadOptions,
         resources: Resources,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
         resources.check()?;
-        let files = Files::list(inputs, options, monitor)?;
+        let shared = options.manifest_dir.take();
+        let provenance = Provenance::new(inputs, shared.as_deref(), &options.storage_options)?;
+        let mut files = Files::list(inputs, options, monitor)?;
+        files.manifest.provenance = provenance;
         Ok(Self::new(Origin::Scan(Scan::new(Arc::new(files))), resources))
     }
 
@@ -81,7 +114,7 @@ impl Dataset {
     pub fn scan(&self) -> Option<&Scan> {
         match self.origin() {
             Origin::Scan(scan) => Some(scan),
-            Origin::Producer(_) => None,
+            Origin::Producer(_) | Origin::Function(_) => None,
             Origin::Stage(parent, _) => parent.scan(),
         }
     }
@@ -116,6 +149,15 @@ impl Dataset {
         self.then(Operation::Limit(rows))
     }
 
+    pub fn skip(&self, rows: u64) -> Self {
+        if rows == 0 { self.clone() } else { self.then(Operation::Skip(rows)) }
+    }
+
+    /// A [`Role::Reader`] takes the files of this dataset in place of its rows.
+    pub fn apply(&self, function: Arc<dyn Function>) -> Self {
+        self.then(Operation::Apply(function))
+    }
+
     fn then(&self, operation: Operation) -> Self {
         Self::new(Origin::Stage(self.clone(), operation), self.0.resources)
     }
@@ -129,7 +171,17 @@ impl Dataset {
             Origin::Producer(producer) => {
                 producer.schema().map_or_else(|| self.first_schema(monitor), Ok)?
             }
-            Origin::Stage(parent, Operation::Limit(_)) => parent.schema(monitor)?,
+            Origin::Stage(parent, Operation::Limit(_) | Operation::Skip(_)) => {
+                parent.schema(monitor)?
+            }
+            Origin::Stage(parent, Operation::Apply(function))
+                if function.role() == Role::Filter =>
+            {
+                parent.schema(monitor)?
+            }
+            Origin::Function(_) | Origin::Stage(_, Operation::Apply(_)) => {
+                self.first_schema(monitor)?
+            }
             Origin::Stage(parent, Operation::Select(names)) => {
                 let schema = parent.schema(monitor)?;
                 Arc::new(schema.project(&column_indices(&schema, names)?)?)
@@ -144,7 +196,12 @@ impl Dataset {
             Origin::Scan(scan) => {
                 scan.survey(usize::MAX, self.resources(), monitor)?.map(|survey| survey.rows)
             }
-            Origin::Producer(_) => None,
+            Origin::Producer(_) | Origin::Function(_) | Origin::Stage(_, Operation::Apply(_)) => {
+                None
+            }
+            Origin::Stage(parent, Operation::Skip(skipped)) => {
+                parent.known_count(monitor)?.map(|rows| rows.saturating_sub(*skipped))
+            }
             Origin::Stage(parent, Operation::Select(_)) => parent.known_count(monitor)?,
             Origin::Stage(parent, Operation::Limit(most)) => {
                 parent.known_count(monitor)?.map(|rows| rows.min(*most))
@@ -183,24 +240,38 @@ impl Dataset {
                 ))
                 .ok()?
             }
-            Origin::Producer(_) => return None,
             Origin::Stage(parent, Operation::Select(names)) => {
                 format!("{} select {names:?}", parent.identity()?)
             }
             Origin::Stage(parent, Operation::Limit(rows)) => {
                 format!("{} limit {rows}", parent.identity()?)
             }
+            _ => return None,
         })
+    }
+
+    /// Whether a row's place among the rows is not its place in its file.
+    fn is_rearranged(&self) -> bool {
+        match self.origin() {
+            Origin::Stage(_, Operation::Apply(_) | Operation::Skip(_)) => true,
+            Origin::Stage(parent, _) => parent.is_rearranged(),
+            _ => false,
+        }
+    }
+
+    /// The schema, if it is known without a look at anything.
+    pub fn known_schema(&self) -> Option<SchemaRef> {
+        self.0.schema.get().cloned()
     }
 
     /// Whether [`Self::identity`] has an answer, without working it out.
     pub fn is_repeatable(&self) -> bool {
         match self.origin() {
             Origin::Scan(_) => true,
-            Origin::Producer(_) => false,
             Origin::Stage(parent, Operation::Select(_) | Operation::Limit(_)) => {
                 parent.is_repeatable()
             }
+            _ => false,
         }
     }
 }

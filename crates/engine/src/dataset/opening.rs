@@ -59,7 +59,7 @@ impl Dataset {
             Ok,
         )?;
         let (mut batches, mut seen_rows, mut seen_bytes) = (Vec::new(), 0, 0);
-        while seen_rows < rows && seen_bytes < OPENING_BYTES {
+        while seen_rows < rows && (seen_bytes < OPENING_BYTES || seen_rows == 0) {
             if batches.len() == started.seen.len() {
                 started.seen.extend(started.rest.next(monitor)?);
             }
@@ -68,6 +68,7 @@ impl Dataset {
             seen_bytes += block.weight().max(1024);
             batches.push(block.data.clone());
         }
+        batches.retain(|batch| batch.num_columns() > 0);
         if let Some(mut kept) = self.0.started.try_lock().ok().filter(|_| !self.is_repeatable()) {
             *kept = Some(started);
         }

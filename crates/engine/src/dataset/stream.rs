@@ -41,6 +41,7 @@ impl Request {
 pub struct Stream<T> {
     pipeline: Pipeline<Block<T>>,
     scan: Option<Scan>,
+    rearranged: bool,
     /// Where the latest block starts.
     cursor: Cursor,
     rows: u64,
@@ -59,21 +60,21 @@ impl Dataset {
         map: impl Fn(RecordBatch) -> Result<T> + Send + Sync + 'static,
     ) -> Result<Stream<T>> {
         let (split, allowance) = self.root(&request, monitor)?;
-        let (resources, scan) = (*self.resources(), self.scan().cloned());
+        let scan = self.scan().cloned();
         let wanted = request.schema.filter(|_| !self.is_repeatable());
-        let wanted = wanted.map(|schema| Wanted {
-            schema,
-            chosen: false,
-            views: request.views,
-            first_row: 0,
-            resources,
-        });
+        let wanted =
+            wanted.map(|schema| Wanted { views: request.views, ..Wanted::exactly(schema) });
         let split = flow::mapped(split, move |mut block: Block| {
             if let Some(wanted) = &wanted {
+                if block.data.num_rows() == 0 {
+                    block.data = RecordBatch::new_empty(wanted.schema.clone());
+                }
                 let file = block.tally.file;
-                block = conform(block, wanted).map_err(|error| match locate(&scan, file) {
-                    Some(file) => error.at(file),
-                    None => error,
+                block = conform(block, wanted).map_err(|error| {
+                    match scan.as_ref().and_then(|scan| scan.locate(file)) {
+                        Some(file) => error.at(file),
+                        None => error,
+                    }
                 })?;
             }
             Ok(Block { data: map(block.data)?, tally: block.tally })
@@ -87,6 +88,7 @@ impl Dataset {
         Ok(Stream {
             pipeline: Pipeline::new(split, allowance),
             scan: self.scan().cloned(),
+            rearranged: self.is_rearranged(),
             cursor: Cursor { row: 0, ..request.from },
             rows: request.from.rows_before,
             skipped: request.from.skipped_before,
@@ -145,12 +147,15 @@ impl<T> Stream<T> {
     }
 
     fn file(&self) -> Option<Location> {
-        locate(&self.scan, self.cursor.file)
+        self.scan.as_ref()?.locate(self.cursor.file)
     }
 
     /// Names the file of the latest block, and one of its rows, counted from 1.
     pub fn blame(&self, error: Error, row: Option<usize>) -> Error {
         match (self.file(), row.map(|row| self.cursor.row + row as u64 + 1)) {
+            (Some(file), Some(row)) if self.rearranged => {
+                error.at(format_args!("row {row} of those made from {file}"))
+            }
             (Some(file), Some(row)) => error.at(format_args!("{file} row {row}")),
             (Some(file), None) => error.at(file),
             (None, Some(row)) => error.at(format_args!("row {row}")),
@@ -159,7 +164,9 @@ impl<T> Stream<T> {
     }
 }
 
-fn locate(scan: &Option<Scan>, file: usize) -> Option<Location> {
-    let manifest = &scan.as_ref()?.files.manifest;
-    (file < manifest.count()).then(|| manifest.location(file).ok())?
+impl Scan {
+    pub(super) fn locate(&self, file: usize) -> Option<Location> {
+        let manifest = &self.files.manifest;
+        (file < manifest.count()).then(|| manifest.location(file).ok())?
+    }
 }

@@ -47,6 +47,14 @@ impl Files {
         Ok(Self { manifest, format, options, shards, reader, schema })
     }
 
+    /// For any format but MDS, whose shards are described by an index that [`Self::list`] reads.
+    pub fn new(manifest: Manifest, format: Format, options: ReadOptions) -> Result<Self> {
+        let reader = format.reader(&options).ok_or_else(|| Error::usage("MDS needs its index"))?;
+        let schema = options.schema.as_deref().map(decode_schema).transpose()?.map(Arc::new);
+        let schema = schema.map_or_else(OnceLock::new, OnceLock::from);
+        Ok(Self { manifest, format, options, shards: None, reader, schema })
+    }
+
     pub fn allowance(&self, pool: Pool, bytes: usize) -> Allowance {
         Allowance {
             pool,

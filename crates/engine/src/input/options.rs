@@ -14,5 +14,8 @@ pub struct ReadOptions {
     pub natural_order: bool,
     /// The columns and types to read in place of the files' own, as a base64 Arrow message.
     pub schema: Option<String>,
+    /// A folder that every machine can reach, for the list of files of a pickled dataset.
+    #[serde(skip_serializing)]
+    pub manifest_dir: Option<String>,
     pub storage_options: shardmill_store::Options,
 }

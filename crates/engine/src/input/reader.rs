@@ -47,6 +47,13 @@ pub struct Wanted {
     pub resources: crate::Resources,
 }
 
+impl Wanted {
+    /// These columns and no other, in these types.
+    pub fn exactly(schema: SchemaRef) -> Self {
+        Self { schema, chosen: false, views: false, first_row: 0, resources: Default::default() }
+    }
+}
+
 /// What a file's metadata tells without its rows being read.
 #[derive(Debug, Clone, Default)]
 pub struct Survey {

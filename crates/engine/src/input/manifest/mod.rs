@@ -1,11 +1,15 @@
 //! The input files with their sizes and versions: 32 bytes each, plus the name below their root.
 
+mod saved;
+
 use std::cmp::Ordering;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use shardmill_store::{Location, Stat};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::Provenance;
 use crate::{Error, Result};
 
 /// Names are kept in chunks, so that a growing list is never copied.
@@ -67,9 +71,23 @@ pub struct Manifest {
     records: Bytes,
     chunks: Vec<Bytes>,
     bytes: u64,
+    digest: OnceLock<u128>,
+    pub provenance: Provenance,
 }
 
 impl Manifest {
+    fn new(roots: Vec<Root>, records: Bytes, chunks: Vec<Bytes>) -> Self {
+        let sizes = records.as_chunks().0.iter().map(|record| Entry::unpack(record).stat.size);
+        let (bytes, digest) = (sizes.fold(0, u64::saturating_add), OnceLock::new());
+        Self { roots, records, chunks, bytes, digest, provenance: Provenance::default() }
+    }
+
+    /// The URLs of the folders that were listed.
+    pub fn folders(&self) -> Vec<String> {
+        let folders = self.roots.iter().filter(|root| matches!(root, Root::Folder(_)));
+        folders.map(|root| root.location().url()).collect()
+    }
+
     pub fn count(&self) -> usize {
         self.records.len() / size_of::<Record>()
     }
@@ -114,6 +132,10 @@ impl Manifest {
 
     /// Equal for the same files, at the same versions, in the same order.
     pub fn digest(&self) -> u128 {
+        *self.digest.get_or_init(|| self.hash())
+    }
+
+    fn hash(&self) -> u128 {
         let mut hash = Xxh3Default::new();
         for root in &self.roots {
             hash.update(root.location().url().trim_end_matches('/').as_bytes());
@@ -195,12 +217,7 @@ impl ManifestBuilder {
     }
 
     pub fn finish(self) -> Manifest {
-        let sizes = self.records.iter().map(|record| Entry::unpack(record).stat.size);
-        Manifest {
-            bytes: sizes.fold(0, u64::saturating_add),
-            roots: self.roots,
-            records: self.records.into_flattened().into(),
-            chunks: self.chunks.into_iter().map(Bytes::from).collect(),
-        }
+        let chunks = self.chunks.into_iter().map(Bytes::from).collect();
+        Manifest::new(self.roots, self.records.into_flattened().into(), chunks)
     }
 }

@@ -1,0 +1,82 @@
+//! What `_handle.py` needs to pickle a dataset, and to have it again.
+
+use std::any::Any;
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+use shardmill::dataset::{Function, Operation, Origin};
+use shardmill::input::Handle;
+use shardmill::{Error, Resources};
+
+use crate::dataset::Dataset;
+use crate::errors::{carry, options, raise};
+use crate::watch;
+use crate::worker::Code;
+
+/// The source and then each operation, by the name of what makes it, with its argument. For files
+/// that is their format and the selected columns.
+#[pyfunction]
+pub fn steps(py: Python, dataset: &Dataset) -> PyResult<Vec<(&'static str, Py<PyAny>)>> {
+    let python = |function: &dyn Function| {
+        (function as &dyn Any)
+            .downcast_ref::<Code>()
+            .map(|code| code.function.clone_ref(py))
+            .into_py_any(py)
+    };
+    let (mut steps, mut origin) = (Vec::new(), dataset.0.origin());
+    while let Origin::Stage(parent, operation) = origin {
+        steps.push(match operation {
+            Operation::Select(names) => ("select", names.into_py_any(py)?),
+            Operation::Limit(rows) => ("limit", rows.into_py_any(py)?),
+            Operation::Skip(rows) => ("skip", rows.into_py_any(py)?),
+            Operation::Apply(function) => ("apply", python(&**function)?),
+        });
+        origin = parent.origin();
+    }
+    steps.push(match origin {
+        Origin::Scan(scan) => ("files", (scan.files.format.name(), &scan.columns).into_py_any(py)?),
+        Origin::Function(function) => ("source", python(&**function)?),
+        _ => ("pipe", py.None()),
+    });
+    steps.reverse();
+    Ok(steps)
+}
+
+/// The JSON of the files' handle, if there are files, with the digest of a manifest that it does
+/// not carry; and the JSON of the resources.
+#[pyfunction]
+pub fn handle(py: Python, dataset: &Dataset) -> PyResult<(Option<String>, Option<String>, String)> {
+    watch::run(py, None, |monitor| {
+        let handle = dataset.0.scan().map(|scan| Handle::of(scan, monitor)).transpose()?;
+        let published = handle.as_ref().and_then(|handle| handle.published().map(String::from));
+        let json = handle.as_ref().map(serde_json::to_string).transpose()?;
+        Ok((json, published, serde_json::to_string(dataset.0.resources())?))
+    })
+}
+
+#[pyfunction]
+pub fn saved_manifest<'py>(py: Python<'py>, dataset: &Dataset) -> PyResult<Bound<'py, PyBytes>> {
+    let scan = dataset.0.scan().ok_or_else(|| raise(Error::usage("the dataset has no files")))?;
+    Ok(PyBytes::new(py, &scan.files.manifest.save().concat()))
+}
+
+/// `fetch()` returns the saved manifest or `None`. It is called only if this machine lacks it.
+#[pyfunction]
+pub fn open_handle(
+    py: Python,
+    handle: &str,
+    resources: &str,
+    fetch: Py<PyAny>,
+) -> PyResult<Dataset> {
+    let resources: Resources = options(resources)?;
+    let fetch = || {
+        let fetched = Python::attach(|py| {
+            Ok(fetch.call0(py)?.extract::<Option<PyBackedBytes>>(py)?.map(|bytes| bytes.to_vec()))
+        });
+        Ok(fetched.map_err(carry)?.map(bytes::Bytes::from))
+    };
+    let scan = watch::run(py, None, |monitor| Handle::parse(handle)?.open(fetch, monitor))?;
+    Ok(Dataset(shardmill::Dataset::new(Origin::Scan(scan), resources)))
+}

@@ -1,0 +1,175 @@
+"""The user's code in the one form that the engine calls: an argument in, Arrow batches out."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from ._errors import InvalidError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from . import _native
+    from ._formats import BatchFormat
+
+Batches = Generator["pa.RecordBatch", None, None]
+Call = Callable[[Any], Batches]
+
+
+class Function(Protocol):
+    @property
+    def role(self) -> Literal["source", "reader", "filter", "map", "stateful"]: ...
+
+    @property
+    def batch_size(self) -> int | None: ...
+
+    def start(self) -> Call:
+        """Called once on each worker thread. A function with state has only one."""
+
+    def __str__(self) -> str:
+        """The call that made it, for a dataset's `repr`."""
+
+
+def _name(function: Any) -> str:
+    function = getattr(function, "func", function)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+@dataclass(frozen=True)
+class Reader:
+    reader: Callable[[Any], Any]
+    role: Literal["reader"] = "reader"
+    batch_size = None
+
+    def start(self) -> Call:
+        return self._read
+
+    def _read(self, opened: _native.OpenFile) -> Batches:
+        from ._file import File
+        from ._ingest import batches_of
+
+        file = File(opened)
+        try:
+            yield from batches_of(self.reader(file))
+        finally:
+            file._release()
+
+    def __str__(self) -> str:
+        return f"read_files({_name(self.reader)})"
+
+
+@dataclass(frozen=True)
+class Map:
+    function: Callable[..., Any]
+    batch_size: int | None
+    batch_format: BatchFormat
+
+    @property
+    def role(self) -> Literal["map", "stateful"]:
+        return "map" if inspect.isroutine(self._target) else "stateful"
+
+    @property
+    def _target(self) -> Any:
+        function = self.function
+        return function.func if isinstance(function, functools.partial) else function
+
+    def start(self) -> Call:
+        function = self.function() if isinstance(self._target, type) else self.function
+        return functools.partial(self._call, function)
+
+    def _call(self, function: Any, batch: pa.RecordBatch | None) -> Batches:
+        from ._formats import converted
+        from ._ingest import batches_of
+
+        if batch is None:
+            yield from batches_of(function.flush() if hasattr(function, "flush") else None)
+            return
+        result = function(converted(batch, self.batch_format, writable=True))
+        if result is None and self.role == "map":
+            raise InvalidError(
+                f"{_name(function)} returned None, which would drop the batch; return the batch, "
+                "or an empty list to drop it"
+            )
+        yield from batches_of(result, None if self.batch_format == "arrow" else batch.schema)
+
+    def __str__(self) -> str:
+        return f"map_batches({_name(self.function)})"
+
+
+@dataclass(frozen=True)
+class Filter:
+    predicate: Any
+    batch_format: BatchFormat
+    role: Literal["filter"] = "filter"
+    batch_size = None
+
+    def start(self) -> Call:
+        return self._filter
+
+    def _filter(self, batch: pa.RecordBatch) -> Batches:
+        import pyarrow as pa
+
+        from ._formats import converted
+        from ._ingest import array_of
+
+        if not callable(self.predicate):
+            yield from pa.table(batch).filter(self.predicate).combine_chunks().to_batches()
+            return
+        mask = array_of("the mask", self.predicate(converted(batch, self.batch_format, True)))
+        if mask.type != pa.bool_() or len(mask) != len(batch):
+            raise InvalidError(
+                f"{_name(self.predicate)} returned {len(mask)} values of type {mask.type} for "
+                f"{len(batch)} rows; return one boolean for each row"
+            )
+        yield batch.filter(mask)
+
+    def __str__(self) -> str:
+        return f"filter({_name(self.predicate) if callable(self.predicate) else self.predicate})"
+
+
+@dataclass
+class ArrowSource:
+    source: Any
+    role: Literal["source"] = "source"
+    batch_size = None
+    _opened: bool = field(default=False, init=False)
+    _gave_rows: bool = field(default=False, init=False)
+
+    def start(self) -> Call:
+        return self._read
+
+    def _read(self, _: None) -> Batches:
+        import pyarrow as pa
+
+        spent = InvalidError(
+            f"this {type(self.source).__name__} can be read only once, and has been; make a new "
+            "one, or pass a table"
+        )
+        if self._opened and isinstance(self.source, Iterator | pa.RecordBatchReader):
+            raise spent
+        self._opened, gave_rows, rows = True, self._gave_rows, 0
+        with closing(self._reader()) as reader:
+            # So that even a stream without rows has its schema.
+            yield pa.RecordBatch.from_pylist([], schema=reader.schema)
+            for batch in reader:
+                rows += len(batch)
+                self._gave_rows = self._gave_rows or rows > 0
+                yield batch
+        if gave_rows and not rows:
+            raise spent
+
+    def _reader(self) -> pa.RecordBatchReader:
+        import pyarrow as pa
+
+        # A reader's own exceptions would come through the C interface as text.
+        if isinstance(self.source, pa.RecordBatchReader):
+            return self.source
+        return pa.RecordBatchReader.from_stream(self.source)
+
+    def __str__(self) -> str:
+        return f"from_arrow({type(self.source).__name__})"

@@ -1,0 +1,182 @@
+"""What the user's code returns, as Arrow batches."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Generator, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ._errors import InvalidError
+from ._formats import is_number
+
+_REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
+
+
+def batches_of(
+    result: Any, given: pa.Schema | None = None
+) -> Generator[pa.RecordBatch, None, None]:
+    """One batch, any number of them, or None. `given` is the schema that the code was given."""
+    if result is None:
+        return
+    if isinstance(result, pa.RecordBatch):
+        yield result
+    elif isinstance(result, Mapping) or _is_a("pandas", "DataFrame", result):
+        yield _batch(result, given)
+    elif isinstance(result, pa.Table):
+        yield from result.to_batches() or [pa.RecordBatch.from_pylist([], schema=result.schema)]
+    elif hasattr(result, "__arrow_c_stream__"):
+        yield from pa.RecordBatchReader.from_stream(result)
+    elif isinstance(result, Iterable) and not isinstance(result, str | bytes | np.ndarray):
+        try:
+            for item in result:
+                yield from batches_of(item, given)
+        finally:
+            if isinstance(result, Generator):
+                result.close()
+    else:
+        raise InvalidError(
+            f"a {type(result).__name__} is not a batch; give a dict of arrays, a pyarrow table or "
+            "batch, or a pandas DataFrame"
+        )
+
+
+def _is_a(module: str, name: str, value: object) -> bool:
+    """Without importing the module: if nobody has, nothing is of its types."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _batch(columns: Any, given: pa.Schema | None) -> pa.RecordBatch:
+    fields, arrays = [], []
+    for name, values in columns.items():
+        before = given.field(name) if given is not None and name in given.names else None
+        array = array_of(f'column "{name}"', values, before)
+        field = pa.field(str(name), array.type)
+        fields.append(
+            field.with_metadata(before.metadata or {})
+            if before and before.type == array.type
+            else field
+        )
+        arrays.append(array)
+    if len({len(array) for array in arrays}) > 1:
+        lengths = ", ".join(
+            f"{field.name}: {len(array)}" for field, array in zip(fields, arrays, strict=True)
+        )
+        raise InvalidError(
+            f"the columns of a batch differ in length ({lengths}); give each a value for every row"
+        )
+    return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def array_of(place: str, values: Any, before: pa.Field | None = None) -> pa.Array:
+    """`before` is the column of this name that the code was given."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    if (
+        isinstance(values, str | bytes | Mapping)
+        or not isinstance(values, Iterable)
+        or getattr(values, "ndim", 1) == 0
+    ):
+        raise InvalidError(
+            f"{place} is a single {type(values).__name__}; give a list or an array with a value "
+            "for every row"
+        )
+    try:
+        array = _inferred(values)
+    except _REFUSALS as error:
+        if before is None or not pa.types.is_nested(before.type):
+            raise InvalidError(
+                f"{place}: its values have no Arrow type ({error}); convert them to one kind"
+            ) from error
+        # Maps, which come out as lists of pairs, cannot be inferred.
+        return pa.array(values, before.type)
+    return array if before is None else _restored(array, before.type)
+
+
+def _inferred(values: Any) -> pa.Array:
+    if _is_a("pandas", "Series", values):
+        if not isinstance(values.dtype, np.dtype):
+            return array_of("", pa.array(values))
+        # As numpy, so that NaN stays NaN and does not become a null.
+        if values.dtype == object and any(isinstance(value, str | bytes) for value in values):
+            return pa.array(values, from_pandas=True)
+        values = values.to_numpy()
+    values = _plain(values)
+    if not isinstance(values, np.ndarray) or values.dtype == object:
+        values = [_plain(value) for value in values]
+        if not any(
+            isinstance(value, np.ndarray) and (value.ndim > 1 or np.ma.is_masked(value))
+            for value in values
+        ):
+            return _python_values(values)
+        if len({getattr(value, "shape", None) for value in values}) > 1 or values[0].ndim == 1:
+            return _ragged(values)
+        values = np.stack(values)
+    if values.ndim == 1:
+        return pa.array(values)
+    size = math.prod(values.shape[1:])
+    rows = pa.FixedSizeListArray.from_arrays(_inferred(values.reshape(-1)), size)
+    if values.ndim == 2:
+        return rows
+    return pa.ExtensionArray.from_storage(
+        pa.fixed_shape_tensor(rows.type.value_type, values.shape[1:]), rows
+    )
+
+
+def _plain(value: Any) -> Any:
+    return value.detach().cpu().numpy() if _is_a("torch", "Tensor", value) else value
+
+
+def _python_values(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values)
+    except OverflowError:
+        return pa.array(values, pa.uint64())
+
+
+def _ragged(values: list[Any]) -> pa.Array:
+    """Arrays of unlike shapes become nested lists."""
+    arrays = [value for value in values if value is not None]
+    kind = pa.from_numpy_dtype(np.result_type(*{array.dtype for array in arrays}))
+    for _ in range(arrays[0].ndim):
+        kind = pa.list_(kind)
+    return pa.array([None if value is None else value.tolist() for value in values], kind)
+
+
+def _restored(array: pa.Array, before: pa.DataType) -> pa.Array:
+    """Gives a column back what numpy could not carry: a zone, a width, a precision, an extension."""
+    plain = before.storage_type if isinstance(before, pa.BaseExtensionType) else before
+    plain = plain.value_type if pa.types.is_dictionary(plain) else plain
+    if array.type == before or not _alike(array.type, plain):
+        return array
+    try:
+        cast = array.cast(plain)
+        if pa.types.is_nested(plain) and cast.to_pylist() != array.to_pylist():
+            return array
+        return cast.cast(before)
+    except pa.ArrowException:
+        return array
+
+
+def _alike(kind: pa.DataType, before: pa.DataType) -> bool:
+    types = pa.types
+    if types.is_timestamp(kind) and types.is_timestamp(before):
+        return kind.tz is None and kind.unit == before.unit
+    if types.is_nested(kind) and types.is_nested(before):
+        # Python's numbers have no width, but numpy's do, and that is the user's choice.
+        return not (
+            kind.num_fields == 1 and is_number(kind.field(0).type) and not types.is_struct(kind)
+        )
+    families = (
+        (types.is_string, types.is_large_string, types.is_string_view),
+        (types.is_binary, types.is_large_binary, types.is_binary_view, types.is_fixed_size_binary),
+        (types.is_decimal,),
+        (types.is_time,),
+    )
+    return kind == pa.null() or any(
+        any(test(kind) for test in family) and any(test(before) for test in family)
+        for family in families
+    )
