@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
+use parquet::arrow::{FieldLevels, ProjectionMask};
+use parquet::file::metadata::ParquetMetaData;
 use shardmill_store::File;
 
 use super::fetch::Fetcher;
 use super::int96;
+use super::pages::Groups;
 use crate::flow::{Split, Step};
 use crate::input::Block;
 use crate::input::block::take_block;
@@ -21,13 +21,14 @@ use crate::{Error, Monitor, Result};
 pub(super) struct Opened {
     pub file: File,
     pub data: Option<Bytes>,
-    pub metadata: ArrowReaderMetadata,
+    pub metadata: Arc<ParquetMetaData>,
+    pub levels: FieldLevels,
     pub mask: ProjectionMask,
-    pub int96: Option<int96::Check>,
+    pub int96: Option<FieldLevels>,
 }
 
 pub(super) struct Portion {
-    pub groups: Vec<usize>,
+    pub groups: Arc<[usize]>,
     /// Counted from the start of the first group.
     pub rows: Range<usize>,
     pub whole: bool,
@@ -45,26 +46,27 @@ pub(super) struct Decoding {
     rows_left: usize,
 }
 
-struct Batches(ParquetRecordBatchReader, Fetcher);
+struct Batches(ParquetRecordBatchReader, Arc<Fetcher>);
 
 impl Batches {
     fn start(
         opened: &Opened,
         portion: &Portion,
-        metadata: &ArrowReaderMetadata,
-        mask: &ProjectionMask,
+        levels: &FieldLevels,
         extents: &[(Range<u64>, u64)],
     ) -> Result<Self> {
-        let fetcher = Fetcher::start(opened.file.clone(), opened.data.clone(), extents);
-        let mut builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(fetcher.clone(), metadata.clone())
-                .with_row_groups(portion.groups.clone())
-                .with_projection(mask.clone())
-                .with_batch_size(portion.batch_rows);
-        if !portion.whole {
-            builder = builder.with_offset(portion.rows.start).with_limit(portion.rows.len());
-        }
-        Ok(Self(builder.build()?, fetcher))
+        let fetcher = Arc::new(Fetcher::start(opened.file.clone(), opened.data.clone(), extents));
+        let Portion { groups, rows, batch_rows, .. } = portion;
+        let groups = Groups { fetcher, metadata: opened.metadata.clone(), chosen: groups.clone() };
+        let selection = (!portion.whole)
+            .then(|| RowSelection::from_consecutive_ranges([rows.clone()].into_iter(), rows.end));
+        let reader = ParquetRecordBatchReader::try_new_with_row_groups(
+            levels,
+            &groups,
+            rows.len().min(*batch_rows),
+            selection,
+        );
+        Ok(Self(reader?, groups.fetcher))
     }
 
     fn next(&mut self) -> Result<RecordBatch> {
@@ -89,15 +91,9 @@ impl Decoding {
         let (batches, seconds) = match &mut self.batches {
             Some(started) => started,
             unstarted => {
-                let start = |metadata, mask, extents| {
-                    Batches::start(opened, portion, metadata, mask, extents)
-                };
-                let seconds =
-                    opened.int96.as_ref().map(|check| start(&check.metadata, &check.mask, &[]));
-                unstarted.insert((
-                    start(&opened.metadata, &opened.mask, &portion.extents)?,
-                    seconds.transpose()?,
-                ))
+                let start = |levels, extents| Batches::start(opened, portion, levels, extents);
+                let seconds = opened.int96.as_ref().map(|levels| start(levels, &[]));
+                unstarted.insert((start(&opened.levels, &portion.extents)?, seconds.transpose()?))
             }
         };
         let batch = batches.next()?;

@@ -17,6 +17,9 @@ const LARGEST_GAP: u64 = 16 << 10;
 /// Shared among the large chunks of a split by their sizes.
 const AHEAD_BYTES: u64 = 16 << 20;
 
+/// Pages above this size are gathered piece by piece, with room to expand in.
+const HUGE_PAGE: usize = 8 << 20;
+
 /// The ranges to fetch, each with the most of it that is held at a time.
 pub(super) fn extents(mut chunks: Vec<Range<u64>>) -> Vec<(Range<u64>, u64)> {
     chunks.sort_by_key(|chunk| chunk.start);
@@ -80,13 +83,25 @@ impl Fetcher {
                 if reader.position() != wanted.start {
                     *reader = file.reader(wanted.start..range.end, SMALL_BYTES as usize);
                 }
-                return reader.next_bytes((wanted.end - wanted.start) as usize);
+                return take(reader, (wanted.end - wanted.start) as usize);
             }
             *extent = Extent::Whole(reader.next_bytes(size as usize)?);
         }
         let Extent::Whole(bytes) = &*extent else { return file.read_at(wanted) };
         Ok(bytes.slice((wanted.start - range.start) as usize..(wanted.end - range.start) as usize))
     }
+}
+
+fn take(reader: &mut Reader, length: usize) -> Result<Bytes, StoreError> {
+    if length <= HUGE_PAGE {
+        return reader.next_bytes(length);
+    }
+    // Room that is never touched takes no memory.
+    let mut page = Vec::with_capacity(2 * length);
+    for start in (0..length).step_by(256 << 10) {
+        page.extend_from_slice(&reader.next_bytes((length - start).min(256 << 10))?);
+    }
+    Ok(page.into())
 }
 
 impl Length for Fetcher {

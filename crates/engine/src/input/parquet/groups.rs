@@ -4,9 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::Schema;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::Type;
 use parquet::file::metadata::ColumnChunkMetaData;
 
@@ -82,7 +80,7 @@ fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<Opened> {
     };
     let mask = ProjectionMask::roots(described, (0..fields.len()).filter(is_wanted));
     // Views point into the pages, so a batch costs no copy and cannot overflow an offset. For a
-    // small file that gains less than the second look at its schema costs.
+    // small file that gains less than the cast back costs.
     let views = wanted.views
         || footer
             .metadata()
@@ -95,17 +93,11 @@ fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<Opened> {
         let field = int96::in_wanted_unit(described, root, field, &wanted.schema);
         if views { with_views(&field) } else { field }
     });
-    let hinted =
-        Schema::new_with_metadata(hinted.collect::<Vec<_>>(), footer.schema().metadata().clone());
-    let metadata = match hinted.fields() == fields {
-        true => footer.arrow.clone(),
-        false => ArrowReaderMetadata::try_new(
-            footer.metadata().clone(),
-            ArrowReaderOptions::new().with_schema(Arc::new(hinted)),
-        )?,
-    };
-    let int96 = int96::Check::new(&metadata, &mask)?;
-    Ok(Opened { file: file.open()?, data: footer.data.clone(), metadata, mask, int96 })
+    let hinted = hinted.collect();
+    let levels = parquet_to_arrow_field_levels(described, mask.clone(), Some(&hinted))?;
+    let int96 = int96::as_seconds(described, &hinted, &mask)?;
+    let metadata = footer.metadata().clone();
+    Ok(Opened { file: file.open()?, data: footer.data.clone(), metadata, levels, mask, int96 })
 }
 
 fn decoded_size(chunk: &ColumnChunkMetaData) -> u64 {
@@ -174,7 +166,7 @@ impl Gathered {
             |(range, ahead): &&(Range<u64>, u64)| remote || range.end - range.start == *ahead;
         let fetched: u64 = extents.iter().filter(is_held).map(|(_, ahead)| ahead).sum();
         Some(Portion {
-            groups: self.groups,
+            groups: self.groups.into(),
             rows: self.first_row as usize..(self.first_row + self.rows) as usize,
             whole: self.rows == self.group_rows,
             batch_rows: batch_rows as usize,

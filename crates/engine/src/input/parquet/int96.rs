@@ -6,9 +6,8 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{TimestampNanosecondType, TimestampSecondType};
 use arrow_array::{Array, RecordBatch, make_array};
-use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
+use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::Type;
 use parquet::schema::types::SchemaDescriptor;
 
@@ -58,31 +57,23 @@ fn in_unit(field: &FieldRef, unit: TimeUnit) -> FieldRef {
     Arc::new(Field::clone(field).with_data_type(data_type))
 }
 
-/// How to read the selected INT96 columns as seconds.
-pub(super) struct Check {
-    pub metadata: ArrowReaderMetadata,
-    pub mask: ProjectionMask,
-}
-
-impl Check {
-    pub fn new(metadata: &ArrowReaderMetadata, selected: &ProjectionMask) -> Result<Option<Self>> {
-        let described = metadata.parquet_schema();
-        let leaves = leaves(described).filter(|&leaf| selected.leaf_included(leaf));
-        let roots: Vec<_> = leaves.map(|leaf| described.get_column_root_idx(leaf)).collect();
-        if roots.is_empty() {
-            return Ok(None);
-        }
-        let fields = metadata.schema().fields().iter().enumerate().map(|(root, field)| {
-            if roots.contains(&root) { in_unit(field, TimeUnit::Second) } else { field.clone() }
-        });
-        let options = ArrowReaderOptions::new()
-            .with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
-        let mask = ProjectionMask::roots(described, roots);
-        Ok(Some(Self {
-            metadata: ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?,
-            mask,
-        }))
+/// How to read the selected INT96 columns as seconds, if there are any.
+pub(super) fn as_seconds(
+    described: &SchemaDescriptor,
+    fields: &Fields,
+    selected: &ProjectionMask,
+) -> Result<Option<FieldLevels>> {
+    let leaves = leaves(described).filter(|&leaf| selected.leaf_included(leaf));
+    let roots: Vec<_> = leaves.map(|leaf| described.get_column_root_idx(leaf)).collect();
+    if roots.is_empty() {
+        return Ok(None);
     }
+    let fields = fields.iter().enumerate().map(|(root, field)| {
+        if roots.contains(&root) { in_unit(field, TimeUnit::Second) } else { field.clone() }
+    });
+    let fields = fields.collect();
+    let mask = ProjectionMask::roots(described, roots);
+    Ok(Some(parquet_to_arrow_field_levels(described, mask, Some(&fields))?))
 }
 
 pub(super) fn compare(batch: &RecordBatch, seconds: &RecordBatch) -> Result<()> {

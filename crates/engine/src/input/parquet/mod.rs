@@ -5,6 +5,8 @@ mod fetch;
 mod footer;
 mod groups;
 mod int96;
+mod pages;
+mod snappy;
 mod survey;
 
 use std::collections::HashMap;
