@@ -177,16 +177,15 @@ impl Cells {
 
     /// Visits each row's value, which is a prefix and a body.
     #[inline(always)]
-    pub fn each(&self, rows: usize, mut visit: impl FnMut(usize, &[u8], &[u8])) {
+    pub fn each(&self, rows: Range<usize>, mut visit: impl FnMut(usize, &[u8], &[u8])) {
         match self {
             Self::Packed { values, width } => {
-                values.chunks(*width).enumerate().for_each(|(row, value)| visit(row, &[], value));
+                rows.for_each(|row| visit(row, &[], &values[row * width..][..*width]));
             }
-            Self::Borrowed(cells) => (0..rows).for_each(|row| visit(row, &[], cells.get(row))),
-            Self::Rendered(cells) => (0..rows).for_each(|row| visit(row, &[], cells.get(row))),
+            Self::Borrowed(cells) => rows.for_each(|row| visit(row, &[], cells.get(row))),
+            Self::Rendered(cells) => rows.for_each(|row| visit(row, &[], cells.get(row))),
             Self::Arrays { headers, elements, runs } => {
-                (0..rows)
-                    .for_each(|row| visit(row, headers.get(row), &elements[runs[row].clone()]));
+                rows.for_each(|row| visit(row, headers.get(row), &elements[runs[row].clone()]));
             }
         }
     }

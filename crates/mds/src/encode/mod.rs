@@ -16,6 +16,10 @@ use crate::plan::{Planned, rows_without_nulls};
 use crate::{Encoding, MdsError, NullPolicy, Plan, Result};
 use cells::Cells;
 
+/// Samples are filled a column at a time, and so in tiles that stay in the first-level cache.
+const TILE_BYTES: usize = 16 << 10;
+const LEAST_TILE_ROWS: usize = 8;
+
 /// Encoded samples, one after another.
 #[derive(Debug, Clone, Default)]
 pub struct Samples {
@@ -124,39 +128,55 @@ fn interleave(plan: &Plan, cells: &[Cells], rows: usize) -> Samples {
     let mut bounds = vec![head + sizes().flatten().sum::<usize>(); rows + 1];
     bounds[0] = 0;
     for (cells, _) in cells.iter().zip(sizes()).filter(|(_, size)| size.is_none()) {
-        cells.each(rows, |row, prefix, body| bounds[row + 1] += prefix.len() + body.len());
+        cells.each(0..rows, |row, prefix, body| bounds[row + 1] += prefix.len() + body.len());
     }
     (0..rows).for_each(|row| bounds[row + 1] += bounds[row]);
 
-    let mut data = vec![0; bounds[rows]];
-    let mut cursors: Vec<usize> = bounds[..rows].iter().map(|start| start + head).collect();
-    let mut slot = 0;
-    for (cells, size) in cells.iter().zip(sizes()) {
-        match (cells.packed(), size) {
-            (Some(values), Some(1)) => scatter::<1>(values, &mut cursors, &mut data),
-            (Some(values), Some(2)) => scatter::<2>(values, &mut cursors, &mut data),
-            (Some(values), Some(4)) => scatter::<4>(values, &mut cursors, &mut data),
-            (Some(values), Some(8)) => scatter::<8>(values, &mut cursors, &mut data),
-            _ => cells.each(rows, |row, prefix, body| {
-                let (start, length) = (cursors[row], prefix.len() + body.len());
-                if size.is_none() {
-                    // A value past 4 GiB is cut short here, and its sample refused by the cutter.
-                    data[bounds[row] + slot..][..4].copy_from_slice(&(length as u32).to_le_bytes());
-                }
-                if !prefix.is_empty() {
-                    data[start..][..prefix.len()].copy_from_slice(prefix);
-                }
-                data[start + prefix.len()..][..body.len()].copy_from_slice(body);
-                cursors[row] += length;
-            }),
+    let (mut data, mut cursors) = (Vec::with_capacity(bounds[rows]), Vec::new());
+    let tile_rows = (TILE_BYTES * rows / bounds[rows].max(1)).max(LEAST_TILE_ROWS);
+    for first in (0..rows).step_by(tile_rows) {
+        let tile = first..rows.min(first + tile_rows);
+        data.resize(bounds[tile.end], 0);
+        cursors.clear();
+        cursors.extend(bounds[tile.clone()].iter().map(|start| start + head));
+        let (data, cursors, mut slot) = (&mut data[..], &mut cursors[..], 0);
+        for (cells, size) in cells.iter().zip(sizes()) {
+            match (cells.packed(), size) {
+                (Some(values), Some(1)) => scatter::<1>(values, first, cursors, data),
+                (Some(values), Some(2)) => scatter::<2>(values, first, cursors, data),
+                (Some(values), Some(4)) => scatter::<4>(values, first, cursors, data),
+                (Some(values), Some(8)) => scatter::<8>(values, first, cursors, data),
+                _ => cells.each(
+                    tile.clone(),
+                    #[inline(always)]
+                    |row, prefix, body| {
+                        let (start, length) = (cursors[row - first], prefix.len() + body.len());
+                        if size.is_none() {
+                            // A value past 4 GiB is cut short here, and its sample refused by the cutter.
+                            data[bounds[row] + slot..][..4]
+                                .copy_from_slice(&(length as u32).to_le_bytes());
+                        }
+                        if !prefix.is_empty() {
+                            data[start..][..prefix.len()].copy_from_slice(prefix);
+                        }
+                        data[start + prefix.len()..][..body.len()].copy_from_slice(body);
+                        cursors[row - first] += length;
+                    },
+                ),
+            }
+            slot += if size.is_none() { 4 } else { 0 };
         }
-        slot += if size.is_none() { 4 } else { 0 };
     }
     Samples::new(data, bounds)
 }
 
-fn scatter<const WIDTH: usize>(values: &[u8], cursors: &mut [usize], data: &mut [u8]) {
-    for (value, cursor) in values.as_chunks::<WIDTH>().0.iter().zip(cursors) {
+fn scatter<const WIDTH: usize>(
+    values: &[u8],
+    first: usize,
+    cursors: &mut [usize],
+    data: &mut [u8],
+) {
+    for (value, cursor) in values.as_chunks::<WIDTH>().0[first..].iter().zip(cursors) {
         data[*cursor..][..WIDTH].copy_from_slice(value);
         *cursor += WIDTH;
     }
