@@ -55,7 +55,8 @@ impl Resources {
                  more{or_else}"
             )));
         }
-        let memory = self.memory().max(least);
+        // The rest is for the gaps that the allocator keeps between blocks.
+        let memory = (self.memory() / 4 * 3).max(least);
         let writing = (memory / 2).max(floor).min(memory - READING_FLOOR);
         Ok((memory - writing, writing))
     }
@@ -101,6 +102,6 @@ mod tests {
     fn a_budget_below_the_floor_is_refused_by_name() {
         let resources = Resources { threads: None, memory: Some(Size(70 << 20)) };
         assert!(resources.divide(64 << 20, "").unwrap_err().to_string().contains("80MiB"));
-        assert_eq!(resources.divide(40 << 20, "").unwrap(), (30 << 20, 40 << 20));
+        assert_eq!(resources.divide(40 << 20, "").unwrap(), (16 << 20, 40 << 20));
     }
 }

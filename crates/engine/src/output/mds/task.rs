@@ -8,6 +8,7 @@ use futures::future::{AbortHandle, abortable};
 use shardmill_mds::index::ShardEntry;
 use shardmill_mds::{Layout, MdsError, Samples, ShardCutter};
 use shardmill_store::Condition;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::job::Job;
@@ -31,7 +32,25 @@ pub(super) struct Limits {
 struct Flight {
     stored: JoinHandle<Result<ShardEntry>>,
     packing: AbortHandle,
-    weight: usize,
+}
+
+/// Counts a shard against the budget for as long as its bytes are in memory.
+struct Charge {
+    flying: watch::Sender<usize>,
+    bytes: usize,
+}
+
+impl Charge {
+    fn set(&mut self, bytes: usize) {
+        self.flying.send_modify(|flying| *flying = *flying + bytes - self.bytes);
+        self.bytes = bytes;
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
 }
 
 pub(super) struct Task {
@@ -42,6 +61,7 @@ pub(super) struct Task {
     cutter: ShardCutter,
     filling: Filling,
     flights: VecDeque<Flight>,
+    flying: watch::Sender<usize>,
     receipt: Receipt,
 }
 
@@ -61,8 +81,18 @@ impl From<Error> for Refusal {
 impl Task {
     pub fn new(job: &Job, attempt: Attempt, limits: Limits) -> Self {
         let (layout, cutter) = (Arc::new(job.layout.clone()), ShardCutter::new(&job.layout));
-        let (filling, flights, receipt) = Default::default();
-        Self { job: job.clone(), attempt, layout, limits, cutter, filling, flights, receipt }
+        let (filling, flights, flying, receipt) = Default::default();
+        Self {
+            job: job.clone(),
+            attempt,
+            layout,
+            limits,
+            cutter,
+            filling,
+            flights,
+            flying,
+            receipt,
+        }
     }
 
     /// The rows in verified shards.
@@ -97,11 +127,11 @@ impl Task {
             }
         }
         self.filling.push(&samples, start..samples.count());
-        while let Some(oldest) = self.flights.front() {
-            let flying: usize = self.flights.iter().map(|flight| flight.weight).sum();
-            if !oldest.stored.is_finished() && flying + self.filling.weight <= self.limits.bytes {
-                break;
-            }
+        let room = self.limits.bytes.saturating_sub(self.filling.weight);
+        if *self.flying.borrow() > room {
+            wait(monitor, self.flying.subscribe().wait_for(|flying| *flying <= room))?.ok();
+        }
+        while self.flights.front().is_some_and(|oldest| oldest.stored.is_finished()) {
             self.land(monitor)?;
         }
         Ok(())
@@ -119,19 +149,22 @@ impl Task {
         let condition = self.job.shard_condition(number);
 
         let (filling, out) = (std::mem::take(&mut self.filling), out.clone());
-        let weight = filling.weight;
+        let mut charge = Charge { flying: self.flying.clone(), bytes: 0 };
+        charge.set(filling.weight);
         let (packed, packing) =
             abortable(filling.pack(name, self.layout.clone(), self.limits.pool.clone()));
         let stored = shardmill_store::runtime().spawn(async move {
             let (entry, parts) = packed.await.map_err(|_| Error::interrupted())??;
+            charge.set(entry.stored().bytes as usize);
             out.join(&entry.stored().basename).put(parts, condition).await?;
+            drop(charge);
             let record = Checkpoint { entry, next };
             if let Some(place) = checkpoint {
                 records::write(&place, &record, Condition::Any).await?;
             }
             Ok(record.entry)
         });
-        self.flights.push_back(Flight { stored, packing, weight });
+        self.flights.push_back(Flight { stored, packing });
         Ok(())
     }
 
