@@ -15,7 +15,7 @@ const WIDEST_CELL: usize = 40;
 
 #[derive(Args)]
 pub struct Info {
-    /// Files, folders, patterns, URLs or MDS datasets
+    /// Files, folders, patterns, URLs, MDS datasets, @list-file, or - for standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<String>,
     /// Print JSON

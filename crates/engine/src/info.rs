@@ -3,13 +3,16 @@
 use serde::Serialize;
 use shardmill_values::{is_json, type_name};
 
-use crate::{Dataset, Format, Monitor, Result};
+use crate::{Dataset, ErrorKind, Format, Monitor, Result};
+
+/// Up to this size, rows are counted where no metadata gives their number.
+const COUNTED_BYTES: u64 = 32 << 20;
 
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Info {
     pub format: Option<Format>,
-    /// `None` where only reading all the data would tell.
+    /// `None` where only reading a lot of data would tell.
     pub rows: Option<u64>,
     /// As stored.
     pub bytes: u64,
@@ -38,6 +41,21 @@ impl ColumnInfo {
 }
 
 impl Dataset {
+    /// From metadata, or by reading a small input. A bad row must not hide the schema.
+    fn quick_count(&self, monitor: &dyn Monitor) -> Result<Option<u64>> {
+        let small = self.scan().is_some_and(|scan| scan.files.manifest.bytes() <= COUNTED_BYTES);
+        match self.known_count(monitor)? {
+            None if small => self.count(monitor).map(Some).or_else(|error| {
+                if error.kind() != ErrorKind::Data {
+                    return Err(error);
+                }
+                monitor.warn(&error.to_string());
+                Ok(None)
+            }),
+            known => Ok(known),
+        }
+    }
+
     pub fn info(&self, monitor: &dyn Monitor) -> Result<Info> {
         let files = self.scan().map(|scan| &scan.files);
         let shards = files
@@ -50,7 +68,7 @@ impl Dataset {
         let schema = self.schema(monitor)?;
         Ok(Info {
             format: files.map(|files| files.format),
-            rows: self.known_count(monitor)?,
+            rows: self.quick_count(monitor)?,
             bytes: files.map_or(0, |files| files.manifest.bytes()),
             files: files.map_or(0, |files| files.manifest.count() as u64),
             compression: shards

@@ -35,6 +35,10 @@ impl Columns {
     pub fn all(schema: SchemaRef) -> Self {
         Self { schema, selected: false, declared: Vec::new(), bad_rows: BadRows::Error }
     }
+
+    pub(crate) fn max_rows(&self) -> usize {
+        MAX_CELLS.div_ceil(leaves(&DataType::Struct(self.schema.fields().clone())).max(1))
+    }
 }
 
 pub struct Parsed {
@@ -72,13 +76,12 @@ fn leaves(data_type: &DataType) -> usize {
 
 impl<'a> Tally<'a> {
     pub fn new(chunk: &'a Chunk, columns: &'a Columns) -> Self {
-        let width = leaves(&DataType::Struct(columns.schema.fields().clone()));
         Self {
             chunk,
             columns,
             rows: 0,
             blank_rows: 0,
-            max_rows: MAX_CELLS.div_ceil(width.max(1)),
+            max_rows: columns.max_rows(),
             all_utf8: simdutf8::basic::from_utf8(&chunk.text).is_ok(),
             skipped_rows: 0,
             causes: Vec::new(),

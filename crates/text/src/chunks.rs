@@ -27,6 +27,9 @@ pub struct Chunks<R> {
     text: Vec<u8>,
     /// The line on which `text` starts.
     line: u64,
+    /// How many bytes of UTF-8 came before `text`.
+    position: u64,
+    stop: u64,
     newline: u8,
     layout: Layout,
     chunk_bytes: usize,
@@ -41,6 +44,8 @@ impl<R: Read> Chunks<R> {
             decoder: Decoder::new(source, options.encoding),
             text: Vec::new(),
             line: 1,
+            position: 0,
+            stop: u64::MAX,
             newline: b'\n',
             layout: Layout::Lines,
             chunk_bytes: options.chunk_bytes.max(1),
@@ -53,10 +58,10 @@ impl<R: Read> Chunks<R> {
             Format::Csv(_) => lines::first_newline(&chunks.text),
             _ => lines::only_newline(&chunks.text),
         };
-        chunks.skip_lines(options.skip_lines)?;
+        chunks.skip_lines(options.skip_lines.unwrap_or(0))?;
         chunks.layout = match &options.format {
             Format::Json => Layout::Json(json::Framing::of(&chunks.text, chunks.newline)),
-            Format::Csv(csv) => chunks.read_header(csv, options.skip_lines == 0)?,
+            Format::Csv(csv) => chunks.read_header(csv, options.skip_lines.is_none())?,
             Format::Lines => Layout::Lines,
         };
         Ok(chunks)
@@ -65,6 +70,25 @@ impl<R: Read> Chunks<R> {
     /// The guesses made since the last call, of which the user should hear.
     pub fn take_notes(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notes)
+    }
+
+    /// Makes the iterator end with the last record that is whole at about this byte of the file.
+    /// A later position lets it go on.
+    pub fn stop_at(&mut self, position: u64) {
+        // UTF-16 mostly takes twice the room of the UTF-8 that is counted.
+        self.stop = if self.decoder.keeps_line_ends() { position } else { position / 2 };
+    }
+
+    /// The byte that ends a record wherever it stands in the file, if there is one.
+    pub fn line_end(&self) -> Option<u8> {
+        let by_lines = matches!(self.layout, Layout::Lines | Layout::Json(json::Framing::Lines));
+        (by_lines && self.line == 1 && self.decoder.keeps_line_ends()).then_some(self.newline)
+    }
+
+    /// Goes on with other whole lines of the same file, which are numbered from 1.
+    pub fn restart(&mut self, source: R) {
+        self.text.clear();
+        self.decoder.restart(source);
     }
 
     fn fill(&mut self, length: usize) -> Result<()> {
@@ -79,7 +103,7 @@ impl<R: Read> Chunks<R> {
             })?;
             if guessed != self.decoder.guessed_windows_1252 {
                 let note =
-                    "is not UTF-8 and was read as Windows-1252; --text-encoding names another";
+                    "it is not UTF-8 and was read as Windows-1252; --text-encoding names another";
                 self.notes.push(note.into());
             }
         }
@@ -88,6 +112,7 @@ impl<R: Read> Chunks<R> {
 
     fn take(&mut self, length: usize) -> Vec<u8> {
         let rest = self.text.split_off(length);
+        self.position += length as u64;
         self.line += lines::count(&self.text, self.newline);
         std::mem::replace(&mut self.text, rest)
     }
@@ -137,18 +162,23 @@ impl<R: Read> Chunks<R> {
         Ok(Layout::Csv(Arc::new(header.table)))
     }
 
-    fn cut(&mut self) -> Result<Chunk> {
-        let (length, last) = self.search(self.chunk_bytes, |chunks, text, whole| {
-            let end = match &chunks.layout {
-                _ if whole => Some(text.len()),
-                Layout::Csv(table) => table.dialect.last_record_end(text),
-                Layout::Json(json::Framing::Array) if !chunks.started => json::last_end(text, 0, 1),
-                Layout::Json(json::Framing::Array) => json::last_end(text, 1, 1),
-                Layout::Json(json::Framing::Documents) => json::last_end(text, 0, 0),
-                _ => memchr::memrchr(chunks.newline, text).map(|at| at + 1),
-            };
-            end.map(|end| (end, whole))
+    fn last_record_end(&self, text: &[u8]) -> Option<usize> {
+        match &self.layout {
+            Layout::Csv(table) => table.dialect.last_record_end(text),
+            Layout::Json(json::Framing::Array) => json::last_end(text, self.started.into(), 1),
+            Layout::Json(json::Framing::Documents) => json::last_end(text, 0, 0),
+            _ => memchr::memrchr(self.newline, text).map(|at| at + 1),
+        }
+    }
+
+    fn cut(&mut self) -> Result<Option<Chunk>> {
+        let room = usize::try_from(self.stop.saturating_sub(self.position)).unwrap_or(usize::MAX);
+        let end = self.search(self.chunk_bytes, |chunks, text, whole| match text.get(..room) {
+            Some(text) => Some(chunks.last_record_end(text).map(|end| (end, false))),
+            None if whole => Some(Some((text.len(), true))),
+            None => chunks.last_record_end(text).map(|end| Some((end, false))),
         })?;
+        let Some((length, last)) = end else { return Ok(None) };
         let (line, first) = (self.line, !std::mem::replace(&mut self.started, true));
         let mut text = self.take(length);
         // A small file must not hold on to the room that was made for a large one.
@@ -156,7 +186,8 @@ impl<R: Read> Chunks<R> {
             text = text.clone();
         }
         let (layout, newline) = (self.layout.clone(), self.newline);
-        Ok(Chunk { text: text.into(), line, newline, layout, first, last })
+        let lines = self.line - line;
+        Ok(Some(Chunk { text: text.into(), line, lines, newline, layout, first, last }))
     }
 }
 
@@ -164,7 +195,7 @@ impl<R: Read> Iterator for Chunks<R> {
     type Item = Result<Chunk>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let chunk = (!self.finished).then(|| self.cut())?;
+        let chunk = (!self.finished).then(|| self.cut())?.transpose()?;
         self.finished = chunk.as_ref().map_or(true, |chunk| chunk.last);
         Some(chunk)
     }
@@ -175,6 +206,8 @@ impl<R: Read> Iterator for Chunks<R> {
 pub struct Chunk {
     pub(crate) text: Bytes,
     pub(crate) line: u64,
+    /// It holds no more line ends than this.
+    lines: u64,
     pub(crate) newline: u8,
     layout: Layout,
     pub(crate) first: bool,
@@ -186,8 +219,13 @@ impl Chunk {
         self.text.len()
     }
 
-    pub fn is_last(&self) -> bool {
-        self.last
+    /// Whether [`Parsed::rest`] is sure to be `None`.
+    pub fn fits_one_batch(&self, columns: &Columns) -> bool {
+        let most_rows = match self.layout {
+            Layout::Json(json::Framing::Array | json::Framing::Documents) => self.bytes() / 2,
+            _ => self.lines as usize + 1,
+        };
+        most_rows < columns.max_rows()
     }
 
     /// The columns and types of the well-formed records. The others are left to [`Self::parse`].

@@ -41,6 +41,19 @@ impl<R: Read> Decoder<R> {
         Self { source, state: State::Unread(encoding), ended: false, guessed_windows_1252: false }
     }
 
+    /// Whether a byte that is a line end in ASCII is always one.
+    pub fn keeps_line_ends(&self) -> bool {
+        !matches!(&self.state, State::Other(decoder) if !decoder.encoding().is_ascii_compatible())
+    }
+
+    /// Goes on at the start of another line of the same file.
+    pub fn restart(&mut self, source: R) {
+        (self.source, self.ended) = (source, false);
+        if let State::Other(decoder) = &mut self.state {
+            *decoder = decoder.encoding().new_decoder_without_bom_handling();
+        }
+    }
+
     /// Appends the text of about `count` more bytes. After a fault, `text` ends where it lies.
     pub fn read(&mut self, count: usize, text: &mut Vec<u8>) -> Result<()> {
         let start = text.len();

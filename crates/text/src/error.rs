@@ -12,7 +12,7 @@ pub enum Error {
     Fault(#[from] Fault),
 }
 
-/// Reads as the rest of a sentence that starts with the file's name.
+/// Reads on from the file's name. The alternate form leaves out the remedy.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub struct Fault {
     pub line: u64,
@@ -53,6 +53,7 @@ impl fmt::Display for Fault {
         if let Some(column) = &self.column {
             write!(f, ", column {column:?}")?;
         }
-        write!(f, ": {}; {}", self.cause, self.remedy)
+        write!(f, ": {}", self.cause)?;
+        if f.alternate() { Ok(()) } else { write!(f, "; {}", self.remedy) }
     }
 }

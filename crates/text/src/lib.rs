@@ -38,13 +38,13 @@ pub struct Options {
     pub format: Format,
     /// `None` detects UTF-8, UTF-16 and Windows-1252.
     pub encoding: Option<Encoding>,
-    /// Lines to pass over at the top of the file.
-    pub skip_lines: u64,
+    /// Lines to pass over at the top of the file. Any number turns off the search for a title.
+    pub skip_lines: Option<u64>,
     pub chunk_bytes: usize,
 }
 
 impl Options {
     pub fn new(format: Format) -> Self {
-        Self { format, encoding: None, skip_lines: 0, chunk_bytes: 1 << 20 }
+        Self { format, encoding: None, skip_lines: None, chunk_bytes: 1 << 20 }
     }
 }

@@ -315,7 +315,7 @@ fn every_column_gets_a_name_of_its_own() {
         read(",a,a,a_2\n1,2,3,4\n", &csv()).rows,
         [r#"{"column_1":1,"a":2,"a_3":3,"a_2":4}"#]
     );
-    let bare = Options { skip_lines: 2, ..csv_with(|csv| csv.header = false) };
+    let bare = Options { skip_lines: Some(2), ..csv_with(|csv| csv.header = false) };
     assert_eq!(read("\"\nx\n1,2\n", &bare).rows, [r#"{"column_1":1,"column_2":2}"#]);
 }
 

@@ -62,8 +62,8 @@ pub fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
     let unknown = || given.iter().find(|field| schema.fields().find(field.name()).is_none());
     if let Some(extra) = (found < given.len() && !wanted.chosen).then(unknown).flatten() {
         return Err(Error::data(format!(
-            "column {:?}: the data that the schema was taken from lacks it; pass --select to leave \
-             it out, or --schema to add it",
+            "column {:?}: the data that the schema was taken from lacks it; pass --infer-all to \
+             take it from all the data, --select to leave the column out, or --schema to add it",
             extra.name()
         )));
     }

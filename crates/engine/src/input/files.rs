@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow_schema::SchemaRef;
-use shardmill_mds::index::decode_schema;
 
-use super::{Format, InputFile, Manifest, ReadOptions, Reader, listing, mds};
+use super::added::Added;
+use super::{Format, InputFile, Manifest, ReadOptions, Reader, listing, mds, schema};
 use crate::flow::{Allowance, Pool};
 use crate::{Error, Monitor, Result};
 
@@ -19,11 +19,14 @@ pub struct Files {
     /// The same as the reader, if the files are MDS shards.
     pub shards: Option<mds::Shards>,
     pub(super) reader: Arc<dyn Reader>,
-    pub(super) schema: OnceLock<SchemaRef>,
+    /// The schema, and the columns of it that come from paths.
+    pub(super) settled: OnceLock<(Added, SchemaRef)>,
 }
 
 impl Files {
     pub fn list(inputs: &[String], options: ReadOptions, monitor: &dyn Monitor) -> Result<Self> {
+        // A mistake in the options should not wait for a long listing.
+        schema::declared(&options)?;
         if inputs.is_empty() {
             return Err(Error::usage("no input is given; name a file, a folder or a pattern"));
         }
@@ -31,28 +34,28 @@ impl Files {
             Some(Format::Mds) => None,
             _ => listing::list(inputs, &options, monitor)?,
         };
-        let listed =
-            listed.and_then(|(files, format)| Some((files, format, format.reader(&options)?)));
-        let (manifest, format, reader, shards) = match listed {
-            Some((manifest, format, reader)) => (manifest, format, reader, None),
-            None => {
-                let (manifest, shards) = mds::open(inputs, &options.storage_options, monitor)?;
-                (manifest, Format::Mds, Arc::new(shards.clone()) as Arc<dyn Reader>, Some(shards))
-            }
-        };
-        let schema = OnceLock::new();
-        if let Some(given) = &options.schema {
-            schema.set(Arc::new(decode_schema(given)?)).ok();
+        if let Some((manifest, format)) = listed {
+            return Self::new(manifest, format, options);
         }
-        Ok(Self { manifest, format, options, shards, reader, schema })
+        let (manifest, shards) = mds::open(inputs, &options.storage_options, monitor)?;
+        Self::assemble(manifest, Format::Mds, options, Some(shards))
     }
 
     /// For any format but MDS, whose shards are described by an index that [`Self::list`] reads.
     pub fn new(manifest: Manifest, format: Format, options: ReadOptions) -> Result<Self> {
-        let reader = format.reader(&options).ok_or_else(|| Error::usage("MDS needs its index"))?;
-        let schema = options.schema.as_deref().map(decode_schema).transpose()?.map(Arc::new);
-        let schema = schema.map_or_else(OnceLock::new, OnceLock::from);
-        Ok(Self { manifest, format, options, shards: None, reader, schema })
+        Self::assemble(manifest, format, options, None)
+    }
+
+    fn assemble(
+        manifest: Manifest,
+        format: Format,
+        options: ReadOptions,
+        shards: Option<mds::Shards>,
+    ) -> Result<Self> {
+        let reader = format.reader(&options)?.or_else(|| Some(Arc::new(shards.clone()?)));
+        let reader =
+            reader.ok_or_else(|| Error::usage("MDS shards cannot be read without an index"))?;
+        Ok(Self { manifest, format, options, shards, reader, settled: OnceLock::new() })
     }
 
     pub fn allowance(&self, pool: Pool, bytes: usize) -> Allowance {

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::binary::Binary;
+use super::ipc::Ipc;
 use super::parquet::Parquet;
+use super::sequential::{self, FromStart};
 use super::{ReadOptions, Reader};
 use crate::{Error, Result};
 
@@ -15,11 +18,40 @@ use crate::{Error, Result};
 pub enum Format {
     Parquet,
     Mds,
+    Jsonl,
+    Csv,
+    Tsv,
+    Ipc,
+    Text,
+    Binary,
+    WebDataset,
 }
 
 /// Name and extensions, in the order of [`Format`].
-static FORMATS: [(Format, &str, &[&str]); 2] =
-    [(Format::Parquet, "parquet", &["parquet", "parq", "pq"]), (Format::Mds, "mds", &[])];
+static FORMATS: [(Format, &str, &[&str]); 9] = [
+    (Format::Parquet, "parquet", &["parquet", "parq", "pq"]),
+    (Format::Mds, "mds", &[]),
+    (Format::Jsonl, "jsonl", &["jsonl", "json", "ndjson", "jsonlines"]),
+    (Format::Csv, "csv", &["csv"]),
+    (Format::Tsv, "tsv", &["tsv", "tab"]),
+    (Format::Ipc, "ipc", &["arrow", "arrows", "feather", "ipc"]),
+    (Format::Text, "text", &["txt"]),
+    (Format::Binary, "binary", &[]),
+    (Format::WebDataset, "webdataset", &["tar", "tgz", "tbz2", "txz", "tzst"]),
+];
+
+const COMPRESSED: [&str; 6] = ["gz", "gzip", "zst", "zstd", "bz2", "xz"];
+
+/// A file's name without its folder and its compression, cut at the last dot.
+pub(super) fn stem_and_extension(path: &str) -> (&str, &str) {
+    let name = path.rsplit_once('/').map_or(path, |(_, name)| name);
+    match name.rsplit_once('.') {
+        Some((inner, last)) if COMPRESSED.iter().any(|known| known.eq_ignore_ascii_case(last)) => {
+            inner.rsplit_once('.').unwrap_or((inner, ""))
+        }
+        parts => parts.unwrap_or((name, "")),
+    }
+}
 
 impl Format {
     pub fn name(self) -> &'static str {
@@ -30,28 +62,41 @@ impl Format {
         FORMATS.iter().map(|format| format.1)
     }
 
-    pub(super) fn of_file(name: &str) -> Option<Self> {
-        let (_, extension) = name.rsplit_once('.')?;
+    fn of_extension(extension: &str) -> Option<Self> {
         let claims =
             |known: &[&str]| known.iter().any(|known| known.eq_ignore_ascii_case(extension));
         FORMATS.iter().find(|format| claims(format.2)).map(|format| format.0)
     }
 
+    pub(super) fn of_file(name: &str) -> Option<Self> {
+        let path = if name.starts_with("http") { name.split('?').next()? } else { name };
+        Self::of_extension(stem_and_extension(path).1)
+    }
+
+    /// Whether [`Reader::survey`] has an answer.
+    pub(super) fn has_row_counts(self) -> bool {
+        matches!(self, Self::Parquet | Self::Mds | Self::Binary)
+    }
+
     /// `None` for MDS, whose reader comes from its index.
-    pub(super) fn reader(self, _options: &ReadOptions) -> Option<Arc<dyn Reader>> {
-        match self {
-            Self::Parquet => Some(Arc::new(Parquet::default())),
-            Self::Mds => None,
-        }
+    pub(super) fn reader(self, options: &ReadOptions) -> Result<Option<Arc<dyn Reader>>> {
+        Ok(match (self, sequential::decoder(self, options)?) {
+            (Self::Ipc, Some(stream)) => Some(Arc::new(Ipc { streams: FromStart(stream) })),
+            (_, Some(decoder)) => Some(Arc::new(FromStart(decoder))),
+            (Self::Parquet, _) => Some(Arc::new(Parquet::default())),
+            (Self::Binary, _) => Some(Arc::new(Binary)),
+            _ => None,
+        })
     }
 }
 
 impl FromStr for Format {
     type Err = Error;
 
+    /// An extension names its format too.
     fn from_str(text: &str) -> Result<Self> {
         let found = FORMATS.iter().find(|format| format.1.eq_ignore_ascii_case(text));
-        found.map(|format| format.0).ok_or_else(|| {
+        found.map(|format| format.0).or_else(|| Self::of_extension(text)).ok_or_else(|| {
             let names = Self::names().collect::<Vec<_>>().join(", ");
             Error::usage(format!("{text:?} is not an input format; use one of {names}"))
         })

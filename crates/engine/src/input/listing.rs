@@ -1,17 +1,15 @@
 //! Files, folders and globs to a manifest and a format.
 
-use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use futures::{StreamExt, stream};
 use glob::{MatchOptions, Pattern};
-use shardmill_mds::index::FILE_NAME;
 use shardmill_store::{Location, Options, Stat};
 
 use super::manifest::{Manifest, ManifestBuilder};
-use super::{Format, ReadOptions, natural};
+use super::{Format, ReadOptions, detect, natural};
 use crate::flow::wait;
-use crate::{Error, ErrorKind, Monitor, Progress, Result, counted};
+use crate::{Error, ErrorKind, Monitor, Progress, Result};
 
 const CONCURRENT_STATS: usize = 64;
 
@@ -58,8 +56,7 @@ pub(super) fn list(
         }
         monitor.progress(Progress::Listing { files: files.count() as u64 });
     }
-    let format = options.format.map_or_else(|| detect(&files, &inputs[0]), Ok)?;
-    keep_data(&mut files, format, monitor);
+    let format = detect::keep_data(&mut files, options.format, &inputs[0], monitor)?;
     if files.count() == 0 {
         let message = format!("{} holds no {} file with data in it", inputs[0], format.name());
         return Err(Error::new(ErrorKind::NotFound, message));
@@ -158,47 +155,5 @@ impl Glob {
                 && rest(below, deeper, is_file)
         }
         self.0.as_ref().is_some_and(|levels| rest(levels, path, is_file))
-    }
-}
-
-fn detect(files: &ManifestBuilder, input: &str) -> Result<Format> {
-    let named = |(name, _)| Format::of_file(str::split(name, '?').next()?);
-    let found: BTreeSet<Format> = files.names().filter_map(named).collect();
-    let names = |formats: Vec<&str>| formats.join(", ");
-    match Vec::from_iter(found)[..] {
-        [format] => Ok(format),
-        [] if files.names().any(|(name, _)| name.contains(".mds")) => Err(Error::new(
-            ErrorKind::NotFound,
-            format!(
-                "{input} has MDS shards but no {FILE_NAME}; finish its job, or run shardmill merge-index"
-            ),
-        )),
-        [] => Err(Error::usage(format!(
-            "{input}: the names do not tell the format; pass --from with one of {}",
-            names(Format::names().collect())
-        ))),
-        ref several => Err(Error::usage(format!(
-            "{input} holds files of several formats ({}); pass --from to choose one",
-            names(several.iter().map(|format| format.name()).collect())
-        ))),
-    }
-}
-
-/// Leaves out what lies beside the data: empty files, and other kinds where any is of this kind.
-fn keep_data(files: &mut ManifestBuilder, format: Format, monitor: &dyn Monitor) {
-    let fits = |name: &str| Format::of_file(name) == Some(format);
-    let by_name = files.names().any(|(name, listed)| listed && fits(name));
-    let (mut others, mut example) = (0, String::new());
-    files.retain_listed(|name, stat| {
-        let other = by_name && stat.size > 0 && !fits(name);
-        if other {
-            others += 1;
-            name.clone_into(&mut example);
-        }
-        stat.size > 0 && !other
-    });
-    if others > 0 {
-        let (count, format) = (counted(others, "file"), format.name());
-        monitor.warn(&format!("left out {count} not named like {format}, such as {example}"));
     }
 }

@@ -1,11 +1,15 @@
 //! From what the user named to blocks of rows.
 
+mod added;
+mod binary;
 mod block;
 mod conform;
+mod detect;
 mod files;
 mod format;
 mod handle;
 pub(crate) mod index_file;
+mod ipc;
 pub(crate) mod listing;
 mod manifest;
 pub mod mds;
@@ -15,7 +19,10 @@ pub(crate) mod parquet;
 mod reader;
 mod run;
 mod scan;
+mod schema;
+mod sequential;
 mod shelf;
+mod steps;
 
 pub use block::{Block, Cursor, Tally, take_block};
 pub use conform::conform;
@@ -23,7 +30,9 @@ pub use files::Files;
 pub use format::Format;
 pub use handle::{Handle, Provenance};
 pub use manifest::Manifest;
-pub use options::ReadOptions;
+pub use options::{BadRows, CsvOptions, ReadOptions};
 pub use reader::{InputFile, Reader, Survey, Wanted};
 pub use scan::Scan;
+pub use schema::Evidence;
+pub use sequential::Pipe;
 pub use shelf::cache_home;

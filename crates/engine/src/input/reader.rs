@@ -6,7 +6,7 @@ use std::ops::Range;
 use arrow_schema::SchemaRef;
 use shardmill_store::{File, Location, Stat};
 
-use super::Block;
+use super::{Block, Evidence, steps};
 use crate::Result;
 use crate::flow::Split;
 
@@ -68,6 +68,11 @@ pub struct Survey {
 pub trait Reader: Send + Sync {
     /// The schema of one file, judged by its metadata or its opening rows.
     fn schema(&self, file: &InputFile) -> Result<SchemaRef>;
+
+    /// What about `bytes` of a file say about the schema, for a format that stores none.
+    fn sample(&self, file: &InputFile, _bytes: u64) -> Result<Box<dyn Split<Evidence>>> {
+        Ok(steps::one(Evidence::Schema(self.schema(file)?)))
+    }
 
     fn split(&self, file: InputFile, wanted: &Wanted) -> Box<dyn Split<Block>>;
 

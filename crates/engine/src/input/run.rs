@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::scan::Share;
-use super::{Block, Cursor, Files, InputFile, Wanted, conform};
-use crate::flow::{self, BLOCK_BYTES, Split, Step, guard};
+use super::steps::{self, Boxed};
+use super::{Block, Cursor, Files, Wanted, conform};
+use crate::flow::{self, BLOCK_BYTES, Split, Step};
 use crate::{Monitor, Result};
 
 const MOST_FILES_IN_A_RUN: usize = 32;
@@ -40,26 +41,37 @@ struct Run {
     wanted: Arc<Wanted>,
     from: Cursor,
     shares: std::vec::IntoIter<Share>,
-    current: Option<FromFile>,
+    current: Option<Boxed<Block>>,
 }
 
 impl Run {
-    fn open_next(&mut self) -> Result<Option<FromFile>> {
+    fn open_next(&mut self) -> Result<Option<Boxed<Block>>> {
         let Some((index, share)) = self.shares.as_slice().first().cloned() else { return Ok(None) };
         let file = self.files.file(index, share)?;
         self.shares.next();
         let first_row = if index == self.from.file { self.from.row } else { 0 };
-        let split = self
-            .files
-            .reader
-            .split(file.clone(), &Wanted { first_row, ..Wanted::clone(&self.wanted) });
-        Ok(Some(FromFile { split, context: Arc::new((file, self.wanted.clone())) }))
+        let (files, wanted) = (self.files.clone(), self.wanted.clone());
+        let added = files.settled.get().map(|(added, _)| added);
+        let own =
+            added.map_or_else(|| Wanted::clone(&wanted), |added| added.left_to_reader(&wanted));
+        let place = Arc::new(file.location.clone());
+        let split = files.reader.split(file, &Wanted { first_row, ..own });
+        let location = place.clone();
+        let finish = move |mut block: Block| {
+            if let Some((added, _)) = files.settled.get() {
+                block =
+                    added.append(block, &wanted, &location, files.manifest.listed_name(index))?;
+            }
+            block.tally.file = index;
+            conform(block, &wanted)
+        };
+        Ok(Some(steps::blaming(flow::mapped(split, finish), place)))
     }
 }
 
 impl Split<Block> for Run {
     fn footprint(&self) -> usize {
-        self.current.as_ref().map_or(0, Split::footprint)
+        self.current.as_ref().map_or(0, |file| file.footprint())
     }
 
     fn step(&mut self, monitor: &dyn Monitor) -> Result<Step<Block>> {
@@ -71,33 +83,6 @@ impl Split<Block> for Run {
             if self.current.is_none() {
                 return Ok(Step::Done);
             }
-        }
-    }
-}
-
-/// Conforms the blocks of a reader's split, and puts the file's name on what goes wrong.
-struct FromFile {
-    split: Box<dyn Split<Block>>,
-    context: Arc<(InputFile, Arc<Wanted>)>,
-}
-
-impl Split<Block> for FromFile {
-    fn footprint(&self) -> usize {
-        self.split.footprint()
-    }
-
-    fn step(&mut self, monitor: &dyn Monitor) -> Result<Step<Block>> {
-        let context = self.context.clone();
-        match guard(|| self.split.step(monitor)).map_err(|error| error.at(&context.0.location))? {
-            Step::Work(work) => Ok(Step::work(move || {
-                let (file, wanted) = &*context;
-                let block = guard(|| conform(work()?, wanted));
-                let mut block = block.map_err(|error| error.at(&file.location))?;
-                block.tally.file = file.index;
-                Ok(block)
-            })),
-            Step::Fork(split) => Ok(Step::fork(Self { split, context })),
-            Step::Done => Ok(Step::Done),
         }
     }
 }

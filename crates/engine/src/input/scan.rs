@@ -3,15 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_schema::{Schema, SchemaRef};
-use shardmill_values::unify;
+use arrow_schema::SchemaRef;
 
+use super::added::Added;
+use super::schema::{Findings, SAMPLE_BYTES};
+use super::steps::{self, Boxed};
 use super::{Block, Cursor, Files, InputFile, Reader, Survey, Wanted, run};
-use crate::flow::{self, Pipeline, Pool, Split, Weigh, guard};
+use crate::flow::{self, Pipeline, Pool, Split, Weigh};
 use crate::{Monitor, Resources, Result};
 
-/// How many files, spread over the manifest, the schema is taken from.
-const SCHEMA_SAMPLE: usize = 32;
+/// How many files, spread over the manifest, the schema is taken from. Small text files say less.
+const LEAST_SAMPLED: usize = 32;
+const MOST_SAMPLED: usize = 256;
+/// The memory that a question about one file may take.
+const ASKING_BYTES: u64 = 2 << 20;
+const MOST_NOTES: usize = 10;
 
 /// The index of a file, and the bytes of it that a scan covers.
 pub(super) type Share = (usize, Range<u64>);
@@ -59,57 +65,72 @@ impl Scan {
         shares: impl Iterator<Item = Share> + Send + 'static,
         resources: &Resources,
         monitor: &dyn Monitor,
-        question: impl Fn(&dyn Reader, &InputFile) -> Result<T> + Send + Sync + 'static,
+        question: impl Fn(&dyn Reader, &InputFile) -> Result<Boxed<T>> + Send + Sync + 'static,
         mut visit: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        let files = self.files.clone();
-        let answers = flow::tasks(shares, move |(index, share)| {
-            let file = files.file(index, share)?;
-            let answer = guard(|| question(&*files.reader, &file));
-            Ok(Asked(index, answer.map_err(|error| error.at(&file.location))?))
-        });
+        let (files, question) = (self.files.clone(), Arc::new(question));
+        let answers = flow::forks(shares.map(move |(index, share)| {
+            let (files, question) = (files.clone(), question.clone());
+            steps::lazy(files.manifest.stat(index).size.min(ASKING_BYTES) as usize, move |_| {
+                let file = files.file(index, share)?;
+                let place = Arc::new(file.location.clone());
+                let answers = steps::lazy(0, move |_| question(&*files.reader, &file));
+                Ok(flow::mapped(steps::blaming(answers, place), move |it| Ok(Asked(index, it))))
+            })
+        }));
         let allowance = self.files.allowance(Pool::new(resources.threads()), resources.reading());
         Pipeline::new(answers, allowance).for_each(monitor, |Asked(index, answer)| {
             visit(answer).or_else(|error| Err(error.at(self.files.manifest.location(index)?)))
         })
     }
 
-    /// The schema of all the files, whatever this scan selects.
-    fn full_schema(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<SchemaRef> {
-        if let Some(schema) = self.files.schema.get() {
-            return Ok(schema.clone());
-        }
-        let manifest = &self.files.manifest;
-        let sample: Vec<_> = spread(manifest.count(), SCHEMA_SAMPLE)
-            .map(|index| (index, 0..manifest.stat(index).size))
-            .collect();
-        let mut merged: Option<SchemaRef> = None;
-        let merge = |schema: SchemaRef| {
-            merged = Some(match merged.take() {
-                Some(merged) if merged.fields() == schema.fields() => merged,
-                Some(merged) => Arc::new(unify(&merged, &schema)?),
-                None => schema,
-            });
-            Ok(())
+    /// The files that the schema is taken from, and how much of each.
+    fn sample(&self) -> (impl Iterator<Item = Share> + Send + use<>, u64) {
+        let (files, count) = (self.files.clone(), self.files.manifest.count());
+        let average = files.manifest.bytes() / count.max(1) as u64;
+        let wanted = match files.format.has_row_counts() {
+            _ if files.options.infer_all => count,
+            true => LEAST_SAMPLED,
+            false => ((SAMPLE_BYTES / average.max(1)) as usize).clamp(LEAST_SAMPLED, MOST_SAMPLED),
         };
-        self.ask(
-            sample.into_iter(),
-            resources,
-            monitor,
-            |reader, file| reader.schema(file),
-            merge,
-        )?;
-        Ok(self
-            .files
-            .schema
-            .get_or_init(|| merged.unwrap_or_else(|| Schema::empty().into()))
-            .clone())
+        let each = SAMPLE_BYTES / count.clamp(1, LEAST_SAMPLED) as u64;
+        let bytes = if files.options.infer_all { u64::MAX } else { each };
+        (spread(count, wanted).map(move |at| (at, 0..files.manifest.stat(at).size)), bytes)
+    }
+
+    /// The schema of all the files, whatever this scan selects.
+    fn settled(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<&(Added, SchemaRef)> {
+        if let Some(settled) = self.files.settled.get() {
+            return Ok(settled);
+        }
+        let Files { manifest, options, shards, .. } = &*self.files;
+        let added = if shards.is_some() { Added::default() } else { Added::of(manifest) };
+        let mut findings = Findings::new(options)?;
+        if findings.needs_evidence() || added.has_partitions() {
+            let (shares, bytes) = self.sample();
+            let question = move |reader: &dyn Reader, file: &InputFile| reader.sample(file, bytes);
+            self.ask(shares, resources, monitor, question, |evidence| findings.add(evidence))?;
+        }
+        let settled = added.settle(&findings, options)?;
+        let is_read = |name: &String| self.columns.as_ref().is_none_or(|all| all.contains(name));
+        let notes = findings.notes(|name| settled.0.adds(name));
+        for (_, note) in notes.iter().filter(|(name, _)| is_read(name)).take(MOST_NOTES) {
+            monitor.warn(note);
+        }
+        Ok(self.files.settled.get_or_init(|| settled))
+    }
+
+    /// Whether a selected column comes from the files' paths, and so is in none of the files.
+    pub fn adds_columns(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<bool> {
+        let (added, schema) =
+            (&self.settled(resources, monitor)?.0, self.schema(resources, monitor)?);
+        Ok(schema.fields().iter().any(|field| added.adds(field.name())))
     }
 
     pub fn schema(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<SchemaRef> {
-        let schema = self.full_schema(resources, monitor)?;
+        let (_, schema) = self.settled(resources, monitor)?;
         self.columns.as_ref().map_or(Ok(schema.clone()), |names| {
-            Ok(Arc::new(schema.project(&crate::dataset::column_indices(&schema, names)?)?))
+            Ok(Arc::new(schema.project(&crate::dataset::column_indices(schema, names)?)?))
         })
     }
 
@@ -120,11 +141,19 @@ impl Scan {
         resources: &Resources,
         monitor: &dyn Monitor,
     ) -> Result<Option<Survey>> {
+        if !self.files.format.has_row_counts() {
+            return Ok(None);
+        }
         let (schema, count) = (self.schema(resources, monitor)?, self.shares().count());
+        let (added, _) = self.settled(resources, monitor)?;
+        let gaps = added.with_nulls(self.files.manifest.count());
+        let with_nulls =
+            gaps.filter(|name| schema.fields().find(name).is_some()).cloned().collect();
+        let schema = added.left_in_files(&schema);
         let mut sample = spread(count, most).peekable();
         let shares =
             self.shares().enumerate().filter(move |(at, _)| sample.next_if_eq(at).is_some());
-        let mut total = Some(Survey { unsure: count > most, ..Survey::default() });
+        let mut total = Some(Survey { rows: 0, with_nulls, unsure: count > most });
         let add = |survey: Option<Survey>| {
             total = total.take().zip(survey).map(|(mut total, mut survey)| {
                 total.with_nulls.append(&mut survey.with_nulls);
@@ -136,7 +165,9 @@ impl Scan {
             });
             Ok(())
         };
-        let question = move |reader: &dyn Reader, file: &InputFile| reader.survey(file, &schema);
+        let question = move |reader: &dyn Reader, file: &InputFile| {
+            reader.survey(file, &schema).map(steps::one)
+        };
         self.ask(shares.map(|(_, share)| share), resources, monitor, question, add)?;
         Ok(total)
     }
@@ -150,7 +181,7 @@ impl Scan {
         monitor: &dyn Monitor,
     ) -> Result<Box<dyn Split<Block>>> {
         let schema = self.schema(resources, monitor)?;
-        let chosen = self.columns.is_some() || self.files.options.schema.is_some();
+        let chosen = self.columns.is_some() || self.files.options.names_all_columns();
         let wanted =
             Arc::new(Wanted { schema, chosen, views, first_row: 0, resources: *resources });
         let shares = self.shares().skip_while(move |(index, _)| *index < from.file);

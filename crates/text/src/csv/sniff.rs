@@ -175,7 +175,9 @@ fn describe(head: &Head, reading: &Reading, options: &CsvOptions) -> Result<Head
         }
         length = header.end;
         if header.typed() == header.filled().count() && options.names.is_none() {
-            notes.push("has a header of values; pass --no-header if it is a row".into());
+            notes.push(
+                "its header looks like a row of values; pass --no-header if it is one".into(),
+            );
         }
         let unused =
             |at: usize| reading.table().iter().all(|r| r.cells.get(at).is_none_or(Cell::is_blank));
@@ -184,7 +186,7 @@ fn describe(head: &Head, reading: &Reading, options: &CsvOptions) -> Result<Head
     if reading.title_rows > 0 {
         let title = excerpt(reading.records[0].filled().next().map_or(&[], |cell| cell.text));
         notes.push(format!(
-            "has {} row(s) above its header, from {title:?} on, which were passed over; \
+            "passed over {} title row(s) above the header, from {title:?} on; \
              --skip-lines says where the header is",
             reading.title_rows
         ));
