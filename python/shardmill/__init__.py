@@ -4,7 +4,17 @@ from ._dataset import Dataset
 from ._errors import ShardmillError, ShardmillWarning
 from ._merge import merge_index
 from ._native import __version__
-from ._read import read, read_mds, read_parquet
+from ._read import (
+    read,
+    read_binary_files,
+    read_csv,
+    read_ipc,
+    read_jsonl,
+    read_mds,
+    read_parquet,
+    read_text,
+    read_webdataset,
+)
 from ._sources import from_arrow, read_files
 from ._write import Report
 from ._writer import MDSWriter
@@ -20,6 +30,12 @@ __all__ = [
     "merge_index",
     "read",
     "read_files",
+    "read_binary_files",
+    "read_csv",
+    "read_ipc",
+    "read_jsonl",
     "read_mds",
     "read_parquet",
+    "read_text",
+    "read_webdataset",
 ]

@@ -77,6 +77,9 @@ impl Error {
             ErrorKind::Data if self.message.starts_with("column ") => {
                 format!("{place}, {}", self.message)
             }
+            ErrorKind::Data if self.message.starts_with("line ") => {
+                format!("{place} {}", self.message)
+            }
             ErrorKind::Data => format!("{place}: {}", self.message),
             _ => return self,
         };

@@ -19,7 +19,7 @@ pub use iterate::BatchIterator;
 pub use stream::{Request, Stream};
 
 use crate::flow::Split;
-use crate::input::{Block, Files, Provenance, ReadOptions, Scan};
+use crate::input::{Block, Files, Pipe, Provenance, ReadOptions, Scan};
 use crate::{Error, Monitor, Resources, Result};
 
 /// Rows that do not come from files.
@@ -86,6 +86,9 @@ impl Dataset {
         monitor: &dyn Monitor,
     ) -> Result<Self> {
         resources.check()?;
+        if let Some(pipe) = Pipe::of(inputs, &options, resources)? {
+            return Ok(Self::new(Origin::Producer(Arc::new(pipe)), resources));
+        }
         let shared = options.manifest_dir.take();
         let provenance = Provenance::new(inputs, shared.as_deref(), &options.storage_options)?;
         let mut files = Files::list(inputs, options, monitor)?;
