@@ -10,6 +10,7 @@ from . import _native
 from ._errors import InvalidError
 from ._functions import Filter, Map
 from ._handle import Handle
+from ._loader import Loadable
 from ._options import checked_format, whole_number
 from ._paths import InputFiles
 from ._write import Writable
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 _ROWS_AT_A_TIME = 256
 
 
-class Dataset(Writable):
+class Dataset(Loadable, Writable):
     """Rows in a fixed order, read only when they are needed. The `read` functions make one."""
 
     def __init__(self, state: _native.Dataset | Handle) -> None:

@@ -21,7 +21,9 @@ pub use encode::{Samples, encode};
 pub use encoding::{Encoding, Number, Opaque};
 pub use hash::Hash;
 pub use layout::{Column, Layout};
-pub use plan::{ENCODING_KEY, Mapping, NullPolicy, Plan, columns_with_nulls, is_media};
+pub use plan::{
+    ENCODING_KEY, Mapping, NullPolicy, Plan, columns_with_nulls, fixed_shape, is_media,
+};
 pub use shard::{Shard, split_sample};
 
 use shardmill_values::ValueError;

@@ -119,7 +119,7 @@ pub(crate) fn rows_without_nulls(array: &ArrayRef) -> Option<NullBuffer> {
 }
 
 /// The element type and shape of a fixed-size list of numbers, nested or marked as a tensor.
-pub(crate) fn fixed_shape(field: &Field) -> Option<(Number, Vec<usize>)> {
+pub fn fixed_shape(field: &Field) -> Option<(Number, Vec<usize>)> {
     let (mut shape, mut data_type) = (Vec::new(), field.data_type());
     while let DataType::FixedSizeList(item, size @ 1..) = data_type {
         shape.push(*size as usize);

@@ -4,6 +4,7 @@ mod dataset;
 mod errors;
 mod file;
 mod handle;
+mod loader;
 mod watch;
 mod worker;
 mod writer;
@@ -56,5 +57,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(handle::open_handle, module)?)?;
     module.add_function(wrap_pyfunction!(worker::stop_workers, module)?)?;
     module.add_class::<dataset::Dataset>()?;
+    module.add_class::<loader::Loader>()?;
     module.add_class::<writer::RowWriter>()
 }

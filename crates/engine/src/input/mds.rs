@@ -115,9 +115,19 @@ impl Shards {
         &self.0[index].kind.columns
     }
 
+    /// Whether the index gives the shard's columns their Arrow types.
+    pub fn has_schema(&self, index: usize) -> bool {
+        self.0[index].kind.schema.is_some()
+    }
+
+    /// The expanded file, and the compressed one if there is one.
+    pub fn files(&self, index: usize) -> Result<(FileEntry, Option<FileEntry>)> {
+        Ok(serde_json::from_slice(&self.0[index].files)?)
+    }
+
     pub fn entry(&self, index: usize) -> Result<ShardEntry> {
-        let Described { kind, samples, files } = &self.0[index];
-        let (raw_data, zip_data) = serde_json::from_slice(files)?;
+        let Described { kind, samples, .. } = &self.0[index];
+        let (raw_data, zip_data) = self.files(index)?;
         Ok(ShardEntry { raw_data, zip_data, samples: *samples, ..kind.template.clone() })
     }
 
@@ -170,6 +180,19 @@ impl Shards {
         }
         Shard::open(&entry, location.open(stat)?.read_at(0..stat.size)?, hashes).map_err(damaged)
     }
+}
+
+/// Refuses to leave out a column, unless the user has chosen the others.
+pub(crate) fn check_columns(columns: &[Column], schema: &SchemaRef, chosen: bool) -> Result<()> {
+    let is_read = |name: &str| schema.fields().find(name).is_some();
+    let is_known = |name: &str| is_read(name) || name.strip_suffix(".path").is_some_and(is_read);
+    if let Some(extra) = columns.iter().find(|column| !chosen && !is_known(&column.name)) {
+        let name = &extra.name;
+        return Err(Error::data(format!(
+            "column {name:?}: other shards lack it; pass --select to leave it out"
+        )));
+    }
+    Ok(())
 }
 
 pub(crate) fn damaged(error: MdsError) -> Error {
@@ -233,15 +256,7 @@ impl Decoding {
     fn load(&self) -> Result<(Shard, Decoder)> {
         let Wanted { schema, chosen, resources, .. } = &self.wanted;
         let columns = self.shards.columns(self.file.index);
-        let is_read = |name: &str| schema.fields().find(name).is_some();
-        let is_known =
-            |name: &str| is_read(name) || name.strip_suffix(".path").is_some_and(is_read);
-        if let Some(extra) = columns.iter().find(|column| !chosen && !is_known(&column.name)) {
-            let name = &extra.name;
-            return Err(Error::data(format!(
-                "column {name:?}: other shards lack it; pass --select to leave it out"
-            )));
-        }
+        check_columns(columns, schema, *chosen)?;
         let decoder = Decoder::new(columns.to_vec(), schema.clone())?;
         Ok((self.shards.load(self.file.index, &self.file.location, 1, resources)?, decoder))
     }

@@ -17,6 +17,7 @@ pub(crate) mod natural;
 mod options;
 pub(crate) mod parquet;
 mod reader;
+mod rows;
 mod run;
 mod scan;
 mod schema;

@@ -100,7 +100,7 @@ fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<Opened> {
     Ok(Opened { file: file.open()?, data: footer.data.clone(), metadata, levels, mask, int96 })
 }
 
-fn decoded_size(chunk: &ColumnChunkMetaData) -> u64 {
+pub(super) fn decoded_size(chunk: &ColumnChunkMetaData) -> u64 {
     let width = match chunk.column_type() {
         Type::BOOLEAN => 1,
         Type::INT32 | Type::FLOAT => 4,

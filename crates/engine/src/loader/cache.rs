@@ -1,0 +1,233 @@
+//! Decoded pieces on disk, shared by a machine's processes through file locks alone. The system
+//! drops a dead process's locks, so nothing ever needs cleaning up.
+//!
+//! A file is written as `NAME.part` under an exclusive lock, ends with a hash of its content, and
+//! is then renamed. Its readers hold shared locks, which keep it from being evicted.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
+
+use super::room::{NextUse, Room};
+use crate::{Error, ErrorKind, Monitor, Result, Size};
+
+pub(super) const POLL: Duration = Duration::from_millis(5);
+
+pub struct Cache {
+    folder: PathBuf,
+    room: Room,
+}
+
+/// Closing a file would leave it locked for as long as a forked child lives.
+pub(super) struct Locked(pub File);
+
+impl Locked {
+    /// `None` if the file is missing or taken.
+    pub fn attempt(
+        file: io::Result<File>,
+        lock: fn(&File) -> Result<(), TryLockError>,
+    ) -> io::Result<Option<Self>> {
+        match file.map(|file| (lock(&file), file)) {
+            Ok((Ok(()), file)) => Ok(Some(Self(file))),
+            Ok((Err(TryLockError::WouldBlock), _)) => Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Ok((Err(TryLockError::Error(error)), _)) | Err(error) => Err(error),
+        }
+    }
+
+    /// The last holder of the lock may have renamed or removed the file.
+    pub fn is_at(&self, path: &Path) -> bool {
+        let inode = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|found| found.ino());
+        inode(fs::metadata(path)) == inode(self.0.metadata())
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        self.0.unlock().ok();
+    }
+}
+
+struct Pinned {
+    map: Bytes,
+    _lock: Locked,
+}
+
+impl AsRef<[u8]> for Pinned {
+    fn as_ref(&self) -> &[u8] {
+        &self.map
+    }
+}
+
+pub type Append<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+
+impl Cache {
+    /// Touches nothing on disk yet.
+    pub fn new(root: &Path, limit: Option<Size>, next_use: NextUse) -> Self {
+        // Eviction stays inside a folder of its own, whatever else the user keeps in `root`.
+        let folder = root.join("pieces-v1");
+        Self { room: Room::new(folder.clone(), limit, next_use), folder }
+    }
+
+    /// The content under `name`, which stays in the cache for as long as it is held. Of all the
+    /// processes that miss it, one calls `fill`.
+    pub fn get(
+        &self,
+        name: &str,
+        monitor: &dyn Monitor,
+        fill: impl FnOnce(Append) -> Result<()>,
+    ) -> Result<Bytes> {
+        let (path, draft) = (self.folder.join(name), self.folder.join(format!("{name}.part")));
+        let lock = loop {
+            if let Some(found) = self.here(read(&path))? {
+                return Ok(found);
+            }
+            if let Some(lock) = self.here(self.claim(&path, &draft))? {
+                break lock;
+            }
+            monitor.check()?;
+            std::thread::sleep(POLL);
+        };
+        let mut hash = Xxh3Default::new();
+        let append = |bytes: &[u8]| {
+            self.here(self.room.grow(&lock.0, bytes.len() as u64, monitor))?;
+            self.here((&lock.0).write_all(bytes))
+        };
+        let filled = fill(&mut |bytes| {
+            monitor.check()?;
+            hash.update(bytes);
+            append(bytes)
+        });
+        if let Err(error) = filled.and_then(|()| append(&hash.digest128().to_le_bytes())) {
+            fs::remove_file(&draft).ok();
+            return Err(error);
+        }
+        let published = self.room.rename(&draft, &path).and_then(|()| lock.0.lock_shared());
+        let whole = self.here(published.and_then(|()| pin(lock)))?;
+        Ok(whole.slice(..whole.len() - size_of::<u128>()))
+    }
+
+    /// The empty draft of `path`, unless another process is writing it or has just done so.
+    fn claim(&self, path: &Path, draft: &Path) -> io::Result<Option<Locked>> {
+        std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700)
+            .recursive(true)
+            .create(&self.folder)?;
+        let lock = Locked::attempt(open_to_write(draft), File::try_lock)?;
+        match lock.filter(|lock| lock.is_at(draft)) {
+            Some(_lock) if path.exists() => fs::remove_file(draft).map(|()| None),
+            Some(lock) => lock.0.set_len(0).map(|()| Some(lock)),
+            None => Ok(None),
+        }
+    }
+
+    fn here<T>(&self, outcome: io::Result<T>) -> Result<T> {
+        outcome.map_err(|error| {
+            let message = format!(
+                "the cache in {} cannot be used: {error}; pass a cache_dir on a local disk with \
+                 room, or a smaller cache_limit",
+                self.folder.display()
+            );
+            Error::new(ErrorKind::Store, message)
+        })
+    }
+}
+
+pub(super) fn open_to_write(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).open(path)
+}
+
+/// Files are not synced, so one may be damaged after a power cut. It is then removed.
+fn read(path: &Path) -> io::Result<Option<Bytes>> {
+    let Some(lock) = Locked::attempt(File::open(path), File::try_lock_shared)? else {
+        return Ok(None);
+    };
+    let whole = pin(lock)?;
+    match whole.split_last_chunk() {
+        Some((content, hash)) if xxh3_128(content).to_le_bytes() == *hash => {
+            Ok(Some(whole.slice(..content.len())))
+        }
+        _ => match fs::remove_file(path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(None),
+        },
+    }
+}
+
+fn pin(lock: Locked) -> io::Result<Bytes> {
+    Ok(Bytes::from_owner(Pinned { map: map(&lock.0)?, _lock: lock }))
+}
+
+/// Samples are read at random, and a system call for each would cost more than its copy.
+#[allow(unsafe_code)]
+pub(super) fn map(file: &File) -> io::Result<Bytes> {
+    // SAFETY: neither cached files nor published shards are ever changed in place; they are
+    // replaced or removed, which leaves a mapping as it was.
+    let map = unsafe { memmap2::MmapOptions::new().populate().map(file)? };
+    Ok(Bytes::from_owner(map))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Room for three entries. A higher name is needed later, and `x` never.
+    fn cache(root: &Path) -> Cache {
+        let next_use = || Box::new(|name: &str| name.parse().ok()) as _;
+        Cache::new(root, Some(Size(3500)), Box::new(next_use))
+    }
+
+    /// Also tells whether it had to be fetched.
+    fn get(cache: &Cache, name: &str) -> (Bytes, bool) {
+        let mut fetched = false;
+        let fill = |append: Append| {
+            fetched = true;
+            append(&name.as_bytes().repeat(1000))
+        };
+        let content = cache.get(name, &(), fill).unwrap();
+        assert_eq!(content, name.repeat(1000));
+        (content, fetched)
+    }
+
+    fn kept(cache: &Cache) -> String {
+        "x123456".matches(|name: char| cache.folder.join(name.to_string()).exists()).collect()
+    }
+
+    #[test]
+    fn what_is_needed_last_is_evicted_first_unless_it_is_held() {
+        let root = tempfile::tempdir().unwrap();
+        let cache = cache(root.path());
+        let _held = get(&cache, "6");
+        for (name, expected) in [("x", "x6"), ("5", "x56"), ("1", "156"), ("2", "126")] {
+            get(&cache, name);
+            assert_eq!(kept(&cache), expected);
+        }
+    }
+
+    #[test]
+    fn a_damaged_entry_and_a_dead_writers_draft_are_replaced() {
+        let root = tempfile::tempdir().unwrap();
+        let cache = cache(root.path());
+        assert!(get(&cache, "1").1);
+        assert!(!get(&cache, "1").1);
+        for left in [&[][..], &[b'1'; 1016]] {
+            fs::write(cache.folder.join("1"), left).unwrap();
+            fs::write(cache.folder.join("1.part"), [0; 2000]).unwrap();
+            assert!(get(&cache, "1").1);
+        }
+    }
+
+    #[test]
+    fn one_of_many_readers_fetches() {
+        let root = tempfile::tempdir().unwrap();
+        let fetches = std::thread::scope(|scope| {
+            let readers = [(); 8].map(|()| scope.spawn(|| get(&cache(root.path()), "1").1));
+            readers.map(|reader| u8::from(reader.join().unwrap()))
+        });
+        assert_eq!(fetches.iter().sum::<u8>(), 1);
+    }
+}

@@ -1,0 +1,254 @@
+//! The order of an epoch, as a pure function of the position. It can never change.
+//!
+//! The pieces are permuted, laid end to end and cut into lanes. Within a lane, the rows of a few
+//! pieces at a time form a window, and are permuted. Position `p` is row `p / lanes` of lane
+//! `p % lanes`. A rank takes a slice of each global batch sorted by lane, so it keeps to its own
+//! lanes, and a machine fetches little beyond its share.
+
+use std::ops::Range;
+
+use super::permutation::Key;
+
+const WINDOW_PIECES: u64 = 4;
+const WINDOW_BYTES: u64 = 96 << 20;
+
+/// The size of a piece: a shard, or some row groups.
+#[derive(Debug, Clone, Copy)]
+pub struct Extent {
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Row {
+    pub piece: usize,
+    pub row: u64,
+}
+
+/// The rows of a piece that fall into one lane.
+struct Part {
+    piece: usize,
+    rows: Range<u64>,
+    piece_rows: u64,
+}
+
+pub struct Window {
+    /// Counted within the lane.
+    pub offsets: Range<u64>,
+    parts: Range<usize>,
+}
+
+pub struct Order {
+    key: Option<Key>,
+    parts: Vec<Part>,
+    windows: Vec<Vec<Window>>,
+    /// The lanes with their bits reversed. Any run of positions then falls evenly on the halves,
+    /// quarters and so on of this list, whether or not the batch size is a multiple of the lanes.
+    sorted: Vec<usize>,
+}
+
+impl Order {
+    /// Without a key, rows keep their own order.
+    pub fn new(pieces: &[Extent], key: Option<Key>, lanes: usize) -> Self {
+        let lanes = if key.is_some() { lanes } else { 1 };
+        let mut sorted: Vec<_> = (0..lanes).collect();
+        sorted.sort_by_key(|lane| lane.reverse_bits());
+        let (count, total) = (pieces.len() as u64, pieces.iter().map(|piece| piece.rows).sum());
+        let mut coming =
+            (0..count).map(|at| key.map_or(at, |key| key.with(0).permute(at, count)) as usize);
+        let (mut piece, mut left) = (0, 0..0);
+        let mut parts = Vec::with_capacity(pieces.len() + lanes);
+        let mut windows: Vec<_> = (0..lanes).map(|_| Vec::new()).collect();
+        for &lane in &sorted {
+            let (length, mut offset) = (offset_at(total, lane, lanes), 0);
+            while offset < length {
+                let (start, first, mut bytes) = (offset, parts.len(), 0);
+                let has_room = |parts: usize, bytes| {
+                    ((parts - first) as u64) < WINDOW_PIECES && bytes < WINDOW_BYTES
+                };
+                while offset < length && has_room(parts.len(), bytes) {
+                    while left.is_empty() {
+                        piece = coming.next().expect("the lanes hold as many rows as the pieces");
+                        left = 0..pieces[piece].rows;
+                    }
+                    let rows = left.start..left.end.min(left.start + length - offset);
+                    offset += rows.end - rows.start;
+                    bytes += pieces[piece].bytes;
+                    left.start = rows.end;
+                    parts.push(Part { piece, rows, piece_rows: left.end });
+                }
+                windows[lane].push(Window { offsets: start..offset, parts: first..parts.len() });
+            }
+        }
+        Self { key, parts, windows, sorted }
+    }
+
+    /// The most bytes in a window, where no piece is larger than `largest`.
+    pub fn largest_window(largest: u64) -> u64 {
+        (WINDOW_BYTES + largest).min(WINDOW_PIECES * largest)
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.sorted.len()
+    }
+
+    /// The lanes and offsets that make up `slice` of the global batch at `positions`.
+    pub fn stretches(
+        &self,
+        positions: Range<u64>,
+        slice: Range<u64>,
+    ) -> impl Iterator<Item = (usize, Range<u64>)> {
+        let mut before = 0;
+        self.sorted.iter().filter_map(move |&lane| {
+            let [first, end] =
+                [positions.start, positions.end].map(|at| offset_at(at, lane, self.lanes()));
+            let offset = |at: u64| (first + at.saturating_sub(before)).min(end);
+            let offsets = offset(slice.start)..offset(slice.end);
+            before += end - first;
+            (!offsets.is_empty()).then_some((lane, offsets))
+        })
+    }
+
+    pub fn position(&self, lane: usize, offset: u64) -> u64 {
+        offset * self.lanes() as u64 + lane as u64
+    }
+
+    pub fn windows(&self, lane: usize) -> &[Window] {
+        &self.windows[lane]
+    }
+
+    pub fn window_at(&self, lane: usize, offset: u64) -> usize {
+        self.windows[lane].partition_point(|window| window.offsets.end <= offset)
+    }
+
+    pub fn pieces(&self, window: &Window) -> impl Iterator<Item = usize> {
+        self.parts[window.parts.clone()].iter().map(|part| part.piece)
+    }
+
+    pub fn row(&self, window: &Window, offset: u64) -> Row {
+        let permute = |stage, label: usize, index, count| {
+            self.key.map_or(index, |key| key.with(stage).with(label as u64).permute(index, count))
+        };
+        let Range { start, end } = window.offsets;
+        let mut index = permute(1, window.parts.start, offset - start, end - start);
+        for Part { piece, rows, piece_rows } in &self.parts[window.parts.clone()] {
+            if rows.start + index < rows.end {
+                // So lanes that share a piece each get a random sample of it, even if it is sorted.
+                let row = permute(2, *piece, rows.start + index, *piece_rows);
+                return Row { piece: *piece, row };
+            }
+            index -= rows.end - rows.start;
+        }
+        unreachable!("a window holds as many rows as its parts")
+    }
+}
+
+/// How many of the positions before `position` belong to `lane`.
+fn offset_at(position: u64, lane: usize, lanes: usize) -> u64 {
+    position.saturating_sub(lane as u64).div_ceil(lanes as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::loader::steps::Steps;
+
+    fn pieces(rows: impl IntoIterator<Item = u64>) -> Vec<Extent> {
+        rows.into_iter().map(|rows| Extent { rows, bytes: rows << 18 }).collect()
+    }
+
+    /// The rows of each rank at each step.
+    fn run(order: &Order, steps: Steps) -> Vec<Vec<Vec<Row>>> {
+        let batch = |positions: &Range<u64>, rank| {
+            let stretches =
+                order.stretches(positions.clone(), steps.slice(positions, rank..rank + 1));
+            let row = |lane, offset| {
+                order.row(&order.windows(lane)[order.window_at(lane, offset)], offset)
+            };
+            stretches.flat_map(|(lane, offsets)| offsets.map(move |at| row(lane, at))).collect()
+        };
+        steps
+            .map(|positions| (0..steps.ranks).map(|rank| batch(&positions, rank)).collect())
+            .collect()
+    }
+
+    fn steps(pieces: &[Extent], batch_size: u64, ranks: u64) -> Steps {
+        let end = pieces.iter().map(|piece| piece.rows).sum();
+        Steps { next: 0, end, batch_size, ranks, drop_last: false }
+    }
+
+    fn every_row(pieces: &[Extent]) -> Vec<Row> {
+        let rows =
+            |(piece, extent): (usize, &Extent)| (0..extent.rows).map(move |row| Row { piece, row });
+        pieces.iter().enumerate().flat_map(rows).collect()
+    }
+
+    fn random_pieces(random: &mut fastrand::Rng) -> Vec<Extent> {
+        let most = [2, 14, 400][random.usize(..3)];
+        pieces((0..random.usize(1..30)).map(|_| random.u64(..most)))
+    }
+
+    #[test]
+    fn every_row_comes_once_whatever_the_sizes() {
+        let awkward = [vec![1], vec![0, 2, 0], vec![7919], vec![1; 257], vec![(1 << 16) + 1]];
+        for seed in 0..150 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let pieces = awkward.get(seed as usize).cloned().map(pieces);
+            let pieces = pieces.unwrap_or_else(|| random_pieces(&mut random));
+            let order = Order::new(&pieces, Some(Key::of_epoch(seed, 1)), random.usize(1..40));
+            let mut rows =
+                run(&order, steps(&pieces, random.u64(1..40), random.u64(1..9))).concat().concat();
+            rows.sort_unstable();
+            assert!(rows == every_row(&pieces), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_global_batch_is_the_same_on_any_number_of_ranks() {
+        for seed in 0..40 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let pieces = random_pieces(&mut random);
+            let order = Order::new(&pieces, Some(Key::of_epoch(seed, 0)), random.usize(1..40));
+            let global = |ranks| -> Vec<_> {
+                let steps = Steps { drop_last: true, ..steps(&pieces, 60 / ranks, ranks) };
+                run(&order, steps).iter().map(|step| step.concat()).collect()
+            };
+            let alone = global(1);
+            assert!([2, 3, 5, 60].into_iter().all(|ranks| global(ranks) == alone), "seed {seed}");
+        }
+    }
+
+    /// The fixture of the Python tests is too small to close a window by its bytes.
+    #[test]
+    fn the_order_of_version_1_holds_for_large_pieces() {
+        let pieces = pieces((0..60).map(|piece| piece * 7));
+        let order = Order::new(&pieces, Some(Key::of_epoch(1, 2)), 6);
+        let rows = run(&order, steps(&pieces, 5, 3)).concat().concat();
+        let digest =
+            |sum: u64, row: &Row| sum.wrapping_mul(1009) ^ (row.row << 8 | row.piece as u64);
+        assert_eq!(rows.iter().fold(0, digest), 0);
+    }
+
+    #[test]
+    fn without_a_key_rows_keep_their_order() {
+        let pieces = pieces([5, 0, 300, 1, 1, 1, 1, 9]);
+        let rows = run(&Order::new(&pieces, None, 16), steps(&pieces, 7, 3)).concat().concat();
+        assert_eq!(rows, every_row(&pieces));
+    }
+
+    #[test]
+    fn a_machine_needs_one_piece_beyond_its_share_for_any_batch_size() {
+        let pieces = pieces([50; 128]);
+        let order = Order::new(&pieces, Some(Key::of_epoch(0, 0)), 16);
+        for (ranks, batch_size) in [(2, 5), (4, 1), (4, 64), (8, 3), (16, 7)] {
+            let steps = run(&order, Steps { drop_last: true, ..steps(&pieces, batch_size, ranks) });
+            for rank in 0..ranks as usize {
+                let needed: HashSet<_> =
+                    steps.iter().flat_map(|step| &step[rank]).map(|row| row.piece).collect();
+                assert!(needed.len() as u64 <= 128 / ranks + 1, "{ranks} ranks of {batch_size}");
+            }
+        }
+    }
+}

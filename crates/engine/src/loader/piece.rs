@@ -1,0 +1,178 @@
+//! Makes a piece's rows ready for random access: in place, or through the cache.
+
+use std::fs::File;
+
+use arrow_array::RecordBatch;
+use arrow_buffer::Buffer;
+use arrow_ipc::reader::StreamDecoder;
+use arrow_ipc::writer::StreamWriter;
+use shardmill_mds::Shard;
+use shardmill_store::Location;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::batch::{gather, undictionaried};
+use super::cache::{self, Append, Cache};
+use super::outline::{Outline, Piece};
+use crate::flow::{Allowance, Pipeline, wait};
+use crate::input::mds::{Shards, damaged};
+use crate::{Error, ErrorKind, Monitor, Result};
+
+/// How often damaged bytes are fetched before the file is blamed.
+const ATTEMPTS: usize = 3;
+
+pub enum Loaded {
+    Shard(Shard),
+    /// Each block with the number of its first row in the piece.
+    Blocks(Vec<(u64, RecordBatch)>),
+}
+
+impl Outline {
+    /// The part of a piece's name in the cache that needs no request.
+    pub(super) fn name(&self, piece: &Piece) -> Result<String> {
+        let files = &self.scan.files;
+        let url = || Ok::<_, Error>(files.manifest.location(piece.file)?.url());
+        let content = match files.shards.as_ref().map(|all| all.files(piece.file)).transpose()? {
+            Some((raw, _)) if !raw.known_hashes().is_empty() => {
+                format!("{:?}", (raw.bytes, raw.hashes))
+            }
+            Some(_) => url()?,
+            None => {
+                let (manifest, schema) = (&files.manifest, self.schema.to_string());
+                let found_as = manifest.listed_name(piece.file);
+                format!(
+                    "{:?}",
+                    (url()?, found_as, manifest.stat(piece.file).version, &piece.rows, schema)
+                )
+            }
+        };
+        Ok(format!("{:032x}", xxh3_128(content.as_bytes())))
+    }
+
+    pub(super) fn load(
+        &self,
+        piece: &Piece,
+        cache: &Cache,
+        allowance: &Allowance,
+        monitor: &dyn Monitor,
+    ) -> Result<Loaded> {
+        let location = self.scan.files.manifest.location(piece.file)?;
+        let attempt = || match &self.scan.files.shards {
+            Some(shards) => self
+                .load_shard(shards, piece, &location, cache, monitor)
+                .map_err(|error| error.at(&location)),
+            None => self.load_blocks(piece, cache, allowance, monitor),
+        };
+        let mut outcome = attempt();
+        for _ in 1..ATTEMPTS {
+            if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Data) {
+                outcome = attempt();
+            }
+        }
+        outcome
+    }
+
+    fn load_shard(
+        &self,
+        shards: &Shards,
+        piece: &Piece,
+        location: &Location,
+        cache: &Cache,
+        monitor: &dyn Monitor,
+    ) -> Result<Loaded> {
+        let entry = shards.entry(piece.file)?;
+        let fetch = || shards.load(piece.file, location, 1, &self.resources);
+        if let Some(path) = location.local_path().filter(|_| piece.cached == 0) {
+            return Ok(Loaded::Shard(match File::open(path).and_then(|file| cache::map(&file)) {
+                Ok(bytes) => Shard::open(&entry, bytes, 1).map_err(damaged)?,
+                // Some mounts cannot map files. For any other cause, this gives the proper error.
+                Err(_) => fetch()?,
+            }));
+        }
+        let mut name = self.name(piece)?;
+        if entry.raw_data.known_hashes().is_empty() {
+            // Only the store can tell this shard from an earlier one at its URL.
+            match wait(monitor, location.stat())?? {
+                Some(stat) => name += &format!("-{:x}-{:x}", stat.size, stat.version),
+                None => return fetch().map(Loaded::Shard),
+            }
+        }
+        let bytes = cache.get(&name, monitor, |append| append(fetch()?.bytes()))?;
+        Ok(Loaded::Shard(Shard::new(bytes, piece.file_rows as usize).map_err(damaged)?))
+    }
+
+    fn load_blocks(
+        &self,
+        piece: &Piece,
+        cache: &Cache,
+        allowance: &Allowance,
+        monitor: &dyn Monitor,
+    ) -> Result<Loaded> {
+        let fill = |append: Append| self.decode(piece, allowance, monitor, append);
+        let mut stream = Buffer::from(cache.get(&self.name(piece)?, monitor, fill)?);
+        let (mut decoder, mut blocks, mut rows) = (StreamDecoder::new(), Vec::new(), 0);
+        while let Some(block) = decoder.decode(&mut stream)? {
+            let first = rows;
+            rows += block.num_rows() as u64;
+            blocks.push((first, block));
+        }
+        Ok(Loaded::Blocks(blocks))
+    }
+
+    /// Writes the piece as an Arrow stream, a block at a time.
+    fn decode(
+        &self,
+        piece: &Piece,
+        allowance: &Allowance,
+        monitor: &dyn Monitor,
+        append: Append,
+    ) -> Result<()> {
+        let Piece { file, rows, file_rows, .. } = piece.clone();
+        let (mut left, location) =
+            (rows.end - rows.start, self.scan.files.manifest.location(file)?);
+        let split =
+            self.scan.split_rows(file, rows, file_rows, self.schema.clone(), self.resources);
+        let mut blocks = Pipeline::new(split, allowance.clone());
+        let schema = undictionaried(RecordBatch::new_empty(self.schema.clone()))?.schema();
+        let mut writer = StreamWriter::try_new(Vec::new(), &schema)?;
+        while left > 0 {
+            let short = || Error::data("it holds fewer rows than its footer says").at(&location);
+            let block = blocks.next(monitor)?.ok_or_else(short)?;
+            for warning in block.tally.warnings {
+                monitor.warn(&format!("{location}: {warning}"));
+            }
+            let rows = left.min(block.data.num_rows() as u64);
+            left -= rows;
+            if rows > 0 {
+                writer.write(&undictionaried(block.data.slice(0, rows as usize))?)?;
+                append(writer.get_ref())?;
+                writer.get_mut().clear();
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies rows out of loaded pieces. Each is counted within its piece.
+    pub(super) fn assemble(&self, rows: &[(&Piece, &Loaded, u64)]) -> Result<RecordBatch> {
+        let (mut samples, mut picks) = (Vec::new(), Vec::new());
+        for &(piece, loaded, row) in rows {
+            match loaded {
+                Loaded::Shard(shard) => {
+                    samples.push((piece.file, shard.sample((piece.rows.start + row) as usize)));
+                }
+                Loaded::Blocks(blocks) => {
+                    let (first, block) =
+                        &blocks[blocks.partition_point(|block| block.0 <= row) - 1];
+                    picks.push((block, (row - first) as usize));
+                }
+            }
+        }
+        match &self.decoders {
+            Some(decoders) => decoders.decode(&samples).or_else(|error| {
+                let (piece, _, row) = rows[error.row.unwrap_or(0)];
+                let location = self.scan.files.manifest.location(piece.file)?;
+                Err(Error::from(error).at(format!("{location} sample {}", piece.rows.start + row)))
+            }),
+            None => gather(&self.schema, picks),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Decodes a batch of MDS samples, which may come from shards of different columns.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_select::concat::concat_batches;
+use shardmill_mds::{Column, Decoder, ENCODING_KEY, Encoding, MdsError, natural_field};
+use shardmill_values::is_binary;
+
+use crate::dataset::column_indices;
+use crate::input::Scan;
+use crate::input::mds::{Shards, check_columns};
+use crate::{Dataset, Monitor, Result};
+
+pub struct Decoders {
+    schema: SchemaRef,
+    decoders: Vec<Decoder>,
+    /// The decoder of each shard that does not use the first.
+    others: HashMap<usize, usize>,
+}
+
+impl Decoders {
+    pub fn new(
+        dataset: &Dataset,
+        scan: &Scan,
+        shards: &Shards,
+        files: impl Iterator<Item = usize> + Clone,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        let (mut kinds, mut others) = (Vec::<(usize, &[Column])>::new(), HashMap::new());
+        let mut is_typed = scan.files.options.schema.is_some();
+        for file in files {
+            let columns = shards.columns(file);
+            let known =
+                kinds.iter().position(|kind| std::ptr::eq(kind.1, columns) || kind.1 == columns);
+            let kind = known.unwrap_or_else(|| {
+                kinds.push((file, columns));
+                kinds.len() - 1
+            });
+            others.extend((kind > 0).then_some((file, kind)));
+            is_typed |= shards.has_schema(file);
+        }
+        let schema = match kinds[..] {
+            // Arrays stay encoded until they are stacked, so they may have any shape, and no shard
+            // is fetched to find that out.
+            [(_, columns)] if !is_typed => {
+                let all: Vec<_> =
+                    columns.iter().map(|column| natural_field(column, false)).collect();
+                let all = Schema::new(all);
+                match &scan.columns {
+                    Some(names) => all.project(&column_indices(&all, names)?)?,
+                    None => all,
+                }
+            }
+            _ => Schema::clone(&*dataset.schema(monitor)?),
+        };
+        let fields = schema.fields().iter().map(|field| marked(field, &kinds));
+        let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+        let decoder = |&(file, columns): &(usize, &[Column])| {
+            let decoder = check_columns(columns, &schema, scan.is_chosen())
+                .and_then(|()| Ok(Decoder::new(columns.to_vec(), schema.clone())?));
+            decoder.or_else(|error| Err(error.at(scan.files.manifest.location(file)?)))
+        };
+        Ok(Self { decoders: kinds.iter().map(decoder).collect::<Result<_>>()?, schema, others })
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    /// Takes each sample with its shard's index. An error's row counts within `samples`.
+    pub fn decode(&self, samples: &[(usize, &[u8])]) -> Result<RecordBatch, MdsError> {
+        let kind = |sample: &(usize, &[u8])| self.others.get(&sample.0).copied().unwrap_or(0);
+        let (mut batches, mut done) = (Vec::new(), 0);
+        for run in samples.chunk_by(|a, b| kind(a) == kind(b)) {
+            let batch = self.decoders[kind(&run[0])].decode(run.iter().map(|sample| sample.1));
+            batches.push(batch.map_err(|e| MdsError { row: e.row.map(|row| done + row), ..e })?);
+            done += run.len();
+        }
+        Ok(concat_batches(&self.schema, &batches)?)
+    }
+}
+
+/// The field, with the encoding that turns its bytes into images or arrays.
+fn marked(field: &Field, kinds: &[(usize, &[Column])]) -> Result<Field> {
+    let mut columns = kinds.iter().flat_map(|kind| kind.1).filter(|c| c.name == *field.name());
+    let is_encoded = |column: &&Column| {
+        is_binary(field.data_type())
+            && matches!(column.encoding, Encoding::Opaque(_) | Encoding::NdArray { .. })
+    };
+    let Some(encoded) = columns.clone().find(is_encoded) else { return Ok(field.clone()) };
+    if let Some(other) = columns.find(|other| other.encoding != encoded.encoding) {
+        return Err(crate::Error::data(format!(
+            "column {:?}: it is {} in some shards and {} in others; pass --select to leave it out",
+            field.name(),
+            encoded.spelling,
+            other.spelling
+        )));
+    }
+    Ok(field.clone().with_metadata(field.metadata().clone().with(ENCODING_KEY, &encoded.spelling)))
+}

@@ -1,0 +1,144 @@
+//! The engine's loader, for `_loader.py`. States and places travel as JSON.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch};
+use arrow_pyarrow::PyArrowType;
+use arrow_schema::{DataType, Schema};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyTuple};
+use shardmill::flow::lock;
+use shardmill::loader::{self, Column, State, Values};
+use shardmill::{Error, Monitor, Result};
+
+use crate::dataset::Dataset;
+use crate::errors::{options, raise};
+use crate::watch;
+
+#[pyclass(frozen, module = "shardmill._native")]
+pub struct Loader(loader::Loader);
+
+#[pymethods]
+impl Loader {
+    #[new]
+    fn new(py: Python, dataset: &Dataset, how: &str) -> PyResult<Self> {
+        let (dataset, how) = (dataset.0.clone(), options(how)?);
+        watch::run(py, None, |monitor| loader::Loader::new(dataset, how, monitor)).map(Self)
+    }
+
+    fn state(&self, py: Python, saved: Option<&str>, place: &str) -> PyResult<String> {
+        let place = options(place)?;
+        watch::run(py, None, |monitor| {
+            let state = self.0.state(saved.map(State::parse).transpose()?, &place, monitor)?;
+            Ok(serde_json::to_string(&state)?)
+        })
+    }
+
+    fn length(&self, place: &str) -> PyResult<Option<u64>> {
+        self.0.length(&options(place)?).map_err(raise)
+    }
+
+    fn batches(&self, py: Python, state: &str, place: &str) -> PyResult<LoaderBatches> {
+        let place = options(place)?;
+        let batches =
+            watch::run(py, None, |monitor| self.0.batches(State::parse(state)?, &place, monitor))?;
+        Ok(LoaderBatches { batches: Mutex::new(Some(batches)), closed: AtomicBool::new(false) })
+    }
+}
+
+#[pyclass(frozen, module = "shardmill._native")]
+pub struct LoaderBatches {
+    batches: Mutex<Option<loader::Batches>>,
+    closed: AtomicBool,
+}
+
+/// A column's name, the encoding that its cells are still in, and its values.
+type Converted<'py> = (String, Option<String>, Bound<'py, PyAny>);
+
+#[pymethods]
+impl LoaderBatches {
+    /// The columns and the state after them. `wrap` makes an array of a [`Tensor`].
+    fn next<'py>(
+        &self,
+        wrap: &Bound<'py, PyAny>,
+    ) -> PyResult<Option<(Vec<Converted<'py>>, String)>> {
+        let next = watch::run(wrap.py(), None, |monitor| {
+            let mut batches = lock(&self.batches);
+            let batches = batches.as_mut().ok_or_else(Error::interrupted)?;
+            let next = batches.next(&Closable(monitor, &self.closed))?;
+            next.map(|(columns, state)| Ok((columns, serde_json::to_string(&state)?))).transpose()
+        })?;
+        let Some((columns, state)) = next else { return Ok(None) };
+        let columns = columns.into_iter().map(|column| converted(column, wrap));
+        Ok(Some((columns.collect::<PyResult<_>>()?, state)))
+    }
+
+    /// Also ends a `next` on another thread.
+    fn close(&self, py: Python) {
+        self.closed.store(true, Relaxed);
+        let batches = self.batches.try_lock().ok().and_then(|mut batches| batches.take());
+        py.detach(|| drop(batches));
+    }
+}
+
+struct Closable<'a>(&'a dyn Monitor, &'a AtomicBool);
+
+impl Monitor for Closable<'_> {
+    fn check(&self) -> Result<()> {
+        if self.1.load(Relaxed) { Err(Error::interrupted()) } else { self.0.check() }
+    }
+
+    fn warn(&self, message: &str) {
+        self.0.warn(message);
+    }
+}
+
+/// Strings and bytes become lists here. Other types without a tensor go as an Arrow batch.
+fn converted<'py>(column: Column, wrap: &Bound<'py, PyAny>) -> PyResult<Converted<'py>> {
+    let (py, name) = (wrap.py(), column.field.name().clone());
+    let encoding = column.encoding().map(str::to_owned);
+    let tensor = |tensor| wrap.call1((Tensor(tensor),));
+    let array = match column.values {
+        Values::Stacked(whole) => return Ok((name, None, tensor(whole)?)),
+        Values::Ragged(rows) => {
+            let rows = rows.into_iter().map(|row| row.map(tensor).transpose());
+            return Ok((name, None, rows.collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)?));
+        }
+        Values::Other(array) => array,
+    };
+    let cells = match array.data_type() {
+        DataType::Utf8 => PyList::new(py, array.as_string::<i32>()),
+        DataType::LargeUtf8 => PyList::new(py, array.as_string::<i64>()),
+        DataType::Utf8View => PyList::new(py, array.as_string_view()),
+        DataType::Binary => PyList::new(py, array.as_binary::<i32>()),
+        DataType::LargeBinary => PyList::new(py, array.as_binary::<i64>()),
+        DataType::BinaryView => PyList::new(py, array.as_binary_view()),
+        _ => {
+            let batch = RecordBatch::try_new(Schema::new([column.field]).into(), vec![array]);
+            return Ok((name, None, PyArrowType(batch.map_err(raise)?).into_bound_py_any(py)?));
+        }
+    };
+    Ok((name, encoding, cells?.into_any()))
+}
+
+/// Lends its memory to numpy. The buffer protocol is not in Python 3.10's stable interface.
+#[pyclass(frozen, module = "shardmill._native")]
+struct Tensor(loader::Tensor);
+
+#[pymethods]
+impl Tensor {
+    #[getter]
+    fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let loader::Tensor { number, shape, bytes } = &self.0;
+        let typestr = number.map_or("|b1".into(), |n| format!("<{}{}", &n.name()[..1], n.width()));
+        let interface = PyDict::new(py);
+        interface.set_item("version", 3)?;
+        interface.set_item("typestr", typestr)?;
+        interface.set_item("shape", PyTuple::new(py, shape)?)?;
+        interface.set_item("data", (bytes.as_ptr() as usize, false))?;
+        Ok(interface)
+    }
+}

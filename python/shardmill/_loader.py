@@ -1,0 +1,192 @@
+"""Batches for training. The engine orders and assembles them; this keeps the place."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+from . import _native, _ranks
+from ._errors import InvalidError, add_note
+from ._options import Path, Size, encoded, whole_number
+from ._values import decoder
+
+if TYPE_CHECKING:
+    from ._dataset import Dataset
+
+Transform = Callable[[dict[str, Any]], Any]
+
+
+class Loadable:
+    """The part of `Dataset` that feeds trainers."""
+
+    def loader(
+        self,
+        *,
+        batch_size: int = 32,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        batch_format: Literal["torch", "numpy"] = "torch",
+        drop_last: bool | None = None,
+        steps: int | None = None,
+        lanes: int = 16,
+        transform: Transform | None = None,
+        cache_dir: Path | None = None,
+        cache_limit: Size | None = None,
+        unpickle: bool = False,
+    ) -> Loader:
+        """Batches of `batch_size` rows for this rank, one epoch for each iteration.
+
+        `rank` and `world_size` come from the launcher unless they are given. `drop_last` defaults
+        to `shuffle`. `transform` runs on each batch in the background. `unpickle` runs the code
+        in MDS `pkl` columns.
+        """
+        if batch_format not in ("torch", "numpy"):
+            raise InvalidError(f'batch_format is {batch_format!r}; use "torch" or "numpy"')
+        if transform is not None and not callable(transform):
+            raise InvalidError("transform must be a function that takes a batch")
+        options = encoded(
+            batch_size=whole_number("batch_size", batch_size),
+            shuffle=bool(shuffle),
+            seed=whole_number("seed", seed, 0),
+            drop_last=bool(shuffle if drop_last is None else drop_last),
+            steps=None if steps is None else whole_number("steps", steps),
+            lanes=whole_number("lanes", lanes),
+            cache_dir=None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir)),
+            cache_limit=cache_limit,
+        )
+        ranks = _ranks.given(rank, world_size)
+        setup = _Setup(cast("Dataset", self), options, ranks, batch_format, transform, unpickle)
+        if batch_format == "torch" or sys.modules.get("torch"):
+            from .torch import TorchLoader
+
+            return TorchLoader(setup)
+        return Loader(setup)
+
+
+@dataclass(frozen=True)
+class _Setup:
+    dataset: Dataset
+    options: str
+    ranks: _ranks.Ranks | None
+    batch_format: str
+    transform: Transform | None
+    unpickle: bool
+
+
+class Loader:
+    """An iterable of batches that can be saved and resumed. `Dataset.loader` makes one."""
+
+    def __init__(self, setup: _Setup) -> None:
+        from ._prefetch import Waits
+
+        self._setup = setup
+        self._opened: _native.Loader | None = None
+        self._ranks = _ranks.Ranks(0, 1)
+        self._waits = Waits()
+        self._moves = 0
+        self._move_to(self._native.state(None, self._place()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_opened": None}
+
+    def __len__(self) -> int:
+        """The steps of a whole epoch, which are the same on every rank."""
+        steps = self._native.length(self._place())
+        if steps is None:
+            raise TypeError(
+                "this dataset's row counts are unknown; pass steps= to give it a length"
+            )
+        return steps
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        """The epoch from its start, or from a checkpoint in it. Finishing it starts the next."""
+        self._move_to(self._start)
+        return self._epoch(self._start, self._moves)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was handed out, as plain JSON values."""
+        return dict(json.loads(self._now))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next iteration go on from `state`, which any rank may have saved."""
+        if not isinstance(state, Mapping):
+            raise InvalidError("this is not a loader's checkpoint; pass what state_dict() returned")
+        saved = encoded(**{str(key): value for key, value in state.items()})
+        self._move_to(self._native.state(saved, self._place()))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the next iteration's epoch. A checkpoint within that epoch stays in force."""
+        state = json.loads(self._start)
+        if whole_number("the epoch", epoch, 0) != state["epoch"]:
+            state.pop("worker", None)
+            self._move_to(encoded(**{**state, "epoch": epoch, "rows": 0}))
+
+    @property
+    def _native(self) -> _native.Loader:
+        if self._opened is None:
+            self._opened = _native.Loader(self._setup.dataset._native, self._setup.options)
+        return self._opened
+
+    def _move_to(self, state: str) -> None:
+        self._start = self._now = state
+        self._moves += 1
+
+    def _place(self) -> str:
+        # Looked up each time: a loader may be made before the process group, or on another machine.
+        self._ranks = self._setup.ranks or _ranks.launched() or self._ranks
+        return encoded(**self._ranks._asdict(), worker=self._worker())
+
+    def _worker(self) -> tuple[int, int] | None:
+        return None
+
+    def _wrapper(self) -> Callable[[Any], Any]:
+        import numpy as np
+
+        return np.asarray
+
+    def _epoch(self, start: str, moves: int) -> Iterator[Any]:
+        """An iteration that a later one has replaced no longer moves the loader."""
+        with closing(self._batches(start)) as batches:
+            # A DataLoader's workers always wait for data, while the trainer need not.
+            for batch, state in batches if self._worker() else self._waits.timed(batches):
+                if moves == self._moves:
+                    self._now = state
+                yield batch
+        if moves == self._moves:
+            self.set_epoch(json.loads(start)["epoch"] + 1)
+
+    def _batches(self, start: str) -> Generator[tuple[Any, str]]:
+        from ._prefetch import in_background
+
+        wrap, transform = self._wrapper(), self._setup.transform
+
+        def make() -> tuple[Any, str] | None:
+            if (made := native.next(wrap)) is None:
+                return None
+            batch = {name: self._values(name, *column) for name, *column in made[0]}
+            return transform(batch) if transform else batch, made[1]
+
+        with closing(self._native.batches(start, self._place())) as native:
+            yield from in_background(make, native.close) if transform else iter(make, None)
+
+    def _values(self, name: str, encoding: str | None, values: Any) -> Any:
+        try:
+            if hasattr(values, "schema"):
+                from ._formats import rows_of
+
+                return [row[name] for row in rows_of(values, self._setup.unpickle)]
+            decode = encoding and decoder(encoding, unpickle=self._setup.unpickle)
+            return list(map(decode, values)) if decode else values
+        except InvalidError as error:
+            add_note(error, f"in column {name!r}")
+            raise
