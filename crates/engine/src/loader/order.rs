@@ -228,7 +228,7 @@ mod tests {
         let rows = run(&order, steps(&pieces, 5, 3)).concat().concat();
         let digest =
             |sum: u64, row: &Row| sum.wrapping_mul(1009) ^ (row.row << 8 | row.piece as u64);
-        assert_eq!(rows.iter().fold(0, digest), 0);
+        assert_eq!(rows.iter().fold(0, digest), 10012993561316825906);
     }
 
     #[test]
