@@ -7,14 +7,13 @@ import json
 import pickle
 import reprlib
 import struct
-import warnings
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ._errors import InvalidError
+from ._errors import InvalidError, warn
 from ._values import AXIS_FORMATS, DTYPE_CODES, array_parameters, decoder, pillow
 
 Encode = Callable[[Any], bytes]
@@ -182,7 +181,7 @@ def _image(encode: Encode, value: Any) -> bytes:
 
 def _raw_image(image: Any) -> bytes:
     if image.mode in ("P", "PA"):
-        warnings.warn("the pil encoding drops an image's palette; png keeps it", stacklevel=1)
+        warn("the pil encoding drops an image's palette; png keeps it")
     mode = image.mode.encode()
     return b"".join([struct.pack("<3I", *image.size, len(mode)), mode, image.tobytes()])
 

@@ -9,6 +9,7 @@ from typing import Any, overload
 from . import _native
 from ._destination import Destination, Out
 from ._errors import InvalidError
+from ._options import storage
 
 
 @overload
@@ -52,7 +53,7 @@ def merge_index(
             "call merge_index(out, keep_local) or merge_index(index_file_urls, out, keep_local)"
         ) from None
     urls = None if parts is None else [_published(part, destination) for part in parts]
-    _native.merge_index(urls, destination.primary, mirror, dict(storage_options or {}))
+    _native.merge_index(urls, destination.primary, mirror, storage(storage_options))
 
 
 def _target(

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import tempfile
-import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +15,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from . import _native
 from ._destination import Destination, Out
 from ._encoders import ColumnEncoder
-from ._errors import InvalidError
+from ._errors import ExistsError, InvalidError, warn
+from ._options import storage
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -89,10 +89,15 @@ class MDSWriter:
             made = tempfile.mkdtemp(prefix="shardmill-")
             destination = destination._replace(local=made)
         self.local, self.remote = destination
+        mirror = destination.mirror(keep_local)
+        if mirror and not exist_ok and os.path.isdir(mirror) and os.listdir(mirror):
+            raise ExistsError(
+                f"{mirror} is not empty; choose another folder, or pass exist_ok=True"
+            )
         settings = _Settings(
             out=destination.primary,
-            mirror=destination.mirror(keep_local),
-            storage_options=dict(storage_options or {}),
+            mirror=mirror,
+            storage_options=storage(storage_options),
             compression=self.compression,
             hashes=self.hashes,
             size_limit=self.size_limit,
@@ -102,10 +107,12 @@ class MDSWriter:
         )
         try:
             self._native = _native.RowWriter(dict(columns), encoders, settings)
-        except BaseException:
+        except BaseException as error:
             if made:
                 with suppress(OSError):
                     os.rmdir(made)
+            if isinstance(error, ExistsError):
+                error.args = (re.sub(r"(resume=True or )?overwrite=", "exist_ok=", str(error)),)
             raise
         # This also runs at exit, while the interpreter can still wait for the clean-up.
         self._unfinished = weakref.finalize(self, _discard, self._native)
@@ -128,8 +135,7 @@ class MDSWriter:
         """Waits until the store holds every shard, then publishes `index.json`."""
         rows = self._native.finish()
         if self._unfinished.detach() and rows == 0:
-            message = "MDSWriter finished with no rows; StreamingDataset refuses an empty dataset"
-            warnings.warn(message, stacklevel=2)
+            warn("MDSWriter finished with no rows; StreamingDataset refuses an empty dataset")
 
     def __enter__(self) -> Self:
         return self
@@ -148,8 +154,7 @@ class MDSWriter:
 
 def _discard(writer: _native.RowWriter) -> None:
     if writer.abort():
-        message = "an MDSWriter was not finished, so its rows are gone; call finish() or use `with`"
-        warnings.warn(message, stacklevel=1)
+        warn("an MDSWriter was not finished, so its rows are gone; call finish() or use `with`")
 
 
 def _shard_size(limit: int | float | str | None) -> int | None:

@@ -6,10 +6,12 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
 
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use shardmill::Monitor;
+use shardmill::flow::lock;
 use shardmill::mds::format::{Column, Layout, MdsError, Samples};
 use shardmill::mds::{Existing, SampleWriter, WriterSettings};
 use shardmill::store::Location;
@@ -102,6 +104,8 @@ enum State {
 pub struct RowWriter {
     encoders: Vec<CellEncoder>,
     state: Mutex<State>,
+    /// The thread that is waiting for the store. Its signal handlers run under the lock.
+    waiter: Mutex<Option<ThreadId>>,
     rows: AtomicU64,
     process: u32,
     /// The JSON in the header of every shard.
@@ -124,11 +128,12 @@ impl RowWriter {
         let config = layout.config().to_vec();
         let writer = watch::run(fallbacks.py(), None, |monitor| settings.open(layout, monitor))?;
         let state = Mutex::new(State::Open(Box::new(writer), Block::new()));
-        Ok(Self { encoders, state, rows: AtomicU64::new(0), process: std::process::id(), config })
+        let (waiter, rows) = Default::default();
+        Ok(Self { encoders, state, waiter, rows, process: std::process::id(), config })
     }
 
     fn write(&self, sample: &Bound<PyAny>) -> PyResult<()> {
-        let (py, row) = (sample.py(), self.rows.load(Ordering::Relaxed));
+        let (py, row) = (sample.py(), self.rows.load(Ordering::Relaxed) + 1);
         // Encoding runs the user's Python code, so it comes before the lock.
         let mut cells = Vec::with_capacity(self.encoders.len());
         let mut size = 0;
@@ -145,7 +150,7 @@ impl RowWriter {
         };
         if !block.has_room(size) {
             let full = mem::replace(block, Block::new());
-            if let Err(error) = watch::run(py, None, |monitor| full.send(writer, monitor)) {
+            if let Err(error) = self.wait(py, |monitor| full.send(writer, monitor)) {
                 fail(py, &mut state, error.clone_ref(py));
                 return Err(error);
             }
@@ -161,7 +166,7 @@ impl RowWriter {
         let outcome = match mem::replace(&mut *state, State::Finished) {
             State::Finished => Ok(()),
             State::Failed(error) => Err(error),
-            State::Open(mut writer, block) => watch::run(py, None, move |monitor| {
+            State::Open(mut writer, block) => self.wait(py, move |monitor| {
                 block.send(&mut writer, monitor)?;
                 writer.finish(monitor).map(drop)
             }),
@@ -190,7 +195,26 @@ impl RowWriter {
                  each on its own folder, and join them with merge_index",
             ));
         }
+        if let Ok(state) = self.state.try_lock() {
+            return Ok(state);
+        }
+        if *lock(&self.waiter) == Some(thread::current().id()) {
+            return Err(refusal(
+                "a signal handler cannot use the MDSWriter that it interrupted; let it set a flag",
+            ));
+        }
         Ok(self.state.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn wait(
+        &self,
+        py: Python,
+        work: impl FnOnce(&dyn Monitor) -> shardmill::Result<()> + Send,
+    ) -> PyResult<()> {
+        *lock(&self.waiter) = Some(thread::current().id());
+        let outcome = watch::run(py, None, work);
+        *lock(&self.waiter) = None;
+        outcome
     }
 }
 
