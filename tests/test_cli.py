@@ -151,7 +151,6 @@ def test_module_runs_the_same_command():
         ["--threads", "0"],
         ["--nulls", "maybe"],
         ["--encoding", "text"],
-        ["--storage-option", "region"],
     ],
     ids=" ".join,
 )
@@ -167,12 +166,11 @@ def test_wrong_usage_exits_with_2(source, out, flags):
         (["--compression", "zstd:23"], "22"),
         (["--hash", "crc"], "xxh3_64"),
         (["--shard-size", "4GiB"], "4 GiB"),
-        (["--memory", "1MiB"], "at least"),
+        (["--memory", "1MiB"], "MiB or more"),
+        (["--storage-option", "region"], "KEY=VALUE"),
     ],
     ids=str,
 )
 def test_impossible_setting_is_refused_with_what_is_possible(source, out, flags, said):
-    with started("convert", source, "-o", out, *flags) as process:
-        assert said in process.stderr.read()
-        assert process.wait() in (1, 2)
+    assert said in run("convert", source, "-o", out, *flags, status=2).stderr
     assert not out.exists()

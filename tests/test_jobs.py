@@ -9,8 +9,8 @@ import pytest
 import shardmill as sm
 from command import convert, failure, run, started, wait_until
 from folders import files_of, save, shards_of
-from servers import Hold, Status
-from tables import assert_same, documents, parquet_file, write_parts
+from servers import Before, Hold, Status
+from tables import assert_same, parquet_file, write_parts
 
 SMALL = ("--shard-size", "100kB")
 STUCK = "shard.00004.mds"
@@ -29,7 +29,7 @@ def other(tmp_path):
 
 
 def has_progress(names):
-    return any(name.startswith("_shardmill/") and "progress" in name for name in names)
+    return any(name.startswith("_shardmill/progress") and name[-5:] == "00000" for name in names)
 
 
 @contextlib.contextmanager
@@ -107,15 +107,15 @@ def test_killed_job_resumes_to_the_bytes_of_an_unbroken_run(bucket, source, corp
     assert shards_of(bucket.files("out")) == shards
 
 
-def test_killed_job_on_local_disk_resumes(tmp_path, out):
-    source = write_parts(documents(6000), tmp_path / "source")
-    slow = ("--shard-size", "50kB", "--compression", "br", "--threads", 1)
-    with started("convert", source, "-o", out, *slow) as process:
-        wait_until((out / "shard.00003.mds.br").exists, process)
+def test_killed_job_on_local_disk_resumes(s3, source, out, shards):
+    # With this policy, planning has no reason to open the last file.
+    url, flags = s3.upload(source, "in"), (*SMALL, "--nulls", "error")
+    s3.proxy.inject(Hold(), method="GET", path="002.parquet")
+    with started("convert", url, "-o", out, *flags) as process:
+        wait_until(lambda: any(out.glob("_shardmill/progress-*-00000")), process)
     assert not (out / "index.json").exists()
-    convert(source, out, *slow[:4], "--resume")
-    convert(source, tmp_path / "unbroken", *slow[:4])
-    assert shards_of(files_of(out)) == shards_of(files_of(tmp_path / "unbroken"))
+    assert convert(url, out, *flags, "--resume")["resumed_rows"] > 0
+    assert shards_of(files_of(out)) == shards
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
@@ -196,6 +196,29 @@ def test_job_that_was_resumed_while_alive_harms_nothing(s3, source, shards):
         convert(source, s3.url("out"), *SMALL, "--resume")
         hold.release.set()
         process.wait()
+    assert shards_of(s3.files("out")) == shards
+
+
+def test_job_that_is_cleaned_while_it_publishes_fails_and_leaves_no_index(s3, source):
+    s3.proxy.inject(Before(lambda: run("clean", s3.url("out"))), path="index.json")
+    assert "cleaned" in failure("convert", source, "-o", s3.url("out"))
+    assert s3.names("out") == []
+
+
+def test_resume_does_not_replace_a_dataset_that_came_meanwhile(s3, source, other, out):
+    break_off(s3, source)
+    convert(other, out, "--compression", "zstd")
+    s3.upload(out, "out")
+    assert "--overwrite" in failure("convert", source, "-o", s3.url("out"), *SMALL, "--resume")
+    run("clean", s3.url("out"))
+    assert s3.files("out").items() >= files_of(out).items()
+
+
+def test_upload_of_a_dead_run_that_lands_late_costs_no_progress(s3, source, shards):
+    break_off(s3, source)
+    s3.proxy.inject(Before(lambda: s3.put(f"out/{STUCK}", shards[4])), path=STUCK)
+    assert "--resume" in failure("convert", source, "-o", s3.url("out"), *SMALL, "--resume")
+    assert convert(source, s3.url("out"), *SMALL, "--resume")["resumed_rows"] > 0
     assert shards_of(s3.files("out")) == shards
 
 

@@ -6,7 +6,6 @@ import pickle
 import random
 import struct
 
-import pyarrow as pa
 import pytest
 
 import shardmill as sm
@@ -151,8 +150,8 @@ def test_random_damage_is_read_or_refused_but_never_panics(out, tmp_path):
     assert refused > 100
 
 
-def test_pickles_stay_bytes(out):
+def test_pickles_stay_bytes_unless_the_caller_opts_in(out):
     with sm.MDSWriter(out=out, columns={"x": "pkl"}) as writer:
         writer.write({"x": {1, 2}})
     assert list(sm.read_mds(out).iter_rows()) == [{"x": pickle.dumps({1, 2})}]
-    assert pa.table(sm.read_mds(out)).schema.types == [pa.binary()]
+    assert list(sm.read_mds(out).iter_rows(unpickle=True)) == [{"x": {1, 2}}]

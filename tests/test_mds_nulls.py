@@ -48,7 +48,7 @@ def test_statistics_reveal_a_null_in_a_later_file(tmp_path, out):
 def test_null_that_planning_missed_is_an_error_with_the_remedies(tmp_path, out):
     file = parquet_file(tmp_path, {"x": [*range(2_000_000), None]}, write_statistics=False)
     message = failure("convert", file, "-o", out)
-    assert "data.parquet" in message and "2000000" in message.replace(",", "")
+    assert "data.parquet" in message and "2000001" in message.replace(",", "")
     assert all(remedy in message for remedy in ("x=json", "--nulls drop", "--fill"))
     assert not (out / "index.json").exists()
 
@@ -74,15 +74,15 @@ def test_fill_takes_python_values(tmp_path, out):
 
 
 def test_fill_of_the_wrong_type_is_refused(file, out):
-    assert '"score"' in failure("convert", file, "-o", out, "--fill", "score=high")
+    assert '"score"' in run("convert", file, "-o", out, "--fill", "score=high", status=2).stderr
 
 
 @pytest.mark.parametrize("flags", [["--nulls", "error"], ["--encoding", "text=str"]])
 def test_forbidden_null_names_its_place(file, out, flags):
     message = failure("convert", file, "-o", out, "--select", "id,text", *flags)
-    assert "data.parquet" in message and "row 2" in message and '"text"' in message
+    assert "data.parquet" in message and "row 3" in message and '"text"' in message
 
 
 def test_null_in_bytes_is_refused_rather_than_turned_into_base64(tmp_path, out):
-    with pytest.raises(ValueError, match='row 1.*"image"'):
+    with pytest.raises(ValueError, match='row 2.*"image"'):
         sm.read_parquet(parquet_file(tmp_path, {"image": [b"x", None]})).write_mds(out)

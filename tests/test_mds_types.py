@@ -97,7 +97,7 @@ def test_nullability_of_list_elements_does_not_change_the_shards(tmp_path):
 def test_cast_that_would_change_a_value_names_file_row_and_column(out, tmp_path, values, encoding):
     file = parquet_file(tmp_path, {"label": values}, row_group_size=2)
     message = failure("convert", file, "-o", out, "--encoding", f"label={encoding}")
-    assert "data.parquet" in message and "row 2" in message and '"label"' in message
+    assert "data.parquet" in message and "row 3" in message and '"label"' in message
     assert not (out / "index.json").exists()
 
 

@@ -93,17 +93,18 @@ def test_dataset_at_the_root_is_never_replaced(out):
     part(out / "extra", [2])
     before = files_of(out)
     assert "index.json" in failure("merge-index", out)
+    with pytest.raises(FileExistsError):
+        sm.merge_index([out / "extra" / "index.json"], out)
     assert files_of(out) == before
 
 
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda folder: part(folder, [1], column="other"),
         lambda folder: save({"index.json": b'{"version": 2, "shards": [{'}, folder),
         lambda folder: (part(folder, [1]), (folder / "shard.00000.mds").unlink()),
     ],
-    ids=["other columns", "cut index", "missing shard"],
+    ids=["cut index", "missing shard"],
 )
 def test_bad_part_is_named_and_the_old_index_stays(root, spoil):
     sm.merge_index(root)
@@ -113,9 +114,23 @@ def test_bad_part_is_named_and_the_old_index_stays(root, spoil):
     assert index_of(root) == before
 
 
+def test_parts_with_other_columns_or_without_an_index_are_warned_of(root):
+    part(root / "other", [1], column="name")
+    part(root / "crashed", [1], compression="zstd")
+    (root / "crashed" / "index.json").unlink()
+    first, second = run("merge-index", root).stderr.splitlines()
+    assert "other/index.json" in first and "crashed" in second
+
+
+def test_part_that_is_being_written_stops_the_merge(root):
+    with sm.MDSWriter(out=root / "late", columns={"id": "int"}) as writer:
+        writer.write({"id": 5})
+        assert "late" in failure("merge-index", root)
+
+
 def test_part_outside_the_root_is_refused(root, tmp_path):
     part(tmp_path / "elsewhere", [1])
-    with pytest.raises(ValueError, match="elsewhere"):
+    with pytest.raises(sm.ShardmillError, match="elsewhere"):
         sm.merge_index([f"{tmp_path}/elsewhere/index.json"], root)
 
 

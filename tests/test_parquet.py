@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardmill as sm
-from command import failure
+from command import failure, run
 from folders import files_of
 from tables import assert_same, assert_same_values, documents, parquet_file
 
@@ -75,7 +75,7 @@ def test_columns_come_in_the_order_asked_for(source, corpus):
 
 
 def test_unknown_column_is_named_beside_the_known_ones(source, out):
-    message = failure("convert", source, "-o", out, "--select", "txet")
+    message = run("convert", source, "-o", out, "--select", "txet", status=2).stderr
     assert "txet" in message and "tokens" in message
 
 

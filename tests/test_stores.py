@@ -11,8 +11,7 @@ import pytest
 import shardmill as sm
 from command import convert, failure, run
 from folders import files_of, shards_of
-from servers import CutDownload, Status, WebMock
-from servers.faults import Fault
+from servers import Before, CutDownload, Status, WebMock
 from tables import assert_same, documents, parquet_file
 
 SMALL = ("--shard-size", "200kB")
@@ -69,7 +68,7 @@ def test_neighbour_with_the_same_prefix_is_left_alone(bucket, source):
 )
 def test_other_spellings_of_azure(open_bucket, source, root):
     azure = open_bucket("azurite")
-    convert(source, f"{root}/{azure.prefix}/out")
+    convert(source, f"{root}/{azure.prefix}/out", *flags("--storage-option", azure.proxy.options))
     assert azure.names("out") == ["index.json", "shard.00000.mds"]
 
 
@@ -115,7 +114,7 @@ def test_missing_credentials_fail_with_the_remedy(s3, source):
 
 def test_missing_bucket_fails_before_any_row_is_taken(bucket):
     absent = re.sub("bucket|container|data", "absent", bucket.url("out"), count=1)
-    with pytest.raises(OSError, match="absent"):
+    with pytest.raises(sm.ShardmillError, match="absent"):
         sm.MDSWriter(out=absent, columns={"x": "int"})
 
 
@@ -146,17 +145,6 @@ def test_signature_in_a_url_is_used_but_never_shown(out):
         message = failure("convert", web.url("a.parquet") + "?sig=hunter2", "-o", out)
         assert {request.query["sig"] for request in web.requests} == {"hunter2"}
     assert "a.parquet" in message and "hunter2" not in message
-
-
-class Before(Fault):
-    """Runs `action`, then lets the request through."""
-
-    def __init__(self, action):
-        self.action = action
-
-    def apply(self, proxy, request):
-        self.action()
-        return proxy.forward(request)
 
 
 def test_token_that_is_revoked_in_the_middle_is_renewed(open_bucket, source):
@@ -219,4 +207,4 @@ def test_hub_dataset_is_read_with_its_token_and_never_written(source, corpus, ou
 
 
 def test_unknown_scheme_lists_the_known_ones(source):
-    assert "s3://" in failure("convert", source, "-o", "nowhere://bucket/out")
+    assert "s3://" in run("convert", source, "-o", "nowhere://bucket/out", status=2).stderr

@@ -1,6 +1,7 @@
 """`MDSWriter` takes the original's arguments, and publishes a whole dataset or none."""
 
 import shutil
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import pytest
 import reference
 import shardmill as sm
 from folders import files_of, index_of, save, shards_of
-from servers import KeepNothing, Status
+from servers import Hold, KeepNothing, Status
 from tables import DOCUMENT_ENCODINGS, documents
 
 COLUMNS = {"id": "int"}
@@ -192,6 +193,26 @@ def test_pair_keeps_a_local_copy_only_when_asked(s3, out):
     assert not out.exists() and len(shards_of(s3.files("first"))) > 1
     write((out, s3.url("second")), range(500), size_limit="2kb", keep_local=True)
     assert files_of(out) == s3.files("second")
+
+
+def test_local_half_of_a_pair_is_not_written_over(s3, out):
+    write(out, [1])
+    with pytest.raises(FileExistsError, match="exist_ok"):
+        write((out, s3.url("out")), [2], keep_local=True)
+    assert ids_in(out) == [1] and s3.names("out") == []
+
+
+def test_signal_handler_that_uses_a_waiting_writer_gets_an_error_and_no_deadlock(s3):
+    hold = Hold()
+    writer = sm.MDSWriter(out=s3.url("out"), columns=COLUMNS)
+    writer.write({"id": 1})
+    s3.proxy.inject(hold, path=r"\.mds")
+    former = signal.signal(signal.SIGUSR1, lambda *_: writer.finish())
+    with ThreadPoolExecutor() as pool, pytest.raises(ValueError, match="signal handler"):
+        pool.submit(lambda: hold.arrived.wait() and signal.raise_signal(signal.SIGUSR1))
+        writer.finish()
+    signal.signal(signal.SIGUSR1, former)
+    assert s3.names("out") == []
 
 
 def test_keep_local_without_a_folder_makes_one(s3):

@@ -114,7 +114,7 @@ def test_empty_and_big_endian_arrays_keep_their_values(out, encoding):
 
 
 def assert_refused(out, encoding, value, builtin):
-    with pytest.raises(builtin, match='^row 1, column "x": ') as caught:
+    with pytest.raises(builtin, match='^row 2, column "x": ') as caught:
         write(out, encoding, [VALUES[encoding][0], value])
     assert isinstance(caught.value, sm.ShardmillError)
     assert files_of(out) == {}
@@ -180,7 +180,7 @@ def test_value_that_the_original_would_spoil_is_refused(out, encoding, value):
 def test_sample_may_be_any_mapping_and_must_hold_every_column(out):
     with sm.MDSWriter(out=out, columns={"a": "int", "b": "str"}) as writer:
         writer.write({"a": 1, "b": "x", "extra": object()})
-        with pytest.raises(KeyError, match='^row 1, column "b"'):
+        with pytest.raises(KeyError, match='^row 2, column "b"'):
             writer.write({"a": 2})
         writer.write(collections.defaultdict(str, a=3))
     assert reference.read(out) == [{"a": 1, "b": "x"}, {"a": 3, "b": ""}]

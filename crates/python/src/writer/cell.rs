@@ -47,7 +47,7 @@ enum Shortcut {
     Bytes,
     Text,
     Int,
-    /// With numpy's scalar type for the number.
+    /// With the class of the numpy scalars that convert as Python's own numbers do.
     Number(Number, Py<PyAny>),
     Array {
         class: Py<PyAny>,
@@ -72,7 +72,8 @@ impl CellEncoder {
             Encoding::Str => Shortcut::Text,
             Encoding::Int => Shortcut::Int,
             Encoding::Number(number) => {
-                Shortcut::Number(*number, numpy.getattr(number.name())?.unbind())
+                let class = if number.data_type().is_integer() { "integer" } else { number.name() };
+                Shortcut::Number(*number, numpy.getattr(class)?.unbind())
             }
             Encoding::NdArray { number: Some(number), shape } => Shortcut::Array {
                 class: numpy.getattr("ndarray")?.unbind(),
@@ -142,8 +143,9 @@ impl Shortcut {
 
 /// The bits of `value` as a `number`, in the low bytes.
 fn number_word(number: Number, value: &Bound<PyAny>, scalar: &Py<PyAny>) -> Option<u64> {
+    let is_scalar = || value.is_instance(scalar.bind(value.py())).unwrap_or(false);
     let float = || {
-        let plain = value.is_instance_of::<PyFloat>() || value.get_type().is(scalar);
+        let plain = value.is_instance_of::<PyFloat>() || is_scalar();
         plain.then(|| value.extract::<f64>().ok())?
     };
     match number.data_type() {
@@ -154,6 +156,8 @@ fn number_word(number: Number, value: &Bound<PyAny>, scalar: &Py<PyAny>) -> Opti
             (narrow.is_finite() == wide.is_finite()).then(|| narrow.to_bits().into())
         }
         DataType::Float64 => Some(float()?.to_bits()),
+        // Asking anything else for an integer can warn, as numpy's booleans do.
+        _ if !value.is_instance_of::<PyInt>() && !is_scalar() => None,
         unsigned if unsigned.is_unsigned_integer() => {
             let whole: u64 = value.extract().ok()?;
             (whole <= u64::MAX >> (64 - 8 * number.width())).then_some(whole)

@@ -179,3 +179,32 @@ fn unseal(bytes: &Bytes) -> Option<(u32, &[u8])> {
     let checksum = u64::from_str_radix(checksum.trim_end(), 16).ok()?;
     (checksum == xxh3_64_with_seed(body, version.into())).then_some((version, body))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fixture<T: DeserializeOwned>(name: &str) -> T {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/v1/unfinished");
+        let folder = Location::parse(folder, &Default::default()).unwrap();
+        store::block_on(read(folder.join(name))).unwrap().sound().unwrap()
+    }
+
+    #[test]
+    fn version_1_records_are_read() {
+        let attempt = fixture::<Claim>(CLAIM).local_attempt();
+        let Checkpoint { entry, next } = fixture(&attempt.checkpoint(0));
+        assert_eq!((entry.samples, next.row), (1, 1));
+        assert_eq!(fixture::<Receipt>(&attempt.receipt()).entries[0], entry);
+    }
+
+    #[test]
+    fn a_record_with_any_byte_changed_is_not_taken_for_another() {
+        let record = seal(&Receipt::default()).unwrap().concat();
+        for at in 0..record.len() {
+            let mut changed = record.clone();
+            changed[at] ^= 1;
+            assert!(unseal(&changed.into()).is_none(), "byte {at}");
+        }
+    }
+}
