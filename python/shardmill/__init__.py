@@ -18,6 +18,7 @@ from ._read import (
 from ._sources import from_arrow, read_files
 from ._write import Report
 from ._writer import MDSWriter
+from .polars import from_polars
 
 __all__ = [
     "Dataset",
@@ -27,6 +28,7 @@ __all__ = [
     "ShardmillWarning",
     "__version__",
     "from_arrow",
+    "from_polars",
     "merge_index",
     "read",
     "read_files",

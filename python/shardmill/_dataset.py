@@ -16,6 +16,7 @@ from ._paths import InputFiles
 from ._write import Writable
 
 if TYPE_CHECKING:
+    import polars as pl
     import pyarrow as pa
 
     from ._formats import BatchFormat
@@ -110,6 +111,12 @@ class Dataset(Loadable, Writable):
             for batch in batches:
                 for start in range(0, len(batch), _ROWS_AT_A_TIME):
                     yield from rows_of(batch.slice(start, _ROWS_AT_A_TIME), unpickle)
+
+    def to_polars(self) -> pl.LazyFrame:
+        """A lazy scan, which honours the query's projection, predicate and limit."""
+        from .polars import scan
+
+        return scan(self)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         import pyarrow as pa

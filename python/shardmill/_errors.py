@@ -50,6 +50,8 @@ _ARGUMENTS = {
     r"--(delimiter|quote|escape|comment|decimal)": r"\1=",
     r"--no-header": "header=False",
     r"--null-value": "null_values=",
+    r"--escape-formulas": "escape_formulas=True",
+    r"--max-file-size": "max_file_size=",
     r"--encoding": "encoding",
     r"--select": "columns=",
     r"--from": "format=",

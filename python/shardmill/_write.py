@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from . import _native
 from ._errors import InvalidError
+from ._native import Dataset as Native
+from ._native import write_file
 from ._options import Path, Size, StorageOptions, encoded, name_list, storage
+from ._progress import meter
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,9 @@ class Report:
 
 
 class Writable:
-    _native: _native.Dataset
+    @property
+    def _native(self) -> Native:
+        raise NotImplementedError
 
     def write_mds(
         self,
@@ -60,7 +65,84 @@ class Writable:
             existing=_existing(overwrite, resume),
             storage_options=storage(storage_options),
         )
-        return Report(**json.loads(self._native.write_mds(os.fspath(out), how, None)))
+        with self._rows_to_write() as native, meter() as progress:
+            return Report(**json.loads(native.write_mds(os.fspath(out), how, progress)))
+
+    def write_parquet(
+        self,
+        path: Path,
+        *,
+        compression: str | None = None,
+        max_file_size: Size | None = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions | None = None,
+    ) -> Report:
+        """Writes one Parquet file, which appears whole or not at all.
+
+        Parquet inputs of one schema are copied undecoded; anything else gets zstd unless
+        `compression` says otherwise. `max_file_size` makes `path` a folder of ordered parts.
+        """
+        how = {"format": "parquet", "compression": compression, "max_file_size": max_file_size}
+        return self._write_file(path, overwrite, storage_options, **how)
+
+    def write_csv(
+        self,
+        path: Path,
+        *,
+        compression: str | None = None,
+        max_file_size: Size | None = None,
+        escape_formulas: bool = False,
+        overwrite: bool = False,
+        storage_options: StorageOptions | None = None,
+    ) -> Report:
+        """Writes one CSV file, as `write_parquet` does. `.tsv`, `.gz` and `.zst` are honoured.
+
+        `escape_formulas` keeps spreadsheets from running cells, by an apostrophe before them.
+        """
+        how = {"format": "csv", "compression": compression, "max_file_size": max_file_size}
+        return self._write_file(
+            path, overwrite, storage_options, **how, escape_formulas=escape_formulas
+        )
+
+    def write_jsonl(
+        self,
+        path: Path,
+        *,
+        compression: str | None = None,
+        max_file_size: Size | None = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions | None = None,
+    ) -> Report:
+        """Writes one JSON Lines file, as `write_parquet` does. `.gz` and `.zst` are honoured."""
+        how = {"format": "jsonl", "compression": compression, "max_file_size": max_file_size}
+        return self._write_file(path, overwrite, storage_options, **how)
+
+    def write_ipc(
+        self,
+        path: Path,
+        *,
+        compression: str | None = None,
+        max_file_size: Size | None = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions | None = None,
+    ) -> Report:
+        """Writes one Arrow IPC file, as `write_parquet` does, or a stream if named `.arrows`."""
+        how = {"format": "ipc", "compression": compression, "max_file_size": max_file_size}
+        return self._write_file(path, overwrite, storage_options, **how)
+
+    def _write_file(
+        self, path: Path, overwrite: bool, storage_options: StorageOptions | None, **options: Any
+    ) -> Report:
+        how = encoded(
+            **options,
+            existing=_existing(overwrite, False),
+            storage_options=storage(storage_options),
+        )
+        with self._rows_to_write() as native, meter() as progress:
+            return Report(**json.loads(write_file(native, os.fspath(path), how, progress)))
+
+    def _rows_to_write(self) -> AbstractContextManager[Native]:
+        return nullcontext(self._native)
 
 
 def _existing(overwrite: bool, resume: bool) -> str:

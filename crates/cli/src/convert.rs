@@ -1,22 +1,30 @@
 //! `shardmill convert`.
 
+use std::io::IsTerminal;
+
+use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
+use shardmill::file::{Destination, FileFormat, FileOptions};
 use shardmill::mds::MdsOptions;
 use shardmill::mds::format::NullPolicy;
 use shardmill::store::Location;
-use shardmill::{Existing, Report, Result, Size, counted};
+use shardmill::{Error, Existing, Report, Result, Size, counted};
 
 use crate::args::{ResourceFlags, StoreFlags, pair};
 use crate::input::InputFlags;
 use crate::output;
 use crate::terminal::Terminal;
 
+const MDS: &str = "mds";
+
 const EXAMPLES: &str = "\
 Examples:
   shardmill convert data/ -o out/
   shardmill convert 'data/*.parquet' -o out/ --select id,text --compression zstd:3
   shardmill convert data/ -o out/ --encoding label=uint8 --fill score=0 --dry-run
-  shardmill convert s3://bucket/raw -o s3://bucket/mds --resume";
+  shardmill convert s3://bucket/raw -o s3://bucket/mds --resume
+  shardmill convert data/ -o all.parquet
+  shardmill convert out/ -o - --to jsonl | head";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -24,13 +32,18 @@ pub struct Convert {
     /// Files, folders, patterns or URLs
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<String>,
-    /// The folder or URL of the MDS dataset
+    /// A file, the folder of an MDS dataset, a URL of either, or - for a pipe
     #[arg(short, long)]
     output: String,
+    /// The output's format [default: by its extension, and mds without a known one]
+    #[arg(long, value_name = "FORMAT")]
+    #[arg(value_parser = PossibleValuesParser::new([MDS].into_iter().chain(FileFormat::names())))]
+    to: Option<String>,
     /// Stop after this many rows
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
-    /// none, zstd, gz, br, bz2 or snappy, with :LEVEL where there are levels [default: none]
+    /// none, zstd, gz, br, bz2, snappy or lz4, as the format allows, with :LEVEL where there are
+    /// levels [default: zstd for Parquet, by the extension for text, otherwise none]
     #[arg(long, value_name = "NAME[:LEVEL]")]
     compression: Option<String>,
     /// Replace what the output holds, once the new data is whole
@@ -39,7 +52,7 @@ pub struct Convert {
     /// Go on with this job if it was stopped, start it if it is new, do nothing if it is done
     #[arg(long)]
     resume: bool,
-    /// Show each column's encoding, and write nothing
+    /// Show the columns as they would be written, and write nothing
     #[arg(long)]
     dry_run: bool,
     /// Print the report as JSON
@@ -49,6 +62,8 @@ pub struct Convert {
     input: InputFlags,
     #[command(flatten)]
     mds: MdsFlags,
+    #[command(flatten)]
+    file: FileFlags,
     #[command(flatten)]
     store: StoreFlags,
     /// A setting of the input's store alone
@@ -62,6 +77,17 @@ pub struct Convert {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "File output")]
+struct FileFlags {
+    /// Write a folder of ordered parts, none larger than this, in place of one file
+    #[arg(long, value_name = "SIZE")]
+    max_file_size: Option<Size>,
+    /// Put an apostrophe before CSV cells that a spreadsheet would run as formulas
+    #[arg(long)]
+    escape_formulas: bool,
+}
+
+#[derive(Args, Default)]
 #[command(next_help_heading = "MDS output")]
 struct MdsFlags {
     /// The size of a shard before compression [default: 64MiB]
@@ -98,6 +124,16 @@ fn encoding(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl MdsFlags {
+    fn given(&self) -> [(&'static str, bool); 5] {
+        [
+            ("--shard-size", self.shard_size.is_some()),
+            ("--hash", !self.hash.is_empty()),
+            ("--encoding", !self.encoding.is_empty()),
+            ("--nulls", self.nulls.is_some()),
+            ("--fill", !self.fill.is_empty()),
+        ]
+    }
+
     fn options(self, compression: Option<String>, existing: Existing) -> MdsOptions {
         let mut options = MdsOptions::default();
         options.compression = compression;
@@ -120,16 +156,68 @@ impl MdsFlags {
     }
 }
 
-pub fn convert(arguments: Convert, terminal: &Terminal) -> Result<()> {
+/// The options of the chosen kind of output.
+enum Sink {
+    Mds(Location, MdsOptions),
+    File(Destination, FileOptions),
+}
+
+fn refuse_stray(flags: &[(&str, bool)], remedy: &str) -> Result<()> {
+    let stray = flags.iter().find(|(_, given)| *given);
+    stray.map_or(Ok(()), |(flag, _)| Err(Error::usage(format!("{flag} {remedy}"))))
+}
+
+impl Convert {
+    fn sink(&mut self) -> Result<Sink> {
+        let existing = match (self.overwrite, self.resume) {
+            (true, _) => Existing::Overwrite,
+            (_, true) => Existing::Resume,
+            _ => Existing::Refuse,
+        };
+        let out =
+            Destination::parse(&self.output, &self.store.output_options(&self.output_option)?)?;
+        let FileFlags { max_file_size, escape_formulas } = self.file;
+        let is_mds = match (self.to.as_deref(), out.location()) {
+            (Some(to), _) => to == MDS,
+            (None, folder) => folder.is_some() && FileFormat::of_name(out.name()).is_none(),
+        };
+        if is_mds {
+            refuse_stray(
+                &[
+                    ("-o -", out.location().is_none()),
+                    ("--max-file-size", max_file_size.is_some()),
+                    ("--escape-formulas", escape_formulas),
+                ],
+                "does not apply to an MDS dataset; choose another format with --to",
+            )?;
+        }
+        if let Some(folder) = out.location().filter(|_| is_mds) {
+            let options = std::mem::take(&mut self.mds).options(self.compression.take(), existing);
+            return options.check().map(|()| Sink::Mds(folder.clone(), options));
+        }
+        refuse_stray(&self.mds.given(), "applies only to an MDS dataset; leave it out")?;
+        let mut options = FileOptions::default();
+        options.format = self.to.as_deref().map(str::parse).transpose()?;
+        options.compression = self.compression.take();
+        options.max_file_size = max_file_size;
+        options.escape_formulas = escape_formulas;
+        options.existing = existing;
+        options.check(&out)?;
+        if out.location().is_none() && !self.dry_run {
+            refuse_stray(&[("--json", self.json)], "cannot share standard output with the rows")?;
+            if std::io::stdout().is_terminal() {
+                return Err(Error::usage(
+                    "standard output is a terminal; redirect it, or see rows with shardmill head",
+                ));
+            }
+        }
+        Ok(Sink::File(out, options))
+    }
+}
+
+pub fn convert(mut arguments: Convert, terminal: &Terminal) -> Result<()> {
+    let sink = arguments.sink()?;
     let Convert { inputs, store, json, .. } = arguments;
-    let existing = match (arguments.overwrite, arguments.resume) {
-        (true, _) => Existing::Overwrite,
-        (_, true) => Existing::Resume,
-        _ => Existing::Refuse,
-    };
-    let options = arguments.mds.options(arguments.compression, existing);
-    options.check()?;
-    let out = Location::parse(&arguments.output, &store.output_options(&arguments.output_option)?)?;
     let (storage, resources) =
         (store.options(&arguments.input_option)?, arguments.resources.resources());
     let mut dataset = arguments.input.open(&inputs, storage, resources, terminal)?;
@@ -138,17 +226,29 @@ pub fn convert(arguments: Convert, terminal: &Terminal) -> Result<()> {
     }
 
     if arguments.dry_run {
-        let columns = dataset.plan_mds(&out, &options, terminal)?;
+        let columns = match &sink {
+            Sink::Mds(out, options) => dataset.plan_mds(out, options, terminal)?,
+            Sink::File(out, options) => dataset.plan_file(out, options, terminal)?,
+        };
         return match json {
             true => output::json(terminal, &serde_json::json!({ "columns": columns })),
             false => output::columns(terminal, &columns),
         };
     }
-    let report = dataset.write_mds(&out, &options, terminal)?;
-    if json {
-        output::json(terminal, &report)
-    } else {
-        output::line(terminal, &summary(&report, &out, "shard"))
+    let (report, out, noun) = match &sink {
+        Sink::Mds(out, options) => (dataset.write_mds(out, options, terminal)?, Some(out), "shard"),
+        Sink::File(out, options) => {
+            (dataset.write_file(out, options, terminal)?, out.location(), "file")
+        }
+    };
+    match out {
+        Some(_) if json => output::json(terminal, &report),
+        Some(out) => output::line(terminal, &summary(&report, out, noun)),
+        None if report.skipped_rows > 0 => {
+            terminal.tell("warning", &format!("{} skipped", counted(report.skipped_rows, "row")));
+            Ok(())
+        }
+        None => Ok(()),
     }
 }
 

@@ -5,6 +5,7 @@ mod errors;
 mod file;
 mod handle;
 mod loader;
+mod sink;
 mod watch;
 mod worker;
 mod writer;
@@ -56,6 +57,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(handle::saved_manifest, module)?)?;
     module.add_function(wrap_pyfunction!(handle::open_handle, module)?)?;
     module.add_function(wrap_pyfunction!(worker::stop_workers, module)?)?;
+    module.add_function(wrap_pyfunction!(sink::write_file, module)?)?;
     module.add_class::<dataset::Dataset>()?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<writer::RowWriter>()

@@ -51,7 +51,8 @@ impl Upload {
         }
     }
 
-    async fn publish(&mut self) -> Result<Stat> {
+    /// `finish` for a caller who may stop waiting, and must then still be able to `abort`.
+    pub async fn publish(&mut self) -> Result<Stat> {
         self.failure.take().map_or(Ok(()), Err)?;
         let stat = self.target.finish().await?;
         if let Some(mirror) = &mut self.mirror {

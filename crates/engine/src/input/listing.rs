@@ -109,7 +109,13 @@ fn walk(
     let descend =
         |path: &str| glob.map_or_else(|| !is_hidden(path), |glob| glob.admits(path, false));
     files.enter(folder.clone());
+    let mut unfinished = None;
     let mut visit = |path: &str, stat: Stat| {
+        if let Some(below) = path.strip_suffix(crate::file::UNFINISHED)
+            && (below.is_empty() || below.strip_suffix('/').is_some_and(descend))
+        {
+            unfinished = Some(folder.join(below));
+        }
         if glob.map_or_else(|| !is_hidden(path), |glob| glob.admits(path, true)) {
             files.push(path, stat);
             if files.count().is_multiple_of(1024) {
@@ -118,7 +124,12 @@ fn walk(
         }
         ControlFlow::Continue(())
     };
-    Ok(wait(monitor, folder.list(&descend, &mut visit))??)
+    wait(monitor, folder.list(&descend, &mut visit))??;
+    unfinished.map_or(Ok(()), |folder| {
+        Err(Error::data(format!(
+            "{folder} is an unfinished folder of parts; wait for its job, or write it again"
+        )))
+    })
 }
 
 /// Markers, checksums and work in progress, as Spark and Hadoop name them. `_a=1` is a partition.

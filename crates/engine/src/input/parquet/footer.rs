@@ -13,7 +13,7 @@ use crate::{Error, Result, Size};
 const TAIL_BYTES: u64 = 64 << 10;
 const LARGEST_FOOTER: u64 = 512 << 20;
 
-pub(super) struct Footer {
+pub(crate) struct Footer {
     pub arrow: ArrowReaderMetadata,
     /// All of a file so small that its tail was the whole of it.
     pub data: Option<Bytes>,

@@ -18,7 +18,7 @@ use arrow_schema::SchemaRef;
 use super::{Block, InputFile, Reader, Survey, Wanted};
 use crate::flow::{self, Split, Step};
 use crate::{Monitor, Result};
-use footer::Footer;
+pub(crate) use footer::Footer;
 
 /// Footers that planning has read are kept for the run, up to this many bytes.
 const KEPT_FOOTER_BYTES: usize = 8 << 20;

@@ -1,1 +1,22 @@
-//! Writing one file, or a folder of ordered parts.
+//! Writing one file, or a folder of parts, in order and all or nothing.
+//!
+//! Rows are gathered into runs. An `Encoder` makes a `Piece` of each run, in parallel and without
+//! knowing its place, and one `Writer` appends the pieces inside their format's `Frame`.
+
+mod convert;
+mod encoder;
+mod ipc;
+mod options;
+mod outlet;
+mod parquet;
+mod parts;
+mod runs;
+#[cfg(test)]
+mod tests;
+mod text;
+mod types;
+mod writer;
+
+pub use options::{FileFormat, FileOptions};
+pub use outlet::Destination;
+pub(crate) use parts::UNFINISHED;

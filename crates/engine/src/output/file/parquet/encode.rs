@@ -1,0 +1,185 @@
+//! Encodes row groups, several at a time, and each one's columns in parallel.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, new_empty_array};
+use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::try_join_all;
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use shardmill_values::{array_weight, type_name};
+
+use super::dictionary;
+use super::frame::{Chunk, Group, ParquetFrame};
+use crate::flow::{Pool, guard};
+use crate::output::file::encoder::{Encoder, Encoding, Frame, Piece};
+use crate::output::file::options::{Codec, Family};
+use crate::output::file::runs::Run;
+use crate::output::file::types::{cast, retyped, retyped_schema};
+use crate::{Error, Result};
+
+const GROUP_BYTES: usize = 32 << 20;
+/// Narrow columns share a job up to this size.
+const JOB_BYTES: usize = 1 << 20;
+
+pub struct Parquet {
+    schema: Schema,
+    compression: Compression,
+    frame: ParquetFrame,
+}
+
+/// Parquet lacks these types, and readers without Arrow would take them for plain integers.
+fn storable(data_type: DataType) -> DataType {
+    match data_type {
+        DataType::Timestamp(TimeUnit::Second, zone) => {
+            DataType::Timestamp(TimeUnit::Millisecond, zone)
+        }
+        DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
+        DataType::Date64 => DataType::Date32,
+        other => other,
+    }
+}
+
+pub(super) fn compression(codec: Codec) -> Result<Compression> {
+    Ok(match codec.family {
+        Family::None => Compression::UNCOMPRESSED,
+        Family::Zstd => Compression::ZSTD(ZstdLevel::try_new(codec.level() as i32)?),
+        Family::Gzip => Compression::GZIP(GzipLevel::try_new(codec.level())?),
+        Family::Brotli => Compression::BROTLI(BrotliLevel::try_new(codec.level())?),
+        Family::Snappy => Compression::SNAPPY,
+        Family::Lz4 => Compression::LZ4_RAW,
+    })
+}
+
+impl Parquet {
+    pub fn new(schema: &Schema, codec: Codec) -> Result<Self> {
+        let schema = retyped_schema(schema, storable);
+        schema.fields().iter().try_for_each(check_type)?;
+        let columns = ArrowSchemaConverter::new().convert(&schema)?;
+        let frame = ParquetFrame::new(&schema, columns.into())?;
+        Ok(Self { schema, compression: compression(codec)?, frame })
+    }
+
+    /// Writes one column as a file of its own, and takes the chunks out of that.
+    fn column(&self, index: usize, arrays: Vec<ArrayRef>, first_row: u64) -> Result<Column> {
+        let field = &self.schema.fields()[index];
+        let schema = Schema::new([field.clone()]);
+        let columns = ArrowSchemaConverter::new().convert(&schema)?;
+        let mut properties = WriterProperties::builder().set_compression(self.compression);
+        for (column, pays) in columns.columns().iter().zip(dictionary::pays(&arrays)) {
+            properties = properties.set_column_dictionary_enabled(column.path().clone(), pays);
+        }
+        let (root, properties) = (columns.root_schema_ptr(), properties.build().into());
+        let mut file = SerializedFileWriter::new(Vec::new(), root, properties)?;
+        let mut writers =
+            ArrowRowGroupWriterFactory::try_new(&file, schema.into())?.create_column_writers(0)?;
+        let mut row = first_row;
+        for array in arrays {
+            // The array's strings may be views where the schema's are not.
+            let given = Arc::new(Field::clone(field).with_data_type(array.data_type().clone()));
+            let stored = retyped(&given, storable);
+            let leaves = compute_leaves(&stored, &cast(&array, &stored, row)?)?;
+            writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
+            row += array.len() as u64;
+        }
+        let closed = writers.into_iter().map(|writer| writer.close());
+        let closed = closed.collect::<Result<Vec<_>, _>>()?;
+        let size: u64 = closed.iter().map(|chunk| chunk.close().bytes_written).sum();
+        file.inner_mut().reserve_exact(size as usize + size as usize / 64 + 4096);
+        let mut group = file.next_row_group()?;
+        closed.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+        group.close()?;
+        let metadata = file.finish()?;
+        let bytes = Bytes::from(std::mem::take(file.inner_mut()));
+        let pages = metadata.page_index_for_row_group(0);
+        let take = |(leaf, metadata): (usize, &parquet::file::metadata::ColumnChunkMetaData)| {
+            let chunk = Chunk {
+                metadata: metadata.clone(),
+                column_index: pages.column_index(leaf).cloned(),
+                offset_index: pages.offset_index(leaf).cloned(),
+            };
+            let (start, length) = metadata.byte_range();
+            (chunk, bytes.slice(start as usize..(start + length) as usize))
+        };
+        Ok(metadata.row_group(0).columns().iter().enumerate().map(take).collect())
+    }
+}
+
+type Column = Vec<(Chunk, Bytes)>;
+
+fn check_type(field: &FieldRef) -> Result<()> {
+    let tried = guard(|| {
+        ArrowSchemaConverter::new().convert(&Schema::new([field.clone()]))?;
+        Ok(compute_leaves(field, &new_empty_array(field.data_type())).map(drop)?)
+    });
+    tried.map_err(|_| {
+        Error::data(format!(
+            "column {:?}: Parquet cannot hold {}; write IPC, or pass --select to leave it out",
+            field.name(),
+            type_name(field.data_type())
+        ))
+    })
+}
+
+/// Cuts columns of these sizes into jobs.
+fn jobs(sizes: impl ExactSizeIterator<Item = usize>) -> Vec<Range<usize>> {
+    let (count, mut jobs, mut start, mut bytes) = (sizes.len(), Vec::new(), 0, 0);
+    for (index, size) in sizes.enumerate() {
+        bytes += size;
+        if bytes >= JOB_BYTES || index + 1 == count {
+            jobs.push(start..index + 1);
+            (start, bytes) = (index + 1, 0);
+        }
+    }
+    jobs
+}
+
+impl Frame for Parquet {
+    type Entry = Group;
+
+    fn header(&self) -> Result<Bytes> {
+        self.frame.header()
+    }
+
+    fn footer(&self, entries: Vec<(u64, Group)>, end: u64) -> Result<Bytes> {
+        self.frame.footer(entries, end)
+    }
+
+    fn entry_size(&self, group: &Group) -> Result<u64> {
+        self.frame.entry_size(group)
+    }
+}
+
+impl Encoder for Parquet {
+    const TAKES_VIEWS: bool = true;
+
+    fn run_bytes(&self) -> usize {
+        GROUP_BYTES
+    }
+
+    fn encode(self: Arc<Self>, run: Run, pool: &Pool) -> Encoding<Group> {
+        let Run { batches, first_row, rows, .. } = run;
+        let arrays = |index: usize| batches.iter().map(move |batch| batch.column(index));
+        let size = |index| arrays(index).map(|array| array_weight(array)).sum();
+        let start = |job: Range<usize>| {
+            let columns =
+                Vec::from_iter(job.map(|index| (index, arrays(index).cloned().collect())));
+            let encoder = self.clone();
+            let encode = move |(index, arrays)| encoder.column(index, arrays, first_row);
+            pool.run(move || columns.into_iter().map(encode).collect::<Result<Vec<_>>>())
+        };
+        let jobs = jobs((0..self.schema.fields().len()).map(size));
+        let started = try_join_all(jobs.into_iter().map(start).collect::<Vec<_>>());
+        async move {
+            let (chunks, body) = started.await?.into_iter().flatten().flatten().unzip();
+            Ok(Piece::new(rows, Group { rows: rows as i64, chunks }, body))
+        }
+        .boxed()
+    }
+}

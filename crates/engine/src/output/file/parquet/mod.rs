@@ -1,0 +1,9 @@
+//! Parquet. A piece is a row group, encoded here or copied from an input.
+
+mod copy;
+mod dictionary;
+mod encode;
+mod frame;
+
+pub(super) use copy::Copying;
+pub(super) use encode::Parquet;

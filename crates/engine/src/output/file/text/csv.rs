@@ -1,0 +1,113 @@
+//! Cells as RFC 4180 has them, quoted only where they must be.
+
+use arrow_array::{Array, ArrayRef};
+use arrow_schema::{DataType, Field, Schema};
+use shardmill_values::{ByteRows, Render, Result, plain_type, text_renderer};
+
+use crate::output::file::FileFormat;
+use crate::output::file::options::Settings;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// Up to this length, one plain pass beats two vector searches.
+const SHORT: usize = 32;
+
+#[derive(Clone, Copy)]
+pub(super) struct Csv {
+    pub delimiter: u8,
+    escape_formulas: bool,
+    /// Readers skip a blank line, so the only cell of a row is never left bare.
+    one_column: bool,
+}
+
+impl Csv {
+    pub fn new(schema: &Schema, settings: &Settings) -> Self {
+        Self {
+            delimiter: if settings.format == FileFormat::Tsv { b'\t' } else { b',' },
+            escape_formulas: settings.escape_formulas,
+            one_column: schema.fields().len() == 1,
+        }
+    }
+
+    pub fn header(self, schema: &Schema) -> Vec<u8> {
+        let mut out = Vec::new();
+        for field in schema.fields() {
+            let name = field.name().as_bytes();
+            self.write(name, name.starts_with(BYTE_ORDER_MARK), &mut out);
+            out.push(self.delimiter);
+        }
+        if let Some(last) = out.last_mut() {
+            *last = b'\n';
+        }
+        out
+    }
+
+    /// Renders any row. A null is nothing, and an empty string is two quotes.
+    pub fn renderer(self, field: &Field, array: &ArrayRef) -> Result<Render> {
+        let data_type = plain_type(array.data_type());
+        let mut render: Render = match ByteRows::of(array).filter(|_| data_type.is_string()) {
+            Some(rows) => Box::new(move |row, out| {
+                self.write(rows.get(row), false, out);
+                Ok(())
+            }),
+            None if data_type.is_primitive() || *data_type == DataType::Boolean => {
+                text_renderer(field, array)?
+            }
+            None => {
+                let (mut text, mut cell) = (text_renderer(field, array)?, Vec::new());
+                Box::new(move |row, out| {
+                    cell.clear();
+                    text(row, &mut cell).map(|()| self.write(&cell, false, out))
+                })
+            }
+        };
+        let Some(nulls) = array.logical_nulls().filter(|nulls| nulls.null_count() > 0) else {
+            return Ok(render);
+        };
+        Ok(Box::new(move |row, out| {
+            if nulls.is_valid(row) {
+                return render(row, out);
+            }
+            if self.one_column {
+                out.extend_from_slice(b"\"\"");
+            }
+            Ok(())
+        }))
+    }
+
+    #[inline]
+    fn write(self, text: &[u8], quote: bool, out: &mut Vec<u8>) {
+        let formula = self.escape_formulas && is_formula(text);
+        if !(quote || formula || self.needs_quotes(text)) {
+            return out.extend_from_slice(text);
+        }
+        out.extend_from_slice(if formula { b"\"'" } else { b"\"" });
+        let mut start = 0;
+        for at in memchr::memchr_iter(b'"', text) {
+            // The quote ends one stretch and starts the next, which doubles it.
+            out.extend_from_slice(&text[start..=at]);
+            start = at;
+        }
+        out.extend_from_slice(&text[start..]);
+        out.push(b'"');
+    }
+
+    #[inline]
+    fn needs_quotes(self, text: &[u8]) -> bool {
+        let special = |byte: &u8| matches!(byte, b'"' | b'\n' | b'\r') || *byte == self.delimiter;
+        match text.len() {
+            _ if self.one_column && text.trim_ascii().is_empty() => true,
+            0 => true,
+            1..=SHORT => text.iter().any(special),
+            _ => {
+                memchr::memchr3(self.delimiter, b'\n', b'"', text).is_some()
+                    || memchr::memchr(b'\r', text).is_some()
+            }
+        }
+    }
+}
+
+/// Spreadsheets may trim a cell before they look at it.
+fn is_formula(text: &[u8]) -> bool {
+    matches!(text.first(), Some(b'\t' | b'\r' | b'\n'))
+        || matches!(text.trim_ascii_start().first(), Some(b'=' | b'+' | b'-' | b'@'))
+}
