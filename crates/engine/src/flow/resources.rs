@@ -8,7 +8,7 @@ use crate::{Error, Result, Size};
 
 /// A block of this size and what is made of it stay in a core's cache.
 pub const BLOCK_BYTES: usize = 1 << 20;
-const MEMORY_PER_THREAD: usize = 192 << 20;
+const MEMORY_PER_THREAD: usize = 224 << 20;
 const READING_FLOOR: usize = 16 << 20;
 const MOST_THREADS: usize = 1024;
 
@@ -56,7 +56,7 @@ impl Resources {
             )));
         }
         // The rest is for the gaps that the allocator keeps between blocks.
-        let memory = (self.memory() / 4 * 3).max(least);
+        let memory = (self.memory() / 3 * 2).max(least);
         let writing = (memory / 2).max(floor).min(memory - READING_FLOOR);
         Ok((memory - writing, writing))
     }
