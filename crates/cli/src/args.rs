@@ -87,7 +87,7 @@ impl StoreFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Resources")]
 pub struct ResourceFlags {
-    /// The memory to work in [default: 192MiB a thread, within the container's limit]
+    /// The memory to work in [default: 224MiB a thread, within the container's limit]
     #[arg(long, value_name = "SIZE")]
     memory: Option<Size>,
     /// The threads to work on [default: all that the container allows]
@@ -97,6 +97,11 @@ pub struct ResourceFlags {
 
 impl ResourceFlags {
     pub fn resources(&self) -> Resources {
+        if self.memory.is_some() {
+            // A huge page then returns to the system whole, at the price of page faults. In the
+            // arena, blocks would spread over its place and keep it resident.
+            mimalloc::option_set(mimalloc::sys::mi_option_arena_max_object_size, 32 << 10);
+        }
         Resources { threads: self.threads, memory: self.memory }
     }
 }
