@@ -51,18 +51,23 @@ def to_numpy(array: pa.Array) -> Any:
         return to_numpy(array.dictionary_decode())
     if is_number(kind):
         return _masked(array) if array.null_count else array.to_numpy(zero_copy_only=False)
-    if _holds_numbers(kind):
+    if holds_numbers(kind) and (is_number(kind.value_type) or _is_dense(array)):
         return _lists(array)
     if pa.types.is_nested(kind) or pa.types.is_time(kind) or pa.types.is_decimal(kind):
         return _objects(array.to_pylist())
     return _objects([None] * len(array)) if kind == pa.null() else array.to_numpy(False)
 
 
-def _holds_numbers(kind: pa.DataType) -> bool:
-    if isinstance(kind, pa.FixedSizeListType) and _holds_numbers(kind.value_type):
+def holds_numbers(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.FixedSizeListType) and holds_numbers(kind.value_type):
         return isinstance(kind.value_type, pa.FixedSizeListType)
     lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
     return isinstance(kind, lists) and not pa.types.is_map(kind) and is_number(kind.value_type)
+
+
+def _is_dense(array: pa.Array) -> bool:
+    """Whether no list is null, at any depth."""
+    return is_number(array.type) or (array.null_count == 0 and _is_dense(array.flatten()))
 
 
 def _shaped(array: pa.Array, shape: list[int]) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ._errors import InvalidError
-from ._formats import is_number
+from ._formats import holds_numbers
 
 _REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
@@ -84,16 +84,31 @@ def array_of(place: str, values: Any, before: pa.Field | None = None) -> pa.Arra
             f"{place} is a single {type(values).__name__}; give a list or an array with a value "
             "for every row"
         )
+    if before is not None and (same := _as_before(values, before.type)) is not None:
+        return same
     try:
         array = _inferred(values)
     except _REFUSALS as error:
-        if before is None or not pa.types.is_nested(before.type):
-            raise InvalidError(
-                f"{place}: its values have no Arrow type ({error}); convert them to one kind"
-            ) from error
-        # Maps, which come out as lists of pairs, cannot be inferred.
-        return pa.array(values, before.type)
+        raise InvalidError(
+            f"{place}: its values have no Arrow type ({error}); convert them to one kind"
+        ) from error
     return array if before is None else _restored(array, before.type)
+
+
+def _as_before(values: Any, before: pa.DataType) -> pa.Array | None:
+    """Python's objects say too little about a type, so they keep theirs where it holds them."""
+    if not (pa.types.is_nested(before) or pa.types.is_time(before) or pa.types.is_decimal(before)):
+        return None
+    if getattr(values, "dtype", np.dtype(object)) != np.dtype(object):
+        return None
+    if any(hasattr(value, "dtype") for value in values):
+        return None
+    try:
+        array = pa.array(list(values), before)
+    except _REFUSALS:
+        return None
+    # The conversion drops unknown keys and rounds, and NaN is not equal to itself.
+    return array if repr(array.to_pylist()) == repr(list(values)) else None
 
 
 def _inferred(values: Any) -> pa.Array:
@@ -150,13 +165,17 @@ def _restored(array: pa.Array, before: pa.DataType) -> pa.Array:
     """Gives a column back what numpy could not carry: a zone, a width, a precision, an extension."""
     plain = before.storage_type if isinstance(before, pa.BaseExtensionType) else before
     plain = plain.value_type if pa.types.is_dictionary(plain) else plain
-    if array.type == before or not _alike(array.type, plain):
+    if array.type == pa.null():
+        return pa.nulls(len(array), before)
+    if isinstance(array.type, pa.FixedShapeTensorType) and holds_numbers(before):
+        nested = array.storage.flatten()
+        for size in reversed(array.type.shape):
+            nested = pa.FixedSizeListArray.from_arrays(nested, size)
+        return nested if nested.type == before else array
+    if array.type == before or not (array.type == plain or _alike(array.type, plain)):
         return array
     try:
-        cast = array.cast(plain)
-        if pa.types.is_nested(plain) and cast.to_pylist() != array.to_pylist():
-            return array
-        return cast.cast(before)
+        return array.cast(plain).cast(before)
     except pa.ArrowException:
         return array
 
@@ -165,18 +184,14 @@ def _alike(kind: pa.DataType, before: pa.DataType) -> bool:
     types = pa.types
     if types.is_timestamp(kind) and types.is_timestamp(before):
         return kind.tz is None and kind.unit == before.unit
-    if types.is_nested(kind) and types.is_nested(before):
-        # Python's numbers have no width, but numpy's do, and that is the user's choice.
-        return not (
-            kind.num_fields == 1 and is_number(kind.field(0).type) and not types.is_struct(kind)
-        )
+    if holds_numbers(before) and holds_numbers(kind):
+        return bool(kind.value_type == before.value_type)
     families = (
         (types.is_string, types.is_large_string, types.is_string_view),
         (types.is_binary, types.is_large_binary, types.is_binary_view, types.is_fixed_size_binary),
-        (types.is_decimal,),
-        (types.is_time,),
+        (types.is_date,),
     )
-    return kind == pa.null() or any(
+    return any(
         any(test(kind) for test in family) and any(test(before) for test in family)
         for family in families
     )
