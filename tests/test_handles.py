@@ -1,8 +1,6 @@
 """Pickled datasets, their parts, and other processes."""
 
-
 import itertools
-
 import os
 import pickle
 import random
@@ -38,6 +36,7 @@ def linked(folder, count):
     for number in range(count):
         group = folder / f"{number // 1000:04}"
         if number % 1000 == 0:
+            group.mkdir(parents=True)
             first = parquet_file(group, pa.table({"id": [0]}), "part-000.parquet")
         else:
             os.link(first, group / f"part-{number % 1000:03}.parquet")
@@ -119,7 +118,9 @@ def test_an_mds_handle_is_small(source, out, cache):
 
 def test_version_1_of_handle_and_manifest_opens(tmp_path):
     fixtures = Path(__file__).parent / "fixtures" / "handle-1"
-    shutil.copytree(fixtures / "cache", os.environ["XDG_CACHE_HOME"] + "/shardmill", dirs_exist_ok=True)
+    shutil.copytree(
+        fixtures / "cache", os.environ["XDG_CACHE_HOME"] + "/shardmill", dirs_exist_ok=True
+    )
     dataset = pickle.loads((fixtures / "dataset.pickle").read_bytes())
     assert dataset.input_files() == [f"s3://bucket/in/{n:02}.parquet" for n in range(30)]
     assert "limit(7)" in repr(dataset)
@@ -131,7 +132,9 @@ def test_parts_are_disjoint_complete_and_in_order(tmp_path, seed):
     ends = sorted(rng.choices(range(3000), k=rng.choice([1, 2, 20])))
     for number, (start, end) in enumerate(itertools.pairwise([0, *ends])):
         table = pa.table({"id": pa.array(range(start, end), pa.int64())})
-        parquet_file(tmp_path, table, f"{number:02}.parquet", row_group_size=rng.choice([7, 10_000]))
+        parquet_file(
+            tmp_path, table, f"{number:02}.parquet", row_group_size=rng.choice([7, 10_000])
+        )
     dataset = sm.read(tmp_path)
     for variant in dataset, dataset.limit(100), dataset.filter(lambda b: b["id"] % 3 > 0):
         parts = [inner for part in variant.split(rng.randint(1, 9)) for inner in part.split(2)]
@@ -187,7 +190,9 @@ print(sum(1 for _ in files), private() - before)
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux tells mapped memory from private")
 def test_a_worker_maps_the_manifest_and_does_not_copy_it(tmp_path, cache):
     pickled = pickle.dumps(sm.read(linked(tmp_path / "many", 200_000)))
-    done = subprocess.run([sys.executable, "-c", GROWTH], input=pickled, capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", GROWTH], input=pickled, capture_output=True, check=True
+    )
     count, growth = map(int, done.stdout.split())
     (saved,) = cache.rglob("*.manifest")
     assert count == 200_000 and growth < saved.stat().st_size / 2

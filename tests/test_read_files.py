@@ -51,7 +51,9 @@ def test_a_generator_runs_ahead_only_as_far_as_the_budget(files):
             made.append(file.path)
             yield {"block": np.zeros((1, MIB), np.uint8)}
 
-    for taken, _ in enumerate(sm.read_files(files, reader, memory="32MiB", threads=2).iter_batches(), 1):
+    for taken, _ in enumerate(
+        sm.read_files(files, reader, memory="32MiB", threads=2).iter_batches(), 1
+    ):
         assert len(made) <= taken + 20
     assert len(made) == 400
 
@@ -141,7 +143,9 @@ def test_a_remote_file_seeks_and_its_download_is_removed(s3, tmp_path, monkeypat
         with open(file.local_path(), "rb") as copy:
             yield {"same": [copy.read() == data], "name": [os.path.basename(copy.name)]}
 
-    assert list(sm.read_files(s3.url("in"), reader).iter_rows()) == [{"same": True, "name": "slide 1.svs"}]
+    assert list(sm.read_files(s3.url("in"), reader).iter_rows()) == [
+        {"same": True, "name": "slide 1.svs"}
+    ]
     assert not list(tmp_path.iterdir())
 
 

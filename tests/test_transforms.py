@@ -173,7 +173,9 @@ def test_a_stream_is_pulled_as_needed_and_never_silently_empty():
             pulled.append(number)
             yield batch
 
-    dataset = sm.from_arrow(pa.RecordBatchReader.from_batches(batch.schema, batches()), memory="32MiB")
+    dataset = sm.from_arrow(
+        pa.RecordBatchReader.from_batches(batch.schema, batches()), memory="32MiB"
+    )
     assert not pulled
     assert ids(dataset.limit(3)) == [0, 1, 2] and len(pulled) < 40
     with pytest.raises(ValueError, match="only once"):

@@ -183,16 +183,13 @@ impl<T: Weigh + Send + 'static> Shared<T> {
 
     fn advance(self: Arc<Self>, place: Place, mut open: Open<T>, reserved: usize) {
         let step = self.check().and_then(|()| guard(|| open.split.step(&*self)));
-        let (mut child, mut item, mut released) = (None, None, reserved);
+        let (mut item, mut released) = (None, reserved);
         match step {
             Ok(Step::Work(work)) => {
-                self.continue_after(&place, open);
+                self.continue_after(&place, open, None);
                 item = Some(guard(work));
             }
-            Ok(Step::Fork(split)) => {
-                self.continue_after(&place, open);
-                child = Some(Open { split, charged: None });
-            }
+            Ok(Step::Fork(split)) => self.continue_after(&place, open, Some(split)),
             last => {
                 released += open.charged.unwrap_or(0);
                 drop(open);
@@ -209,9 +206,7 @@ impl<T: Weigh + Send + 'static> Shared<T> {
         }
         if !state.closed {
             state.slots.remove(&place);
-            if let Some(child) = child.take() {
-                state.park([&place[..], &[0]].concat(), child);
-            } else if let Some(item) = item.take() {
+            if let Some(item) = item.take() {
                 state.slots.insert(place, Slot::Ready(item, weight.unwrap_or(0)));
             }
             self.dispatch(&mut state);
@@ -219,11 +214,20 @@ impl<T: Weigh + Send + 'static> Shared<T> {
         self.announce(state);
     }
 
-    fn continue_after(self: &Arc<Self>, place: &[u64], open: Open<T>) {
+    /// A child is parked with its parent, so that no later split can open before it.
+    fn continue_after(
+        self: &Arc<Self>,
+        place: &[u64],
+        open: Open<T>,
+        child: Option<Box<dyn Split<T>>>,
+    ) {
         let mut next = place.to_vec();
         next[place.len() - 1] += 1;
         let mut state = lock(&self.state);
         if !state.closed {
+            if let Some(split) = child {
+                state.park([place, &[0]].concat(), Open { split, charged: None });
+            }
             state.park(next, open);
             self.dispatch(&mut state);
         }
