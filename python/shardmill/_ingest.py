@@ -162,7 +162,7 @@ def _ragged(values: list[Any]) -> pa.Array:
 
 
 def _restored(array: pa.Array, before: pa.DataType) -> pa.Array:
-    """Gives a column back what numpy could not carry: a zone, a width, a precision, an extension."""
+    """Gives a column back what numpy could not carry: a zone, a kind of list, an extension."""
     plain = before.storage_type if isinstance(before, pa.BaseExtensionType) else before
     plain = plain.value_type if pa.types.is_dictionary(plain) else plain
     if array.type == pa.null():
