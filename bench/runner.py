@@ -18,7 +18,7 @@ from bench.worker import Reading
 from bench.workloads import Workload
 
 CORES = 2
-TOOLS = ["shardmill", "mosaicml", "neprr", "polars", "pyarrow", "duckdb", "ray"]
+TOOLS = ["shardmill", "mosaicml", "neprr", "litdata", "polars", "pyarrow", "duckdb", "ray"]
 SLOW_SECONDS = 5
 TMPFS = "/dev/shm"
 

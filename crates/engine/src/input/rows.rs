@@ -34,6 +34,6 @@ impl Scan {
 
     /// Whether the user has named the columns, so that others may be left out.
     pub(crate) fn is_chosen(&self) -> bool {
-        self.columns.is_some() || self.files.options.schema.is_some()
+        self.columns.is_some() || self.files.options.names_all_columns()
     }
 }

@@ -181,7 +181,7 @@ impl Scan {
         monitor: &dyn Monitor,
     ) -> Result<Box<dyn Split<Block>>> {
         let schema = self.schema(resources, monitor)?;
-        let chosen = self.columns.is_some() || self.files.options.names_all_columns();
+        let chosen = self.is_chosen();
         let wanted =
             Arc::new(Wanted { schema, chosen, views, first_row: 0, resources: *resources });
         let shares = self.shares().skip_while(move |(index, _)| *index < from.file);
