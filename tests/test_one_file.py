@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 import json
 import math
 import random
@@ -143,6 +144,14 @@ def test_encoded_parquet_has_its_codec_statistics_and_page_index(source, corpus,
     assert all(chunk.has_offset_index and chunk.has_column_index for chunk in chunks)
 
 
+def test_floats_have_bounds_that_readers_use_and_that_are_never_nan(tmp_path):
+    table = pa.table({"a": [1.0, 2.5], "b": [math.nan, 3.0], "c": [math.nan, None], "d": [1, 2]})
+    sm.from_arrow(table).write_parquet(tmp_path / "a.parquet")
+    found = [chunk.statistics for chunk in chunks_of(tmp_path / "a.parquet")]
+    assert [it and (it.min, it.max) for it in found] == [(1, 2.5), (3, 3), None, (1, 2)]
+    assert_same(pq.read_table(tmp_path / "a.parquet"), table)
+
+
 def test_row_groups_are_bounded_in_rows_and_bytes(tmp_path):
     tables = {"x": np.zeros(1_100_000, np.int8)}, {"x": [bytes(1 << 20)] * 40}
     for table in map(pa.table, tables):
@@ -173,6 +182,25 @@ def test_files_of_different_schemas_are_not_joined_undecoded(tmp_path, out):
     parquet_file(tmp_path, {"id": np.arange(70_000, 140_000)}, "b.parquet")
     convert(tmp_path, out / "all.parquet")
     assert ids_in(out / "all.parquet") == list(range(140_000))
+
+
+def test_metadata_is_kept_but_for_the_extent_of_one_input(tmp_path):
+    geo = {"columns": {"g": {"encoding": "WKB", "bbox": [0, 0, 1, 1], "geometry_types": ["Point"]}}}
+    table = pa.table({"g": [b""]}, metadata={"geo": json.dumps(geo), "origin": "survey"})
+    convert(parquet_file(tmp_path, table), tmp_path / "all.parquet")
+    notes = pq.read_schema(tmp_path / "all.parquet").metadata
+    assert notes[b"origin"] == b"survey"
+    assert json.loads(notes[b"geo"])["columns"]["g"] == {"encoding": "WKB", "geometry_types": []}
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.string_view()], ids=str)
+def test_csv_finds_what_needs_quotes_at_any_place_in_a_cell(tmp_path, kind):
+    places = [(at, size) for size in range(40) for at in range(size + 1)]
+    cells = ["x" * at + mark + "x" * (size - at) for at, size in places for mark in ',"\n\ry']
+    sm.from_arrow(pa.table({"a": pa.array(cells, kind), "b": cells})).write_csv(tmp_path / "a.csv")
+    expected = io.StringIO()
+    csv.writer(expected).writerows([("a", "b"), *zip(cells, cells, strict=True)])
+    assert (tmp_path / "a.csv").read_bytes() == expected.getvalue().replace("\r\n", "\n").encode()
 
 
 def test_type_that_parquet_lacks_is_refused_by_column(tmp_path):

@@ -16,6 +16,7 @@ use parquet::file::page_index::offset_index::OffsetIndexMetaData;
 use parquet::file::properties::DEFAULT_CREATED_BY;
 use parquet::file::writer::TrackedWrite;
 use parquet::schema::types::SchemaDescPtr;
+use serde_json::Value;
 
 use crate::Result;
 use crate::output::file::encoder::Frame;
@@ -37,6 +38,19 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    /// A page or a chunk of nothing but NaN has NaN for its bounds, which the classic order forbids.
+    fn without_nan_bounds(mut self) -> Result<Self> {
+        let Some(statistics) = self.metadata.statistics() else { return Ok(self) };
+        let (nans, nulls) = (statistics.nan_count_opt(), statistics.null_count_opt());
+        if let Some(nans @ 1..) = nans {
+            self.column_index = None;
+            if nans.saturating_add(nulls.unwrap_or(0)) >= self.metadata.num_values() as u64 {
+                self.metadata = self.metadata.into_builder().clear_statistics().build()?;
+            }
+        }
+        Ok(self)
+    }
+
     fn moved_to(mut self, start: u64) -> Result<Self> {
         let shift = start as i64 - self.metadata.byte_range().0 as i64;
         for page in self.offset_index.iter_mut().flat_map(|index| &mut index.page_locations) {
@@ -62,6 +76,7 @@ pub struct ParquetFrame {
 
 impl ParquetFrame {
     pub fn new(schema: &Schema, columns: SchemaDescPtr) -> Result<Self> {
+        let schema = &without_extents(schema);
         let mut notes: Vec<_> = (schema.metadata().iter())
             .map(|(key, value)| KeyValue::new(key.to_string(), value.to_string()))
             .collect();
@@ -71,6 +86,23 @@ impl ParquetFrame {
         frame.empty_footer = frame.footer(Vec::new(), 0)?.len() as u64;
         Ok(frame)
     }
+}
+
+/// GeoParquet notes the extent and the kinds of one file's shapes. Readers skip a file by them, and
+/// they are not those of the output.
+fn without_extents(schema: &Schema) -> Schema {
+    let mut schema = schema.clone();
+    let geo =
+        schema.metadata().get("geo").and_then(|text| serde_json::from_str::<Value>(text).ok());
+    if let Some(mut geo) = geo {
+        let columns = geo.get_mut("columns").and_then(Value::as_object_mut).into_iter().flatten();
+        for column in columns.filter_map(|(_, column)| column.as_object_mut()) {
+            column.shift_remove("bbox");
+            column.insert("geometry_types".into(), Value::Array(Vec::new()));
+        }
+        schema.metadata.insert("geo".to_owned(), geo.to_string());
+    }
+    schema
 }
 
 impl Frame for ParquetFrame {
@@ -86,7 +118,8 @@ impl Frame for ParquetFrame {
         for (number, (start, group)) in entries.into_iter().enumerate() {
             let (mut offset, mut chunks) = (start, Vec::new());
             for (column, chunk) in group.chunks.into_iter().enumerate() {
-                let Chunk { metadata, column_index, offset_index } = chunk.moved_to(offset)?;
+                let Chunk { metadata, column_index, offset_index } =
+                    chunk.without_nan_bounds()?.moved_to(offset)?;
                 column_index.map_or(Ok(()), |it| index.try_put_column_index(it, number, column))?;
                 offset_index.map_or(Ok(()), |it| index.try_put_offset_index(it, number, column))?;
                 offset += metadata.compressed_size() as u64;
@@ -110,6 +143,7 @@ impl Frame for ParquetFrame {
         ParquetMetaDataWriter::new_with_tracked(tail.at_its_start()?, &metadata)
             .with_preserve_page_index_locations(false)
             .finish()?;
+        declare_classic_orders(&mut tail.bytes, self.columns.num_columns());
         Ok(tail.bytes.into())
     }
 
@@ -118,6 +152,17 @@ impl Frame for ParquetFrame {
         let alone = self.footer(vec![(1 << 48, group.clone())], 0)?.len() as u64;
         Ok(alone - self.empty_footer + 16 * (group.chunks.len() as u64 + 1))
     }
+}
+
+/// The library always declares the IEEE total order for floats. Polars 1.35 refuses such a file, and
+/// pyarrow ignores its statistics. The orders are the footer's last field, three bytes for each.
+fn declare_classic_orders(footer: &mut [u8], columns: usize) {
+    const TYPE_DEFINED: [u8; 3] = [0x1c, 0, 0];
+    const IEEE_TOTAL: [u8; 3] = [0x2c, 0, 0];
+    // After them come the end of the struct, its length and the magic.
+    let end = footer.len() - 1 - 4 - MAGIC.len();
+    let orders = footer[end - 3 * columns..end].as_chunks_mut().0;
+    orders.iter_mut().filter(|order| **order == IEEE_TOTAL).for_each(|order| *order = TYPE_DEFINED);
 }
 
 /// The end of a file. The library takes the index's offsets from a count of what it has written,

@@ -1,6 +1,7 @@
 //! Cells as RFC 4180 has them, quoted only where they must be.
 
-use arrow_array::{Array, ArrayRef};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, StringViewArray};
 use arrow_schema::{DataType, Field, Schema};
 use shardmill_values::{ByteRows, Render, Result, plain_type, text_renderer};
 
@@ -8,7 +9,9 @@ use crate::output::file::FileFormat;
 use crate::output::file::options::Settings;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-/// Up to this length, one plain pass beats two vector searches.
+/// The longest string that lies in its view.
+const INLINE: usize = 12;
+/// Up to this length, a look at both ends covers a string.
 const SHORT: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -45,6 +48,9 @@ impl Csv {
     pub fn renderer(self, field: &Field, array: &ArrayRef) -> Result<Render> {
         let data_type = plain_type(array.data_type());
         let mut render: Render = match ByteRows::of(array).filter(|_| data_type.is_string()) {
+            Some(_) if *array.data_type() == DataType::Utf8View && self.is_plain() => {
+                self.views(array.as_string_view().clone())
+            }
             Some(rows) => Box::new(move |row, out| {
                 self.write(rows.get(row), false, out);
                 Ok(())
@@ -74,6 +80,32 @@ impl Csv {
         }))
     }
 
+    fn is_plain(self) -> bool {
+        !self.escape_formulas && !self.one_column
+    }
+
+    /// A short string lies in its view, where it is checked and copied whole, without a branch.
+    fn views(self, strings: StringViewArray) -> Render {
+        Box::new(move |row, out| {
+            let view = strings.views()[row];
+            let (length, bytes) = (view as u32 as usize, (view >> 32).to_le_bytes());
+            if (1..=INLINE).contains(&length) && !self.has_special(&bytes) {
+                out.extend_from_slice(&bytes);
+                out.truncate(out.len() - bytes.len() + length);
+            } else {
+                self.write(strings.value(row).as_bytes(), false, out);
+            }
+            Ok(())
+        })
+    }
+
+    #[inline(always)]
+    fn has_special(self, bytes: &[u8; 16]) -> bool {
+        let is =
+            |byte| (byte == b'"') | (byte == b'\n') | (byte == b'\r') | (byte == self.delimiter);
+        bytes.iter().fold(false, |found, byte| found | is(*byte))
+    }
+
     #[inline]
     fn write(self, text: &[u8], quote: bool, out: &mut Vec<u8>) {
         let formula = self.escape_formulas && is_formula(text);
@@ -97,7 +129,10 @@ impl Csv {
         match text.len() {
             _ if self.one_column && text.trim_ascii().is_empty() => true,
             0 => true,
-            1..=SHORT => text.iter().any(special),
+            1..=SHORT => match text.first_chunk().zip(text.last_chunk()) {
+                Some((front, back)) => self.has_special(front) | self.has_special(back),
+                None => text.iter().any(special),
+            },
             _ => {
                 memchr::memchr3(self.delimiter, b'\n', b'"', text).is_some()
                     || memchr::memchr(b'\r', text).is_some()
