@@ -10,7 +10,7 @@ import shardmill as sm
 from command import convert, failure, run, started, wait_until
 from folders import files_of, save, shards_of
 from servers import Before, Hold, Status
-from tables import assert_same, parquet_file, write_parts
+from tables import assert_same, documents, parquet_file, write_parts
 
 SMALL = ("--shard-size", "100kB")
 STUCK = "shard.00004.mds"
@@ -107,15 +107,22 @@ def test_killed_job_resumes_to_the_bytes_of_an_unbroken_run(bucket, source, corp
     assert shards_of(bucket.files("out")) == shards
 
 
-def test_killed_job_on_local_disk_resumes(s3, source, out, shards):
-    # With this policy, planning has no reason to open the last file.
-    url, flags = s3.upload(source, "in"), (*SMALL, "--nulls", "error")
-    s3.proxy.inject(Hold(), method="GET", path="002.parquet")
+class HoldFirstPage(Hold):
+    def applies_to(self, request):
+        return request.headers.get("Range", "").startswith("bytes=4-")
+
+
+def test_killed_job_on_local_disk_resumes(s3, tmp_path, out):
+    url = s3.upload(write_parts(documents(8000), tmp_path / "source", parts=2), "in")
+    # With this policy, planning reads no rows.
+    flags = ("--shard-size", "500kB", "--nulls", "error")
+    s3.proxy.inject(HoldFirstPage(), method="GET", path="001.parquet")
     with started("convert", url, "-o", out, *flags) as process:
         wait_until(lambda: any(out.glob("_shardmill/progress-*-00000")), process)
     assert not (out / "index.json").exists()
     assert convert(url, out, *flags, "--resume")["resumed_rows"] > 0
-    assert shards_of(files_of(out)) == shards
+    convert(url, tmp_path / "unbroken", *flags)
+    assert shards_of(files_of(out)) == shards_of(files_of(tmp_path / "unbroken"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)

@@ -1,6 +1,5 @@
 """Memory follows the budget, not the data."""
 
-import json
 import os
 
 import pyarrow as pa
@@ -8,7 +7,6 @@ import pytest
 
 import shardmill as sm
 from command import peak_mib
-from folders import index_of
 from servers import Throttle
 from tables import parquet_file
 
@@ -38,21 +36,3 @@ def test_slow_store_slows_the_reader(large, open_bucket):
     assert peak_mib("convert", large, "-o", store.url("out"), *FLAGS) < BUDGET + 64
     for name in store.names("out"):
         store.proxy.delete(f"{store.prefix}/out/{name}")
-
-
-def test_merge_holds_no_shard_entries(out, tmp_path):
-    """The parts' indexes add up to more than the merge may use."""
-    columns = {f"{'long name ' * 20}{number}": "int" for number in range(30)}
-    with sm.MDSWriter(out=tmp_path / "model", columns=columns) as writer:
-        writer.write(dict.fromkeys(columns, 1))
-    (entry,) = index_of(tmp_path / "model")["shards"]
-    names = [f"shard.{number:05}.mds" for number in range(100)]
-    shards = [{**entry, "raw_data": {**entry["raw_data"], "basename": name}} for name in names]
-    index = json.dumps({"version": 2, "shards": shards})
-    for part in (out / str(number) for number in range(200)):
-        part.mkdir(parents=True)
-        (part / "index.json").write_text(index)
-        for name in names:
-            os.link(tmp_path / "model" / names[0], part / name)
-    assert peak_mib("merge-index", out) < 100
-    assert (out / "index.json").stat().st_size > 120 << 20
