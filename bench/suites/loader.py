@@ -1,0 +1,153 @@
+"""Shuffled epochs from local MDS and from MinIO, each node's traffic, and a billion rows."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bench import cache, minio, workloads
+from bench.checks import Check, WrongOutputError, check_count, check_row
+from bench.report import Report
+from bench.runner import TMPFS, Runner
+from bench.trials import loader
+from bench.worker import Reading
+from bench.workloads import Workload
+from tests.servers import FaultProxy, Minio
+
+TIMES_NEPRR = 3
+TIMES_MOSAICML = 10
+TIMES_MOSAICML_REMOTE = 3
+FAIR_SHARES = 1.25
+NODES = (2, 4, 8)
+# A billion rows, in shards that hold as many as 64 MiB of the tokens workload.
+SHARDS, SHARD_ROWS = 125_000, 8_000
+
+
+def run(runner: Runner, report: Report) -> None:
+    with minio.serve() as server:
+        for workload in runner.workloads("tokens", "text"):
+            _epochs(runner, report, workload, server)
+        if "shardmill" in runner.tools:
+            _traffic(runner, report, server)
+            _billion_rows(runner, report)
+
+
+@contextmanager
+def _as_mds(workload: Workload, shard_size: int = 64 << 20) -> Iterator[Path]:
+    import shardmill as sm
+
+    with tempfile.TemporaryDirectory(prefix="bench-mds-", dir=TMPFS) as folder:
+        sm.read_parquet(workload.files).write_mds(folder, shard_size=shard_size)
+        yield Path(folder)
+
+
+def _epochs(runner: Runner, report: Report, workload: Workload, server: Minio) -> None:
+    check = _epoch_check(workload)
+
+    def measure(tool: str, work: str, source: object):
+        trial = partial(getattr(loader, tool), source=str(source))
+        env = {**server.env, "LITDATA_DISABLE_VERSION_CHECK": "1"}
+        return runner.measure(tool, work, trial, check, env=env)
+
+    chunks = workload.folder.with_name(f"{workload.name}-litdata")
+    if "litdata" in runner.tools:
+        cache.build_once(chunks, partial(loader.write_litdata, workload.files))
+    with _as_mds(workload) as folder:
+        minio.upload(server, folder.iterdir(), "mds")
+        work = f"{workload.name}, shuffled epoch"
+        ours = measure("shardmill", work, folder)
+        report.speed(work, ours, measure("mosaicml", work, folder), at_least=TIMES_MOSAICML)
+        report.speed(work, ours, measure("neprr", work, folder), at_least=TIMES_NEPRR)
+        report.speed(work, ours, measure("litdata", work, chunks), at_least=None)
+
+    work = f"{workload.name}, from MinIO, cold cache"
+    ours, peer = (measure(tool, work, server.url("mds")) for tool in ("shardmill", "mosaicml"))
+    report.speed(work, ours, peer, at_least=TIMES_MOSAICML_REMOTE)
+    minio.remove(server, "mds")
+
+    work = f"{workload.name}, from Parquet, cold cache"
+    report.limit(work, "seconds", measure("shardmill", work, workload.folder).seconds, at_most=None)
+
+
+def _epoch_check(workload: Workload) -> Check:
+    tables: list[pa.Table] = []
+
+    def check(_: Path, readings: list[Reading]) -> None:
+        ids, rows = readings[0].evidence["ids"], readings[0].evidence["rows"]
+        check_count(workload.rows, len(ids))
+        if ids == sorted(ids) or not np.array_equal(np.sort(ids), np.arange(workload.rows)):
+            raise WrongOutputError("the epoch is not a shuffle of the rows")
+        if not tables:
+            tables.append(pq.read_table(workload.folder))
+        for row in rows:
+            check_row(row["id"], tables[0].slice(row["id"], 1).to_pylist()[0], row)
+
+    return check
+
+
+def _traffic(runner: Runner, report: Report, server: Minio) -> None:
+    """A node fetches whole shards, so the ratio depends on their number, and not on their size."""
+    workload = workloads.load("tokens", runner.scale).head(1)
+    size = workload.rows * 8 << 10
+    for shards, at_most in ((128, FAIR_SHARES), (16, None)):
+        with _as_mds(workload, size // shards * 103 // 100) as folder:
+            minio.upload(server, folder.iterdir(), "nodes")
+            sizes = {file.name: file.stat().st_size for file in folder.glob("*.mds")}
+        for nodes in NODES:
+            most = max(_fetched(server, sizes, node, nodes) for node in range(nodes))
+            work, share = f"{nodes} nodes, {len(sizes)} shards", sum(sizes.values()) / nodes
+            report.limit(work, "most bytes fetched, in fair shares", most / share, at_most=at_most)
+        minio.remove(server, "nodes")
+
+
+def _fetched(server: Minio, sizes: dict[str, int], node: int, nodes: int) -> int:
+    """What a node of two ranks and an empty cache asks the store for."""
+    import shardmill as sm
+
+    with FaultProxy(server) as proxy, tempfile.TemporaryDirectory(dir=TMPFS) as folder:
+        dataset = sm.read(proxy.url("nodes"), storage_options=proxy.options)
+        for rank in (2 * node, 2 * node + 1):
+            place = {"rank": rank, "world_size": 2 * nodes, "cache_dir": folder}
+            for _ in dataset.loader(batch_size=loader.BATCH, batch_format="numpy", **place):
+                pass
+    total = 0
+    for method, path, headers in proxy.requests:
+        if method == "GET" and (size := sizes.get(Path(path).name)):
+            bounds = re.fullmatch(r"bytes=(\d+)-(\d+)", headers.get("Range", ""))
+            total += int(bounds[2]) + 1 - int(bounds[1]) if bounds else size
+    return total
+
+
+def _billion_rows(runner: Runner, report: Report) -> None:
+    def check(_: Path, readings: list[Reading]) -> None:
+        check_count(loader.BATCH, readings[0].evidence["rows"])
+        check_count(SHARDS * SHARD_ROWS // loader.BATCH, readings[0].evidence["steps"])
+
+    folder = cache.build_once(cache.ROOT / f"v{cache.DATA_VERSION}-billion-rows", _write_index)
+    work = "a billion rows, from the index to the first batch"
+    result = runner.measure(
+        "shardmill", work, partial(loader.first_batch, source=str(folder)), check
+    )
+    report.limit(work, "seconds", result.seconds, at_most=1)
+    report.memory(work, result, at_most=100)
+
+
+def _write_index(folder: Path) -> None:
+    """Every shard is a link to the first, whose rows are a byte each."""
+    import shardmill as sm
+
+    sm.from_arrow(pa.table({"id": np.zeros(SHARD_ROWS, np.uint8)})).write_mds(folder)
+    index = json.loads((folder / "index.json").read_text())
+    (first,) = index["shards"]
+    for number in range(1, SHARDS):
+        name = f"shard.{number:05}.mds"
+        (folder / name).symlink_to(first["raw_data"]["basename"])
+        index["shards"].append({**first, "raw_data": {**first["raw_data"], "basename": name}})
+    (folder / "index.json").write_text(json.dumps(index))
