@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import pickle
 import tarfile
 
 import polars as pl
@@ -54,6 +55,16 @@ def test_a_late_misfit_names_file_line_column_value_and_remedy(late, out):
 def test_each_remedy_keeps_the_late_values(late, remedy):
     found = columns(sm.read(late, **remedy).select("score", "new"))
     assert (found["score"][999:], found["new"][999:]) == ([1, 0.7, 1], [None, "v", None])
+
+
+def test_a_pickle_carries_what_all_the_data_told(tmp_path):
+    folder(tmp_path, {"k=1/a.csv": "n\n1\n", "k=2/a.csv": "n\nx\n"})
+    dataset = sm.read(tmp_path, infer_all=True, file_column="file")
+    copy = pickle.loads(pickle.dumps(dataset))
+    assert columns(copy) == columns(dataset)
+    copy = pickle.loads(pickle.dumps(dataset))
+    (tmp_path / "k=2/a.csv").unlink()
+    assert copy.schema == dataset.schema
 
 
 def test_skipped_rows_are_counted_and_reported(late, out):

@@ -103,6 +103,12 @@ impl Added {
         Ok((self, Schema::new_with_metadata(fields, findings.metadata(&held)).into()))
     }
 
+    /// The state that [`Self::settle`] reached elsewhere, where it added these columns.
+    pub fn keeping(mut self, names: &[String], options: &ReadOptions) -> Self {
+        self.partitions.retain(|partition| names.contains(&partition.name));
+        Self { file_column: options.file_column.clone(), ..self }
+    }
+
     pub fn adds(&self, name: &str) -> bool {
         self.file_column.as_deref() == Some(name) || self.partitions.iter().any(|p| p.name == name)
     }

@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow_schema::SchemaRef;
+use serde::{Deserialize, Serialize};
+use shardmill_mds::index::decode_schema;
 
 use super::added::Added;
 use super::{Format, InputFile, Manifest, ReadOptions, Reader, listing, mds, schema};
@@ -21,6 +23,13 @@ pub struct Files {
     pub(super) reader: Arc<dyn Reader>,
     /// The schema, and the columns of it that come from paths.
     pub(super) settled: OnceLock<(Added, SchemaRef)>,
+}
+
+/// A settled schema on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Inferred {
+    pub schema: String,
+    pub added: Vec<String>,
 }
 
 impl Files {
@@ -56,6 +65,12 @@ impl Files {
         let reader =
             reader.ok_or_else(|| Error::usage("MDS shards cannot be read without an index"))?;
         Ok(Self { manifest, format, options, shards, reader, settled: OnceLock::new() })
+    }
+
+    pub(super) fn adopt(&mut self, inferred: &Inferred) -> Result<()> {
+        let added = Added::of(&self.manifest).keeping(&inferred.added, &self.options);
+        self.settled = (added, Arc::new(decode_schema(&inferred.schema)?)).into();
+        Ok(())
     }
 
     pub fn allowance(&self, pool: Pool, bytes: usize) -> Allowance {

@@ -4,8 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
+use shardmill_mds::index::encode_schema;
 
 use super::added::Added;
+use super::files::Inferred;
 use super::schema::{Findings, SAMPLE_BYTES};
 use super::steps::{self, Boxed};
 use super::{Block, Cursor, Files, InputFile, Reader, Survey, Wanted, run};
@@ -118,6 +120,17 @@ impl Scan {
             monitor.warn(note);
         }
         Ok(self.files.settled.get_or_init(|| settled))
+    }
+
+    /// The schema, if it takes a pass over all the data, which another process should not repeat.
+    pub(super) fn inferred(&self, monitor: &dyn Monitor) -> Result<Option<Inferred>> {
+        if !self.files.options.infer_all || self.files.shards.is_some() {
+            return Ok(None);
+        }
+        let (added, schema) = self.settled(&Resources::default(), monitor)?;
+        let names = schema.fields().iter().map(|field| field.name());
+        let added = names.filter(|name| added.adds(name)).cloned().collect();
+        Ok(Some(Inferred { schema: encode_schema(schema), added }))
     }
 
     /// Whether a selected column comes from the files' paths, and so is in none of the files.
