@@ -91,6 +91,12 @@ def test_a_code_in_one_file_keeps_the_column_text_in_all(tmp_path):
     assert columns(sm.read(tmp_path)) == {"id": [1, 2], "zip": ["12345", "00501"]}
 
 
+def test_a_column_that_a_file_lacks_is_null_with_a_warning(tmp_path):
+    folder(tmp_path, {"a.csv": "n\n1\n", "b.csv": "n,m\n2,3\n"})
+    with pytest.warns(sm.ShardmillWarning, match='a.csv: no column "m"'):
+        assert columns(sm.read(tmp_path)) == {"n": [1, 2], "m": [None, 3]}
+
+
 def test_a_declared_type_settles_what_stored_schemas_dispute(tmp_path):
     pq.write_table(pa.table({"id": [1], "x": [1]}), tmp_path / "a.parquet")
     pq.write_table(pa.table({"id": ["b"], "x": [2]}), tmp_path / "b.parquet")

@@ -60,7 +60,7 @@ def test_select_and_limit(form, tmp_path):
     assert rows_of(dataset) == [{name: row[name]} for row in form.expected(ROWS[:50])]
 
 
-def test_folders_and_the_file_become_columns(form, tmp_path):
+def test_folders_and_the_file_become_columns(form, tmp_path, tmp_path_factory):
     files = [form.save(ROWS[:2], tmp_path / f"year={year}") for year in (2023, 2024)]
     dataset = sm.read(tmp_path, file_column="file")
     assert rows_of(dataset) == [
@@ -68,6 +68,9 @@ def test_folders_and_the_file_become_columns(form, tmp_path):
         for year, file in zip((2023, 2024), files, strict=True)
         for row in form.expected(ROWS[:2])
     ]
+    joined = tmp_path_factory.mktemp("out") / "all.parquet"
+    dataset.write_parquet(joined)
+    assert rows_of(sm.read(joined)) == rows_of(dataset)
     assert rows_of(dataset.select("year")) == [{"year": 2023}] * 2 + [{"year": 2024}] * 2
 
 

@@ -48,6 +48,8 @@ pub struct Parsed {
     pub causes: Vec<Fault>,
     /// CSV rows without a value, which were left out although they may stand for a row of nulls.
     pub blank_rows: u64,
+    /// The columns that the header lacks, and that are null for that reason.
+    pub absent: Vec<String>,
     /// The records that did not fit one batch.
     pub rest: Option<Chunk>,
 }
@@ -138,7 +140,7 @@ impl<'a> Tally<'a> {
             .map_err(|error| self.unbuildable(error))?;
         let rest = self.is_full().then(|| self.chunk.rest(end));
         let Self { skipped_rows, causes, blank_rows, .. } = self;
-        Ok(Parsed { batch, skipped_rows, causes, blank_rows, rest })
+        Ok(Parsed { batch, skipped_rows, causes, blank_rows, absent: Vec::new(), rest })
     }
 }
 

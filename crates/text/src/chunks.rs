@@ -219,6 +219,10 @@ impl Chunk {
         self.text.len()
     }
 
+    pub fn lines(&self) -> u64 {
+        self.lines
+    }
+
     /// Whether [`Parsed::rest`] is sure to be `None`.
     pub fn fits_one_batch(&self, columns: &Columns) -> bool {
         let most_rows = match self.layout {

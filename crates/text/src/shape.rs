@@ -44,7 +44,11 @@ impl Seen {
         let digits = text.strip_prefix(b"-").unwrap_or(text);
         let sign = if digits.len() < text.len() { Self::NEGATIVE } else { Self::INTEGER };
         if !digits.iter().all(u8::is_ascii_digit) {
-            return if parse_float(text).is_ok() { Self::FLOAT } else { Self::OPAQUE };
+            return if is_plain(digits) || parse_float(text).is_ok() {
+                Self::FLOAT
+            } else {
+                Self::OPAQUE
+            };
         }
         match digits.len() {
             ..=15 => return sign,
@@ -85,6 +89,16 @@ impl Seen {
             (Self::INSTANT | reach, DataType::Timestamp(unit, Some("UTC".into()))),
         ];
         choices.into_iter().find(|(allowed, _)| self.within(*allowed)).map(|(_, choice)| choice)
+    }
+}
+
+/// Digits with at most one point, and too few of them to leave the range of a float.
+pub(crate) fn is_plain(text: &[u8]) -> bool {
+    let count =
+        |wanted: fn(u8) -> bool| text.iter().map(|&byte| u8::from(wanted(byte))).sum::<u8>();
+    text.len() < 256 && {
+        let (digits, points) = (count(|byte| byte.is_ascii_digit()), count(|byte| byte == b'.'));
+        digits > 0 && points <= 1 && usize::from(digits + points) == text.len()
     }
 }
 

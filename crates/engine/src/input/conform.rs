@@ -23,6 +23,10 @@ pub(super) fn with_views(field: &FieldRef) -> FieldRef {
     Arc::new(Field::clone(field).with_data_type(data_type))
 }
 
+pub(super) fn absent_column(name: &str) -> String {
+    format!("no column {name:?}, so its rows get nulls there")
+}
+
 pub fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
     let (batch, schema) = (&block.data, &wanted.schema);
     if batch.schema_ref() == schema {
@@ -35,10 +39,7 @@ pub fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
         let Some((index, from)) =
             in_place.map(|from| (index, from)).or_else(|| given.find(field.name()))
         else {
-            block
-                .tally
-                .warnings
-                .push(format!("no column {:?}, so its rows get nulls there", field.name()));
+            block.tally.warnings.push(absent_column(field.name()));
             fields.push(field.clone());
             arrays.push(new_null_array(field.data_type(), batch.num_rows()));
             continue;

@@ -56,6 +56,14 @@ fn sidecars(
     move |name| (is_note(name) && !only_notes) || (doubtful < sure && is_doubtful(name))
 }
 
+/// The format, if all files end alike and leave no doubt. A million names then need one look each.
+fn common_format(files: &ManifestBuilder) -> Option<Format> {
+    let (first, _) = files.names().next().filter(|(first, _)| !is_doubtful(first))?;
+    let ending =
+        first.rfind(stem_and_extension(first).1).and_then(|at| first.get(at.checked_sub(1)?..))?;
+    Format::of_file(first).filter(|_| files.names().all(|(name, _)| name.ends_with(ending)))
+}
+
 /// Finds the format unless it is given, and leaves only its files.
 pub(super) fn keep_data(
     files: &mut ManifestBuilder,
@@ -65,6 +73,11 @@ pub(super) fn keep_data(
 ) -> Result<Format> {
     if given == Some(Format::Binary) {
         return Ok(Format::Binary);
+    }
+    if let Some(format) = common_format(files).filter(|&format| given.is_none_or(|it| it == format))
+    {
+        files.retain_listed(|_, stat| stat.size > 0);
+        return Ok(format);
     }
     let format = given.map_or_else(|| detect(files, input), Ok)?;
     let is_sidecar = sidecars(files, |other| other == format);

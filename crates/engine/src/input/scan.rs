@@ -133,13 +133,6 @@ impl Scan {
         Ok(Some(Inferred { schema: encode_schema(schema), added }))
     }
 
-    /// Whether a selected column comes from the files' paths, and so is in none of the files.
-    pub fn adds_columns(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<bool> {
-        let (added, schema) =
-            (&self.settled(resources, monitor)?.0, self.schema(resources, monitor)?);
-        Ok(schema.fields().iter().any(|field| added.adds(field.name())))
-    }
-
     pub fn schema(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<SchemaRef> {
         let (_, schema) = self.settled(resources, monitor)?;
         self.columns.as_ref().map_or(Ok(schema.clone()), |names| {

@@ -5,7 +5,7 @@ use shardmill_values::{ColumnBuilder, Temporal, ValueError, excerpt, misfit, pla
 
 use super::Table;
 use super::records::{Cell, Quoting};
-use crate::shape::Seen;
+use crate::shape::{Seen, is_plain};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum DecimalMark {
@@ -57,6 +57,7 @@ fn is_code(text: &[u8]) -> bool {
 fn is_number(text: &[u8]) -> bool {
     match text.strip_prefix(b"-").unwrap_or(text) {
         b"NaN" | b"nan" | b"inf" | b"Inf" | b"Infinity" => true,
+        digits if is_plain(digits) => true,
         [b'0'..=b'9' | b'.', ..] => fast_float2::parse::<f64, _>(text).is_ok(),
         _ => false,
     }

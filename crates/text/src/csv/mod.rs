@@ -188,15 +188,18 @@ pub(crate) fn parse(mut tally: Tally, table: &Table) -> Result<Parsed, Fault> {
         }
     }
     plan.sort_by_key(|(_, index, _)| *index);
-    let mut built = plan.into_iter().peekable();
+    let (mut built, mut absent) = (plan.into_iter().peekable(), Vec::new());
     let arrays = tally.columns.schema.fields().iter().enumerate().map(|(index, field)| match built
         .next_if(|(_, wanted, _)| *wanted == index)
     {
         Some((.., column)) => column.builder.finish(),
-        None => Ok(new_null_array(field.data_type(), tally.rows)),
+        None => {
+            absent.extend((tally.rows > 0).then(|| field.name().clone()));
+            Ok(new_null_array(field.data_type(), tally.rows))
+        }
     });
     let arrays = arrays.collect();
-    tally.finish(arrays, records.at)
+    Ok(Parsed { absent, ..tally.finish(arrays, records.at)? })
 }
 
 pub(crate) fn infer(chunk: &Chunk, table: &Table) -> Inference {

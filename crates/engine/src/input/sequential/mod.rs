@@ -21,7 +21,7 @@ use crate::flow::BLOCK_BYTES;
 use crate::{Monitor, Result};
 
 pub(super) trait Decoder: Send + Sync {
-    /// What the opening `bytes`, once expanded, say about the schema.
+    /// What the opening `bytes`, once expanded, say about the schema. `u64::MAX` asks about all.
     fn sample(&self, source: Source, bytes: u64) -> Result<Boxed<Evidence>>;
 
     /// The rows of [`Source::part`].

@@ -9,11 +9,14 @@ use shardmill_text::{self as text, Chunk, Chunks, Columns, Fault};
 use super::Decoder;
 use super::source::{Meter, Source};
 use crate::flow::{BLOCK_BYTES, Step};
+use crate::input::conform::absent_column;
 use crate::input::schema::{self, Evidence};
 use crate::input::steps::{self, Boxed};
 use crate::input::{BadRows, Block, ReadOptions, Wanted};
 use crate::{Error, Monitor, Result};
 
+/// Short lines cost the most to infer, and a sample needs only so many.
+const SAMPLED_LINES: u64 = 10_000;
 const BLANK_ROWS: &str =
     "rows without any value were left out; pass --keep-blank-rows to read them as nulls";
 
@@ -50,10 +53,14 @@ impl Decoder for Text {
         let options = text::Options { chunk_bytes, ..self.options.clone() };
         let mut chunks = Chunks::open(source.bytes, &options)?;
         let (skipping, mut left) = (self.bad_rows == text::BadRows::Skip, bytes);
+        let mut lines = if bytes == u64::MAX { bytes } else { SAMPLED_LINES };
         Ok(steps::from_fn(0, move |_| {
-            let Some(chunk) = (left > 0).then(|| chunks.next()).flatten().transpose()? else {
+            let Some(chunk) =
+                (left > 0 && lines > 0).then(|| chunks.next()).flatten().transpose()?
+            else {
                 return Ok(Step::Done);
             };
+            lines = lines.saturating_sub(chunk.lines());
             left = left.saturating_sub(chunk.bytes().max(chunk_bytes) as u64);
             Ok(Step::work(move || match chunk.infer() {
                 Err(fault) if !skipping => Err(Error::data(fault)),
@@ -190,6 +197,7 @@ impl Parser {
         let warnings = &mut block.tally.warnings;
         warnings.append(&mut job.notes);
         warnings.extend((parsed.blank_rows > 0).then(|| BLANK_ROWS.into()));
+        warnings.extend(parsed.absent.iter().map(|name| absent_column(name)));
         for cause in parsed.causes {
             warnings.push(format!("skipped {:#}", self.placed(cause)?));
         }
