@@ -1,0 +1,96 @@
+"""The workloads' rows laid out in other ways: one huge file, very many small ones, text formats."""
+
+import gzip
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bench import cache, workloads
+from bench.checks import Row, probes
+from bench.workloads import Workload
+
+FILES_PER_FOLDER = 1000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A file or a folder, and what a full pass over it must find."""
+
+    path: Path
+    rows: int
+    first_row: Row
+    last_row: Row
+
+    @classmethod
+    def of(cls, workload: Workload, path: Path | None = None) -> "Layout":
+        rows = probes(workload)
+        return cls(path or workload.folder, workload.rows, rows[0], rows[workload.rows - 1])
+
+
+def gigabyte(scale: float) -> Workload:
+    return workloads.load("text", scale).repeated(2)
+
+
+def one_row_group(workload: Workload) -> Layout:
+    """Uncompressed, so that the file is as large as its rows are."""
+
+    def write(folder: Path) -> None:
+        table = pq.read_table(workload.folder)
+        pq.write_table(table, folder / "all.parquet", row_group_size=len(table), compression="none")
+
+    return Layout.of(workload, cache.build_once(_beside(workload, "group"), write) / "all.parquet")
+
+
+def one_text_file(workload: Workload, extension: str) -> Layout:
+    name = f"all.{extension}"
+
+    def write(folder: Path) -> None:
+        frame = pl.scan_parquet(list(workload.files))
+        {"csv": frame.sink_csv, "jsonl": frame.sink_ndjson}[extension](folder / name)
+
+    return Layout.of(workload, cache.build_once(_beside(workload, extension), write) / name)
+
+
+def gzipped_jsonl(workload: Workload) -> Path:
+    """A folder with one file for each of the workload's."""
+
+    def write(folder: Path) -> None:
+        for file in workload.files:
+            lines = pl.read_parquet(file).write_ndjson().encode()
+            (folder / f"{file.stem}.jsonl.gz").write_bytes(gzip.compress(lines, 6, mtime=0))
+
+    return cache.build_once(_beside(workload, "jsonl-gz"), write)
+
+
+def small_files(scale: float, count: int, rows_per_file: int) -> Layout:
+    """Five tabular columns in `count` files. Folders after the first hold hard links into it."""
+    workload = workloads.load("tabular", scale)
+    source = pq.read_table(workload.files[0], columns=["id", "user", "price", "score", "referrer"])
+    rows_per_file = min(rows_per_file, len(source))
+
+    def rows_of(number: int) -> pa.Table:
+        start = number % FILES_PER_FOLDER % (len(source) // rows_per_file) * rows_per_file
+        return source.slice(start, rows_per_file)
+
+    def write(root: Path) -> None:
+        for number in range(count):
+            folder, position = divmod(number, FILES_PER_FOLDER)
+            if position == 0:
+                (root / f"{folder:04}").mkdir()
+            file = f"{root}/{folder:04}/part-{number:07}.parquet"
+            if folder == 0:
+                pq.write_table(rows_of(number), file)
+            else:
+                os.link(f"{root}/0000/part-{position:07}.parquet", file)
+
+    root = cache.build_once(_beside(workload, f"{count}-files-of-{rows_per_file}"), write)
+    first, last = rows_of(0).to_pylist()[0], rows_of(count - 1).to_pylist()[-1]
+    return Layout(root, count * rows_per_file, first, last)
+
+
+def _beside(workload: Workload, suffix: str) -> Path:
+    return workload.folder.with_name(f"{workload.folder.name}-{suffix}")

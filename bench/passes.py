@@ -1,0 +1,42 @@
+"""Measure a tool's first batch, or its full pass, over a layout."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from bench.checks import check_count, check_row
+from bench.layouts import Layout
+from bench.runner import Result, Runner
+from bench.trials import read
+from bench.worker import Reading
+
+
+def first_batch(
+    runner: Runner, tool: str, work: str, reader: read.Reader, layout: Layout
+) -> Result:
+    def check(_: Path, readings: list[Reading]) -> None:
+        check_row(0, layout.first_row, readings[0].evidence["first_row"])
+
+    trial = partial(read.first_batch, reader=reader, source=str(layout.path))
+    return runner.measure(tool, work, trial, check)
+
+
+def full_pass(
+    runner: Runner,
+    tool: str,
+    work: str,
+    reader: read.Reader,
+    layout: Layout,
+    *,
+    url: str | None = None,
+    env: Mapping[str, str] | None = None,
+) -> Result:
+    """`url` names a remote copy of the layout, to be read in its place."""
+
+    def check(_: Path, readings: list[Reading]) -> None:
+        evidence = readings[0].evidence
+        check_count(layout.rows, evidence["rows"])
+        check_row(layout.rows - 1, layout.last_row, evidence["last_row"])
+
+    trial = partial(read.full_pass, reader=reader, source=url or str(layout.path))
+    return runner.measure(tool, work, trial, check, env=env)

@@ -1,0 +1,133 @@
+"""Reading one huge file, very many small ones, and text formats, beside Polars and pyarrow."""
+
+from functools import partial
+from pathlib import Path
+
+from bench import layouts, minio
+from bench.checks import check_count, mds_check
+from bench.layouts import Layout
+from bench.passes import first_batch, full_pass
+from bench.report import Report
+from bench.runner import CORES, Runner, fastest
+from bench.trials import command, read
+from bench.worker import Reading
+from bench.workloads import Workload
+
+FIRST_BATCH_TIMES_PYARROW = 3
+FIRST_BATCH_FLOOR_SECONDS = 0.05
+BUDGET = "128MiB"
+PEAK_MIB = 200
+SMALL_FILES = 50_000
+MANY_FILES = 1_000_000
+BYTES_PER_FILE = 150
+# Ten times the files should take ten times as long; this leaves a fifth for noise.
+LINEAR_TIME = 12
+TIMES_JSON_LOOP = 4
+
+PARSERS = {
+    "polars streaming": read.polars_streaming,
+    "polars whole file": read.polars_whole,
+    "pyarrow streaming": read.pyarrow_streaming,
+    "pyarrow whole file": read.pyarrow_parallel,
+}
+
+
+def run(runner: Runner, report: Report) -> None:
+    if "text" in runner.workload_names:
+        rows = layouts.gigabyte(runner.scale)
+        _huge_file(runner, report, "1 GB row group", rows, layouts.one_row_group(rows))
+        _huge_file(runner, report, "1 GB JSONL", rows, layouts.one_text_file(rows, "jsonl"))
+    if "tabular" in runner.workload_names:
+        _small_files(runner, report)
+        _many_files(runner, report)
+    for workload in runner.workloads("text", "tabular"):
+        for extension in ("jsonl", "csv"):
+            _parse(runner, report, workload, extension)
+    for workload in runner.workloads("text", "tabular"):
+        _jsonl_to_mds(runner, report, workload)
+
+
+def _huge_file(runner: Runner, report: Report, name: str, rows: Workload, file: Layout) -> None:
+    work = f"{name}, first batch"
+    ours = first_batch(runner, "shardmill", work, read.shardmill, file)
+    peer = first_batch(runner, "pyarrow", work, read.pyarrow_streaming, file)
+    report.speed(work, ours, peer, at_least=None)
+    allowed = max(FIRST_BATCH_FLOOR_SECONDS, FIRST_BATCH_TIMES_PYARROW * peer.seconds)
+    report.limit(work, "seconds", ours.seconds, at_most=allowed)
+
+    with minio.serve() as server:
+        [remote] = minio.upload(server, [file.path], "in")
+        for place, source in (("local", str(file.path)), ("on MinIO", remote)):
+            work = f"{name} {place}, convert --memory {BUDGET}"
+            trial = partial(command.convert, source=source, flags=["--memory", BUDGET])
+            ours = runner.measure("shardmill", work, trial, mds_check(rows), env=server.env)
+            report.memory(work, ours, at_most=PEAK_MIB)
+
+            work = f"{name} {place}, iter_batches in {BUDGET}"
+            reader = partial(read.shardmill, memory=BUDGET)
+            ours = full_pass(runner, "shardmill", work, reader, file, url=source, env=server.env)
+            report.memory(work, ours, at_most=PEAK_MIB)
+
+
+def _small_files(runner: Runner, report: Report) -> None:
+    count = max(1, round(SMALL_FILES * runner.scale))
+    files = layouts.small_files(runner.scale, count, rows_per_file=100)
+
+    work = f"{count:,} small files, first batch"
+    ours = first_batch(runner, "shardmill", work, read.shardmill, files)
+    peer = first_batch(runner, "polars streaming", work, read.polars_streaming, files)
+    report.speed(work, ours, peer, at_least=1)
+
+    work = f"{count:,} small files, full pass"
+    ours = full_pass(runner, "shardmill", work, read.shardmill, files)
+    peer = fastest(
+        full_pass(runner, "polars streaming", work, read.polars_streaming, files),
+        full_pass(runner, "polars whole", work, read.polars_whole, files),
+    )
+    report.speed(work, ours, peer, at_least=1)
+
+
+def _many_files(runner: Runner, report: Report) -> None:
+    """Two counts a factor of ten apart, so that fixed costs cancel out of the memory per file."""
+    few = max(1, round(MANY_FILES * runner.scale / 10))
+    many = few * 10
+    listings, passes = [], []
+    for count in (few, many):
+        files = layouts.small_files(runner.scale, count, rows_per_file=1)
+        trial = partial(read.list_files, source=str(files.path))
+        check = partial(_check_listing, count)
+        listings.append(runner.measure("shardmill", f"{count:,} files, listing", trial, check))
+        work = f"{count:,} files, full pass"
+        passes.append(full_pass(runner, "shardmill", work, read.shardmill, files))
+
+    for name, (small, large) in (("listing", listings), ("full pass", passes)):
+        work = f"{many:,} files, {name}"
+        per_file = (large.peak_mib - small.peak_mib) * 2**20 / (many - few)
+        report.limit(work, "bytes of memory a file", per_file, at_most=BYTES_PER_FILE)
+        report.limit(work, "seconds", large.seconds, at_most=None)
+        growth = large.seconds / small.seconds
+        report.limit(work, f"times as long as {few:,} files", growth, at_most=LINEAR_TIME)
+
+
+def _check_listing(count: int, _: Path, readings: list[Reading]) -> None:
+    check_count(count, readings[0].evidence["files"])
+
+
+def _parse(runner: Runner, report: Report, workload: Workload, extension: str) -> None:
+    file = layouts.one_text_file(workload, extension)
+    work = f"{workload.name}, parse {extension.upper()}"
+    ours = full_pass(runner, "shardmill", work, read.shardmill, file)
+    peers = [full_pass(runner, tool, work, reader, file) for tool, reader in PARSERS.items()]
+    report.speed(work, ours, fastest(*peers), at_least=1)
+
+
+def _jsonl_to_mds(runner: Runner, report: Report, workload: Workload) -> None:
+    folder = layouts.gzipped_jsonl(workload)
+    work = f"{workload.name}, JSONL.gz to MDS"
+    check = mds_check(workload)
+    trial = partial(read.shardmill_jsonl_to_mds, source=str(folder))
+    ours = runner.measure("shardmill", work, trial, check)
+    files = sorted(folder.iterdir())
+    trial = partial(read.mosaicml_jsonl_to_mds, files=files, columns=workload.encodings)
+    peer = runner.measure("mosaicml", work, trial, check, processes=CORES)
+    report.speed(work, ours, peer, at_least=TIMES_JSON_LOOP)
