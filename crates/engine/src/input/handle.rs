@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use shardmill_store::{self as store, Condition, Location};
 
+use super::files::Inferred;
 use super::manifest::Manifest;
 use super::{Files, Format, ReadOptions, Scan, shelf};
 use crate::flow::wait;
@@ -36,6 +37,7 @@ pub struct Handle {
     options: ReadOptions,
     columns: Option<Vec<String>>,
     span: Range<u64>,
+    inferred: Option<Inferred>,
 }
 
 impl Provenance {
@@ -72,6 +74,7 @@ impl Handle {
             options: ReadOptions { format: Some(*format), ..options.clone() },
             columns: scan.columns.clone(),
             span: scan.span.clone(),
+            inferred: scan.inferred(monitor)?,
         };
         if handle.manifest.is_none() {
             let shared = handle.shared_copy()?;
@@ -158,6 +161,9 @@ impl Handle {
         };
         if !is_ours(&files.manifest) {
             return Err(out_of_reach("the dataset's files have changed since they were listed"));
+        }
+        if let Some(inferred) = &self.inferred {
+            files.adopt(inferred)?;
         }
         files.manifest.provenance = self.provenance.clone();
         Ok(Scan { files: Arc::new(files), columns: self.columns.clone(), span: self.span.clone() })

@@ -88,11 +88,12 @@ fn expand(
             format!("{location}: no such file, and no folder or pattern with files in it");
         return Err(Error::new(ErrorKind::NotFound, message));
     }
-    files.sort_from(first, if options.natural_order { natural::compare } else { str::cmp });
+    files.sort_from(first, options.natural_order.then_some(natural::compare));
     let names = || files.names().skip(first).map(|(name, _)| name);
     let numbered = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
-    let swapped =
-        |(a, b): &(&str, &str)| natural::compare(a, b).is_gt() && numbered(a) == numbered(b);
+    let swapped = |(a, b): &(&str, &str)| {
+        a.len() != b.len() && natural::compare(a, b).is_gt() && numbered(a) == numbered(b)
+    };
     if let Some((a, b)) = names().zip(names().skip(1)).find(swapped) {
         monitor
             .warn(&format!("{a} is read before {b}; pass --natural-order to sort by the numbers"));

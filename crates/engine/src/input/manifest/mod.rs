@@ -44,9 +44,14 @@ impl Entry {
         record
     }
 
+    fn bytes<'a>(&self, chunks: &'a [impl AsRef<[u8]>]) -> Option<&'a [u8]> {
+        chunks.get(self.chunk)?.as_ref().get(self.name.clone())
+    }
+
     fn name<'a>(&self, chunks: &'a [impl AsRef<[u8]>]) -> &'a str {
-        let bytes = chunks.get(self.chunk).and_then(|chunk| chunk.as_ref().get(self.name.clone()));
-        bytes.and_then(|bytes| simdutf8::basic::from_utf8(bytes).ok()).unwrap_or_default()
+        self.bytes(chunks)
+            .and_then(|bytes| simdutf8::basic::from_utf8(bytes).ok())
+            .unwrap_or_default()
     }
 }
 
@@ -193,10 +198,14 @@ impl ManifestBuilder {
         self.records.push(Entry { stat, root, chunk, name: start..start + name.len() }.pack());
     }
 
-    /// Sorts the files from index `first` on.
-    pub fn sort_from(&mut self, first: usize, compare: fn(&str, &str) -> Ordering) {
-        let name = |record: &Record| Entry::unpack(record).name(&self.chunks);
-        self.records[first..].sort_unstable_by(|a, b| compare(name(a), name(b)));
+    /// Sorts the files from index `first` on, by their bytes unless another order is given.
+    pub fn sort_from(&mut self, first: usize, order: Option<fn(&str, &str) -> Ordering>) {
+        let (records, chunks) = (&mut self.records[first..], &self.chunks);
+        let name = |record: &Record| Entry::unpack(record).name(chunks);
+        match order {
+            Some(compare) => records.sort_unstable_by(|a, b| compare(name(a), name(b))),
+            None => records.sort_unstable_by_key(|record| Entry::unpack(record).bytes(chunks)),
+        }
     }
 
     /// Each file's name, and whether it was found by listing a folder.
