@@ -18,6 +18,7 @@ from ._write import Writable
 if TYPE_CHECKING:
     import polars as pl
     import pyarrow as pa
+    import ray
 
     from ._formats import BatchFormat
 
@@ -117,6 +118,12 @@ class Dataset(Loadable, Writable):
         from .polars import scan
 
         return scan(self)
+
+    def to_ray(self) -> ray.data.Dataset:
+        """A lazy Ray dataset, whose read tasks carry no list of files and yield block by block."""
+        from .ray import read
+
+        return read(self)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         import pyarrow as pa

@@ -11,9 +11,11 @@ from typing import Any, Literal
 
 from ._errors import InvalidError
 from ._native import Dataset as Native
-from ._native import write_file
+from ._native import write
 from ._options import Path, Size, StorageOptions, encoded, name_list, storage
 from ._progress import meter
+
+Executor = Literal["local", "ray"]
 
 
 @dataclass(frozen=True)
@@ -47,26 +49,26 @@ class Writable:
         overwrite: bool = False,
         resume: bool = False,
         storage_options: StorageOptions | None = None,
+        executor: Executor = "local",
     ) -> Report:
         """Writes an MDS dataset, which appears whole or not at all.
 
         `encodings` and `fill` are by column. `overwrite` replaces a dataset once the new one is
         whole. `resume` goes on with this job if it was stopped, and does nothing if it is done.
+        `executor="ray"` spreads the work over a Ray cluster.
         """
-        how = encoded(
+        how = mds_options(
             compression=compression,
-            hashes=name_list(hashes or ()),
+            hashes=hashes,
             shard_size=shard_size,
-            mapping={
-                "encodings": dict(encodings or {}),
-                "nulls": nulls,
-                "fill": {name: list(_spelled(value)) for name, value in (fill or {}).items()},
-            },
-            existing=_existing(overwrite, resume),
-            storage_options=storage(storage_options),
+            encodings=encodings,
+            nulls=nulls,
+            fill=fill,
+            overwrite=overwrite,
+            resume=resume,
+            storage_options=storage_options,
         )
-        with self._rows_to_write() as native, meter() as progress:
-            return Report(**json.loads(native.write_mds(os.fspath(out), how, progress)))
+        return self._write(out, how, executor, as_mds=True)
 
     def write_parquet(
         self,
@@ -76,6 +78,7 @@ class Writable:
         max_file_size: Size | None = None,
         overwrite: bool = False,
         storage_options: StorageOptions | None = None,
+        executor: Executor = "local",
     ) -> Report:
         """Writes one Parquet file, which appears whole or not at all.
 
@@ -83,7 +86,7 @@ class Writable:
         `compression` says otherwise. `max_file_size` makes `path` a folder of ordered parts.
         """
         how = {"format": "parquet", "compression": compression, "max_file_size": max_file_size}
-        return self._write_file(path, overwrite, storage_options, **how)
+        return self._write_file(path, overwrite, storage_options, executor, **how)
 
     def write_csv(
         self,
@@ -94,6 +97,7 @@ class Writable:
         escape_formulas: bool = False,
         overwrite: bool = False,
         storage_options: StorageOptions | None = None,
+        executor: Executor = "local",
     ) -> Report:
         """Writes one CSV file, as `write_parquet` does. `.tsv`, `.gz` and `.zst` are honoured.
 
@@ -101,7 +105,7 @@ class Writable:
         """
         how = {"format": "csv", "compression": compression, "max_file_size": max_file_size}
         return self._write_file(
-            path, overwrite, storage_options, **how, escape_formulas=escape_formulas
+            path, overwrite, storage_options, executor, **how, escape_formulas=escape_formulas
         )
 
     def write_jsonl(
@@ -112,10 +116,11 @@ class Writable:
         max_file_size: Size | None = None,
         overwrite: bool = False,
         storage_options: StorageOptions | None = None,
+        executor: Executor = "local",
     ) -> Report:
         """Writes one JSON Lines file, as `write_parquet` does. `.gz` and `.zst` are honoured."""
         how = {"format": "jsonl", "compression": compression, "max_file_size": max_file_size}
-        return self._write_file(path, overwrite, storage_options, **how)
+        return self._write_file(path, overwrite, storage_options, executor, **how)
 
     def write_ipc(
         self,
@@ -125,24 +130,63 @@ class Writable:
         max_file_size: Size | None = None,
         overwrite: bool = False,
         storage_options: StorageOptions | None = None,
+        executor: Executor = "local",
     ) -> Report:
         """Writes one Arrow IPC file, as `write_parquet` does, or a stream if named `.arrows`."""
         how = {"format": "ipc", "compression": compression, "max_file_size": max_file_size}
-        return self._write_file(path, overwrite, storage_options, **how)
+        return self._write_file(path, overwrite, storage_options, executor, **how)
 
     def _write_file(
-        self, path: Path, overwrite: bool, storage_options: StorageOptions | None, **options: Any
+        self,
+        path: Path,
+        overwrite: bool,
+        storage_options: StorageOptions | None,
+        executor: Executor,
+        **options: Any,
     ) -> Report:
         how = encoded(
             **options,
             existing=_existing(overwrite, False),
             storage_options=storage(storage_options),
         )
+        return self._write(path, how, executor, as_mds=False)
+
+    def _write(self, out: Path, how: str, executor: Executor, *, as_mds: bool) -> Report:
+        if executor not in ("local", "ray"):
+            raise InvalidError(f'{executor!r} is no executor; pass "local" or "ray"')
         with self._rows_to_write() as native, meter() as progress:
-            return Report(**json.loads(write_file(native, os.fspath(path), how, progress)))
+            report = write(native, os.fspath(out), how, as_mds, executor == "ray", progress)
+        return Report(**json.loads(report))
 
     def _rows_to_write(self) -> AbstractContextManager[Native]:
         return nullcontext(self._native)
+
+
+def mds_options(
+    *,
+    compression: str | None = None,
+    hashes: Sequence[str] | None = ("xxh3_64",),
+    shard_size: Size | None = "64MiB",
+    encodings: Mapping[str, str] | None = None,
+    nulls: str = "keep",
+    fill: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    storage_options: StorageOptions | None = None,
+) -> str:
+    """The arguments of `write_mds`, as the engine takes them."""
+    return encoded(
+        compression=compression,
+        hashes=name_list(hashes or ()),
+        shard_size=shard_size,
+        mapping={
+            "encodings": dict(encodings or {}),
+            "nulls": nulls,
+            "fill": {name: list(_spelled(value)) for name, value in (fill or {}).items()},
+        },
+        existing=_existing(overwrite, resume),
+        storage_options=storage(storage_options),
+    )
 
 
 def _existing(overwrite: bool, resume: bool) -> str:

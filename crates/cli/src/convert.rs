@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
+use shardmill::cluster::{Executor, Sink};
 use shardmill::file::{Destination, FileFormat, FileOptions};
 use shardmill::mds::MdsOptions;
 use shardmill::mds::format::NullPolicy;
@@ -16,6 +17,7 @@ use crate::output;
 use crate::terminal::Terminal;
 
 const MDS: &str = "mds";
+const RAY: &str = "ray";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -52,6 +54,9 @@ pub struct Convert {
     /// Go on with this job if it was stopped, start it if it is new, do nothing if it is done
     #[arg(long)]
     resume: bool,
+    /// Where the work is done: on this machine, or on the Ray cluster that RAY_ADDRESS names
+    #[arg(long, value_name = "NAME", value_parser = ["local", RAY], default_value = "local")]
+    executor: String,
     /// Show the columns as they would be written, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -156,12 +161,6 @@ impl MdsFlags {
     }
 }
 
-/// The options of the chosen kind of output.
-enum Sink {
-    Mds(Location, MdsOptions),
-    File(Destination, FileOptions),
-}
-
 fn refuse_stray(flags: &[(&str, bool)], remedy: &str) -> Result<()> {
     let stray = flags.iter().find(|(_, given)| *given);
     stray.map_or(Ok(()), |(flag, _)| Err(Error::usage(format!("{flag} {remedy}"))))
@@ -174,8 +173,8 @@ impl Convert {
             (_, true) => Existing::Resume,
             _ => Existing::Refuse,
         };
-        let out =
-            Destination::parse(&self.output, &self.store.output_options(&self.output_option)?)?;
+        let storage_options = self.store.output_options(&self.output_option)?;
+        let out = Destination::parse(&self.output, &storage_options)?;
         let FileFlags { max_file_size, escape_formulas } = self.file;
         let is_mds = match (self.to.as_deref(), out.location()) {
             (Some(to), _) => to == MDS,
@@ -192,7 +191,9 @@ impl Convert {
             )?;
         }
         if let Some(folder) = out.location().filter(|_| is_mds) {
-            let options = std::mem::take(&mut self.mds).options(self.compression.take(), existing);
+            let mut options =
+                std::mem::take(&mut self.mds).options(self.compression.take(), existing);
+            options.storage_options = storage_options;
             return options.check().map(|()| Sink::Mds(folder.clone(), options));
         }
         refuse_stray(&self.mds.given(), "applies only to an MDS dataset; leave it out")?;
@@ -202,6 +203,7 @@ impl Convert {
         options.max_file_size = max_file_size;
         options.escape_formulas = escape_formulas;
         options.existing = existing;
+        options.storage_options = storage_options;
         options.check(&out)?;
         if out.location().is_none() && !self.dry_run {
             refuse_stray(&[("--json", self.json)], "cannot share standard output with the rows")?;
@@ -215,8 +217,13 @@ impl Convert {
     }
 }
 
-pub fn convert(mut arguments: Convert, terminal: &Terminal) -> Result<()> {
+pub fn convert(
+    mut arguments: Convert,
+    ray: fn() -> Result<Box<dyn Executor>>,
+    terminal: &Terminal,
+) -> Result<()> {
     let sink = arguments.sink()?;
+    let executor = (arguments.executor == RAY).then(ray).transpose()?;
     let Convert { inputs, store, json, .. } = arguments;
     let (storage, resources) =
         (store.options(&arguments.input_option)?, arguments.resources.resources());
@@ -235,11 +242,10 @@ pub fn convert(mut arguments: Convert, terminal: &Terminal) -> Result<()> {
             false => output::columns(terminal, &columns),
         };
     }
-    let (report, out, noun) = match &sink {
-        Sink::Mds(out, options) => (dataset.write_mds(out, options, terminal)?, Some(out), "shard"),
-        Sink::File(out, options) => {
-            (dataset.write_file(out, options, terminal)?, out.location(), "file")
-        }
+    let report = dataset.write(&sink, executor.as_deref(), terminal)?;
+    let (out, noun) = match &sink {
+        Sink::Mds(out, _) => (Some(out), "shard"),
+        Sink::File(out, _) => (out.location(), "file"),
     };
     match out {
         Some(_) if json => output::json(terminal, &report),

@@ -11,14 +11,28 @@ mod terminal;
 use std::ffi::OsString;
 
 use clap::Parser;
-use shardmill::ErrorKind;
+use shardmill::cluster::Executor;
 use shardmill::flow::guard;
+use shardmill::{Error, ErrorKind, Result};
 
 use args::{Arguments, Command};
 use terminal::Terminal;
 
 /// Runs the command and returns its exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    run_with(arguments, || {
+        Err(Error::usage(
+            "--executor ray needs the Python package; run pip install 'shardmill[ray]', and use the \
+             shardmill command that it installs",
+        ))
+    })
+}
+
+/// As [`run`], in a program that can reach Ray.
+pub fn run_with(
+    arguments: impl IntoIterator<Item = OsString>,
+    ray: fn() -> Result<Box<dyn Executor>>,
+) -> u8 {
     let command = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments.command,
         Err(error) => {
@@ -28,7 +42,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let terminal = Terminal::new();
     let outcome = guard(|| match command {
-        Command::Convert(arguments) => convert::convert(*arguments, &terminal),
+        Command::Convert(arguments) => convert::convert(*arguments, ray, &terminal),
         Command::Info(arguments) => inspect::info(arguments, &terminal),
         Command::Head(arguments) => inspect::head(arguments, &terminal),
         Command::Verify(arguments) => maintain::verify(arguments, &terminal),

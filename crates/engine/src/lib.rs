@@ -16,7 +16,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use flow::{Monitor, Progress, Resources};
 pub use info::{ColumnInfo, Info};
 pub use input::{Format, ReadOptions};
-pub use output::{Existing, Report, file, mds};
+pub use output::{Existing, Report, cluster, file, mds};
 pub use shardmill_store as store;
 pub use shardmill_values as values;
 pub use size::{Size, counted};

@@ -10,9 +10,7 @@ use pyo3::prelude::*;
 use shardmill::dataset::{BatchIterator, Origin};
 use shardmill::flow::lock;
 use shardmill::input::Scan;
-use shardmill::mds::MdsOptions;
 use shardmill::mds::format::index::encode_schema;
-use shardmill::store::Location;
 use shardmill::values::type_name;
 use shardmill::{ReadOptions, Resources};
 
@@ -110,21 +108,6 @@ impl Dataset {
     fn batches(&self, py: Python, rows: Option<usize>, uniform: bool) -> PyResult<Batches> {
         let iterator = watch::run(py, None, |monitor| self.0.iterate(rows, uniform, monitor))?;
         Ok(Batches(Mutex::new(Some(iterator))))
-    }
-
-    /// Returns the report as JSON.
-    fn write_mds(
-        &self,
-        py: Python,
-        out: &str,
-        how: &str,
-        on_progress: Option<Py<PyAny>>,
-    ) -> PyResult<String> {
-        let how: MdsOptions = options(how)?;
-        watch::run(py, on_progress, |monitor| {
-            let out = Location::parse(out, &how.storage_options)?;
-            Ok(serde_json::to_string(&self.0.write_mds(&out, &how, monitor)?)?)
-        })
     }
 }
 

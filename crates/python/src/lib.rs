@@ -1,5 +1,6 @@
 //! The bindings: they convert, release the GIL and call. `python/shardmill` gives them their types.
 
+mod cluster;
 mod dataset;
 mod errors;
 mod file;
@@ -21,7 +22,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Runs the command and returns its exit status.
 #[pyfunction]
 fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| shardmill_cli::run(arguments))
+    py.detach(|| shardmill_cli::run_with(arguments, cluster::Ray::import))
 }
 
 #[pyfunction]
@@ -52,12 +53,20 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(merge_index, module)?)?;
+    module.add_function(wrap_pyfunction!(cluster::plan_job, module)?)?;
+    module.add_function(wrap_pyfunction!(cluster::run_task, module)?)?;
+    module.add_function(wrap_pyfunction!(cluster::commit_job, module)?)?;
+    module.add_function(wrap_pyfunction!(cluster::abort_job, module)?)?;
+    module.add_function(wrap_pyfunction!(cluster::default_encodings, module)?)?;
+    module.add_function(wrap_pyfunction!(cluster::run_order, module)?)?;
+    module.add_function(wrap_pyfunction!(cluster::part, module)?)?;
+    module.add_function(wrap_pyfunction!(cluster::is_divisible, module)?)?;
     module.add_function(wrap_pyfunction!(handle::steps, module)?)?;
     module.add_function(wrap_pyfunction!(handle::handle, module)?)?;
     module.add_function(wrap_pyfunction!(handle::saved_manifest, module)?)?;
     module.add_function(wrap_pyfunction!(handle::open_handle, module)?)?;
     module.add_function(wrap_pyfunction!(worker::stop_workers, module)?)?;
-    module.add_function(wrap_pyfunction!(sink::write_file, module)?)?;
+    module.add_function(wrap_pyfunction!(sink::write, module)?)?;
     module.add_class::<dataset::Dataset>()?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<writer::RowWriter>()

@@ -10,11 +10,12 @@ use std::thread::{self, ThreadId};
 
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
-use shardmill::Monitor;
+use shardmill::cluster::from_description;
 use shardmill::flow::lock;
 use shardmill::mds::format::{Column, Layout, MdsError, Samples};
-use shardmill::mds::{Existing, SampleWriter, WriterSettings};
+use shardmill::mds::{Existing, MdsJob, SampleWriter, WriterSettings};
 use shardmill::store::Location;
+use shardmill::{Monitor, Resources};
 
 use crate::errors::raise;
 use crate::watch;
@@ -111,6 +112,9 @@ pub struct RowWriter {
     /// The JSON in the header of every shard.
     #[pyo3(get)]
     config: Vec<u8>,
+    /// What the commit takes, if this is a task of a cluster job.
+    #[pyo3(get)]
+    token: Option<String>,
 }
 
 #[pymethods]
@@ -123,13 +127,23 @@ impl RowWriter {
         settings: Settings,
     ) -> PyResult<Self> {
         let layout = settings.layout(&columns).map_err(raise)?;
-        let encoder = |column: &Column| CellEncoder::new(column, fallbacks.get_item(&column.name)?);
-        let encoders = layout.columns().iter().map(encoder).collect::<PyResult<_>>()?;
-        let config = layout.config().to_vec();
-        let writer = watch::run(fallbacks.py(), None, |monitor| settings.open(layout, monitor))?;
-        let state = Mutex::new(State::Open(Box::new(writer), Block::new()));
-        let (waiter, rows) = Default::default();
-        Ok(Self { encoders, state, waiter, rows, process: std::process::id(), config })
+        Self::open(&layout, fallbacks, |monitor| settings.open(layout.clone(), monitor))
+    }
+
+    /// One attempt at a task of a job that was planned for samples.
+    #[staticmethod]
+    fn for_task(
+        job: &str,
+        task: usize,
+        fallbacks: &Bound<PyAny>,
+        threads: usize,
+    ) -> PyResult<Self> {
+        let job: MdsJob = from_description(job).map_err(raise)?;
+        let resources = Resources { threads: Some(threads), memory: None };
+        let layout = job.options().sample_layout().map_err(raise)?;
+        Self::open(&layout, fallbacks, |monitor| {
+            SampleWriter::for_task(&job, task, resources, monitor)
+        })
     }
 
     fn write(&self, sample: &Bound<PyAny>) -> PyResult<()> {
@@ -188,6 +202,20 @@ impl RowWriter {
 }
 
 impl RowWriter {
+    fn open(
+        layout: &Layout,
+        fallbacks: &Bound<PyAny>,
+        start: impl FnOnce(&dyn Monitor) -> shardmill::Result<SampleWriter> + Send,
+    ) -> PyResult<Self> {
+        let encoder = |column: &Column| CellEncoder::new(column, fallbacks.get_item(&column.name)?);
+        let encoders = layout.columns().iter().map(encoder).collect::<PyResult<_>>()?;
+        let writer = watch::run(fallbacks.py(), None, start)?;
+        let (config, token) = (layout.config().to_vec(), writer.token());
+        let state = Mutex::new(State::Open(Box::new(writer), Block::new()));
+        let (waiter, rows) = Default::default();
+        Ok(Self { encoders, state, waiter, rows, process: std::process::id(), config, token })
+    }
+
     fn lock(&self, py: Python) -> PyResult<MutexGuard<'_, State>> {
         if self.process != std::process::id() {
             return Err(refusal(

@@ -1,5 +1,6 @@
 //! Where rows go.
 
+pub mod cluster;
 pub mod file;
 pub mod mds;
 

@@ -21,14 +21,14 @@ use crate::{ColumnInfo, Dataset, Error, Monitor, Report, Result};
 const LOCAL_READING_PER_THREAD: usize = 24 << 20;
 
 /// A job that has been checked, and has written nothing.
-struct Job<'a> {
-    dataset: &'a Dataset,
-    schema: SchemaRef,
-    settings: Settings,
-    vacancy: Vacancy,
+pub(super) struct Job<'a> {
+    pub dataset: &'a Dataset,
+    pub schema: SchemaRef,
+    pub settings: Settings,
+    pub vacancy: Vacancy,
 }
 
-enum Plan {
+pub(super) enum Plan {
     Copy(Copying),
     Parquet(Parquet),
     Text(Text),
@@ -36,7 +36,7 @@ enum Plan {
 }
 
 impl Dataset {
-    fn prepare_file(
+    pub(super) fn prepare_file(
         &self,
         out: &Destination,
         options: &FileOptions,
@@ -79,23 +79,27 @@ impl Dataset {
         };
         let (start, earlier_retries) = (Instant::now(), retries());
         let (job, plan) = self.prepare_file(out, options, monitor)?;
-        let report = match plan {
-            Plan::Copy(copying) => {
-                Writer::write(copying.frame(), job.vacancy, &job.settings, monitor, |writer| {
-                    copying.run(writer, monitor)
-                })
-            }
-            Plan::Parquet(encoder) => job.encode(encoder, monitor),
-            Plan::Text(encoder) => job.encode(encoder, monitor),
-            Plan::Ipc(encoder) => job.encode(encoder, monitor),
-        }?;
+        let report = job.write(plan, monitor)?;
         let (retries, seconds) = (retries() - earlier_retries, start.elapsed().as_secs_f64());
         Ok(Report { retries, seconds, ..report })
     }
 }
 
 impl Job<'_> {
-    fn encode<E: Encoder>(self, encoder: E, monitor: &dyn Monitor) -> Result<Report> {
+    pub fn write(self, plan: Plan, monitor: &dyn Monitor) -> Result<Report> {
+        match plan {
+            Plan::Copy(copying) => {
+                Writer::write(copying.frame(), self.vacancy, &self.settings, monitor, |writer| {
+                    copying.run(writer, monitor)
+                })
+            }
+            Plan::Parquet(encoder) => self.encode(encoder, monitor),
+            Plan::Text(encoder) => self.encode(encoder, monitor),
+            Plan::Ipc(encoder) => self.encode(encoder, monitor),
+        }
+    }
+
+    pub fn encode<E: Encoder>(self, encoder: E, monitor: &dyn Monitor) -> Result<Report> {
         let Self { dataset, schema, settings, vacancy } = self;
         // Parts are made of whole pieces, so small pieces fill them better.
         let part_share = settings.max_file_size.map_or(usize::MAX, |size| (size / 4) as usize);

@@ -40,6 +40,12 @@ pub(super) trait Frame {
 
     /// The most that an entry adds to the footer.
     fn entry_size(&self, entry: &Self::Entry) -> Result<u64>;
+
+    /// The size of a file without rows.
+    fn empty_size(&self) -> Result<u64> {
+        let header = self.header()?.len() as u64;
+        Ok(header + self.footer(Vec::new(), header)?.len() as u64)
+    }
 }
 
 pub(super) type Encoding<Entry> = BoxFuture<'static, Result<Piece<Entry>>>;

@@ -15,6 +15,7 @@ use futures::FutureExt;
 use super::encoder::{Encoder, Encoding, Frame, Piece};
 use super::options::{Family, Settings};
 use super::runs::Run;
+use super::staged::{Portable, damaged};
 use super::types::{cast, retyped, retyped_schema};
 use crate::Result;
 use crate::flow::Pool;
@@ -142,6 +143,18 @@ impl Frame for Ipc {
 
     fn entry_size(&self, _: &Message) -> Result<u64> {
         Ok(size_of::<Block>() as u64 + 8)
+    }
+}
+
+impl Portable for Ipc {
+    fn save(&self, message: Message, _: u64) -> Result<Bytes> {
+        Ok(Bytes::from_owner((message.body as u64).to_le_bytes()))
+    }
+
+    fn load(&self, saved: Bytes, size: u64) -> Result<Message> {
+        let body = u64::from_le_bytes(saved[..].try_into().map_err(|_| damaged())?);
+        let metadata = size.checked_sub(body).ok_or_else(damaged)?;
+        Ok(Message { metadata: metadata as usize, body: body as usize })
     }
 }
 

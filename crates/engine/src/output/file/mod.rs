@@ -3,6 +3,7 @@
 //! Rows are gathered into runs. An `Encoder` makes a `Piece` of each run, in parallel and without
 //! knowing its place, and one `Writer` appends the pieces inside their format's `Frame`.
 
+mod cluster;
 mod convert;
 mod encoder;
 mod ipc;
@@ -11,12 +12,14 @@ mod outlet;
 mod parquet;
 mod parts;
 mod runs;
+mod staged;
 #[cfg(test)]
 mod tests;
 mod text;
 mod types;
 mod writer;
 
+pub(super) use cluster::FileJob;
 pub use options::{FileFormat, FileOptions};
 pub use outlet::Destination;
 pub(crate) use parts::UNFINISHED;

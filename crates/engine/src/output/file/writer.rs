@@ -64,8 +64,7 @@ impl<F: Frame> Writer<F> {
         monitor: &dyn Monitor,
         fill: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Report> {
-        let header = frame.header()?.len() as u64;
-        let empty_size = header + frame.footer(Vec::new(), header)?.len() as u64;
+        let empty_size = frame.empty_size()?;
         let target = match vacancy {
             Vacancy::File(out) if settings.overwrite => Target::File(out, Condition::Any),
             Vacancy::File(out) => Target::File(out, Condition::Absent),

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use arrow_schema::SchemaRef;
 use serde::{Deserialize, Serialize};
-use shardmill_mds::{Codec, Hash, Layout, Mapping, NullPolicy, Plan, columns_with_nulls};
+use shardmill_mds::index::{decode_schema, encode_schema};
+use shardmill_mds::{Codec, Column, Hash, Layout, Mapping, NullPolicy, Plan, columns_with_nulls};
 
 use crate::{ColumnInfo, Dataset, Error, ErrorKind, Existing, Monitor, Result, Size};
 
@@ -53,6 +54,22 @@ impl MdsOptions {
         names.map(|name| name.parse().map_err(misuse)).collect()
     }
 
+    fn layout(&self, columns: Vec<Column>) -> Result<Layout> {
+        let limit = self.shard_size.map(|size| size.0);
+        Ok(Layout::new(columns, self.codec()?, self.parsed_hashes()?, limit)?)
+    }
+
+    /// For samples that the caller encodes: the columns are those that have an encoding.
+    pub fn sample_layout(&self) -> Result<Layout> {
+        let columns = self.mapping.encodings.iter().map(|(name, how)| Column::new(name, how));
+        self.layout(columns.collect::<Result<_, _>>()?)
+    }
+
+    /// The columns of rows of this schema that hold no nulls.
+    pub fn columns(&self, schema: SchemaRef) -> Result<Vec<ColumnInfo>> {
+        Ok(Blueprint::new(schema, BTreeSet::new(), self)?.columns())
+    }
+
     /// Finds the mistakes that need no look at the data.
     pub fn check(&self) -> Result<()> {
         if self.shard_size.is_some_and(|size| size.0 > u32::MAX.into()) {
@@ -61,9 +78,22 @@ impl MdsOptions {
             ));
         }
         for (name, spelling) in &self.mapping.encodings {
-            shardmill_mds::Column::new(name, spelling).map_err(misuse)?;
+            Column::new(name, spelling).map_err(misuse)?;
         }
         self.codec().and(self.parsed_hashes()).map(drop)
+    }
+}
+
+/// What planning has learnt of the rows. With the options, it gives any process the same blueprint.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Sketch {
+    schema: String,
+    with_nulls: BTreeSet<String>,
+}
+
+impl Sketch {
+    pub fn blueprint(self, options: &MdsOptions) -> Result<Blueprint> {
+        Blueprint::new(decode_schema(&self.schema)?.into(), self.with_nulls, options)
     }
 }
 
@@ -77,14 +107,21 @@ pub(super) struct Blueprint {
 impl Blueprint {
     pub fn new(
         schema: SchemaRef,
-        with_nulls: &BTreeSet<String>,
+        with_nulls: BTreeSet<String>,
         options: &MdsOptions,
     ) -> Result<Self> {
-        let plan = Plan::new(&schema, &options.mapping, with_nulls).map_err(misuse)?;
-        let limit = options.shard_size.map(|size| size.0);
-        let layout =
-            Layout::new(plan.columns(), options.codec()?, options.parsed_hashes()?, limit)?;
-        Ok(Self { schema, plan, layout })
+        let plan = Plan::new(&schema, &options.mapping, &with_nulls).map_err(misuse)?;
+        Ok(Self { schema, layout: options.layout(plan.columns())?, plan })
+    }
+
+    pub fn sketch(&self) -> Sketch {
+        let with_nulls = self.plan.widened().iter().cloned().collect();
+        Sketch { schema: encode_schema(&self.schema), with_nulls }
+    }
+
+    /// What reading the dataset gives, for the index.
+    pub fn stored_schema(&self) -> String {
+        encode_schema(self.plan.stored_schema())
     }
 
     pub fn draw(dataset: &Dataset, options: &MdsOptions, monitor: &dyn Monitor) -> Result<Self> {
@@ -96,7 +133,7 @@ impl Blueprint {
             NullPolicy::Keep => find_nulls(dataset, &schema, monitor)?,
             _ => BTreeSet::new(),
         };
-        let blueprint = Self::new(schema, &with_nulls, options)?;
+        let blueprint = Self::new(schema, with_nulls, options)?;
         for name in blueprint.plan.widened() {
             monitor.warn(&format!(
                 "column {name:?} holds nulls, so it is stored as json; pass --fill {name}=VALUE or \

@@ -1,8 +1,10 @@
 //! Makes a job's shards a dataset.
 
+use futures::future::join_all;
 use futures::{StreamExt, stream};
-use shardmill_mds::index::{FILE_NAME, Stamp};
-use shardmill_store::Condition;
+use serde::{Deserialize, Serialize};
+use shardmill_mds::index::{FILE_NAME, IndexWriter, Stamp};
+use shardmill_store::{Condition, Location};
 
 use super::destination::{Inventory, Names};
 use super::job::Job;
@@ -26,6 +28,20 @@ pub(super) fn no_rows() -> Error {
 pub(super) enum Empty {
     Refuse,
     Publish,
+}
+
+/// Which indexes a commit writes.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Indexes {
+    Root,
+    /// One in the folder of each task with rows, and none above them.
+    Folders,
+    Both,
+}
+
+fn lost(receipt: Location) -> Error {
+    Error::new(ErrorKind::Store, format!("{receipt} is lost; run the job again"))
 }
 
 impl Job {
@@ -61,13 +77,9 @@ impl Job {
 
         let (mut draft, mut names) = (Draft::new(out, old.as_ref()), Names::default());
         let mut gather = || {
+            let mut columns = None;
             for attempt in attempts {
-                let lost = || {
-                    Error::new(
-                        ErrorKind::Store,
-                        format!("{} is lost; run the job again", out.join(&attempt.receipt())),
-                    )
-                };
+                let lost = || lost(out.join(&attempt.receipt()));
                 let Receipt { entries, skipped_rows, retries } =
                     receipt.take().transpose()?.and_then(|found| found.sound()).ok_or_else(lost)?;
                 for entry in entries {
@@ -77,7 +89,17 @@ impl Job {
                         "something else is changing the folder; run the job again",
                     )?;
                     names.add_shard(&entry);
-                    draft.push(&entry, monitor)?;
+                    match self.indexes {
+                        Indexes::Folders => draft.report.add(&entry),
+                        _ => draft.push(&entry, monitor)?,
+                    }
+                    // Only a store without create-only writes lets tasks disagree.
+                    let own = (entry.column_names, entry.column_encodings);
+                    if *columns.get_or_insert_with(|| own.clone()) != own {
+                        return Err(Error::data(
+                            "two tasks chose different encodings; name each column's encoding",
+                        ));
+                    }
                 }
                 draft.report.skipped_rows += skipped_rows;
                 draft.report.retries += retries;
@@ -94,14 +116,27 @@ impl Job {
         }
 
         let stamp = Stamp::new(claim.run.clone(), claim.identity.clone(), self.schema.clone());
-        let sealed = draft.seal(&stamp, monitor)?;
+        if self.indexes != Indexes::Root {
+            for attempts in attempts.chunks(CONCURRENT_RECEIPTS) {
+                monitor.check()?;
+                let writes = attempts.iter().map(|attempt| self.index_folder(attempt, &stamp));
+                // Not to be interrupted, or an index could land after the clean-up.
+                wait(&(), join_all(writes))?.into_iter().collect::<Result<()>>()?;
+            }
+        }
+        let sealed = (self.indexes != Indexes::Folders).then(|| draft.seal(&stamp, monitor));
+        let sealed = sealed.transpose()?;
         let record = out.join(&format!("{REPLACED}{}", claim.run));
         let replaced =
             old.map(|old| publish::copy(&old, record, Condition::Any, monitor)).transpose();
         // The index's version was taken before this check, so a successor that publishes later
         // makes the write fail.
         self.check_claim(monitor)?;
-        let (replaced, digest) = (replaced?, sealed.digest);
+        let replaced = replaced?;
+        let Some(sealed) = sealed else {
+            return self.leave_unmerged(replaced.is_some(), &names, monitor).map(|()| report);
+        };
+        let digest = sealed.digest;
         if let Err(error) = sealed.publish()
             && !self.has_landed(digest, replaced.as_ref(), &error).unwrap_or(false)
         {
@@ -115,6 +150,40 @@ impl Job {
             )),
         }
         Ok(report)
+    }
+
+    async fn index_folder(&self, attempt: &Attempt, stamp: &Stamp) -> Result<()> {
+        let (place, folder) = (self.out.join(&attempt.receipt()), self.claim.folder(attempt));
+        let receipt = records::read::<Receipt>(place.clone()).await?.sound();
+        let (mut index, mut text) = (IndexWriter::default(), Vec::new());
+        for mut entry in receipt.ok_or_else(|| lost(place))?.entries {
+            entry.files_mut().for_each(|file| file.basename = file.basename.replace(&folder, ""));
+            index.entry(&entry, &mut text)?;
+        }
+        if !text.is_empty() {
+            index.finish(stamp, &mut text)?;
+            let place = self.out.join(&format!("{folder}{FILE_NAME}"));
+            place.put(vec![text.into()], Condition::Any).await?;
+        }
+        Ok(())
+    }
+
+    /// Without an index above the folders, only giving up the claim tells that all are there.
+    fn leave_unmerged(&self, replaces: bool, names: &Names, monitor: &dyn Monitor) -> Result<()> {
+        let out = &self.out;
+        if replaces {
+            wait(&(), out.join(FILE_NAME).delete())??;
+        }
+        match sweep(out, &self.claim, names, Reach::Everything, &()) {
+            Err(error) if error.kind() == ErrorKind::Exists => return Err(error),
+            Err(error) => monitor.warn(&format!(
+                "the new folders are whole, but files are left over ({error}); delete {} and any \
+                 older folders by hand",
+                out.join(records::FOLDER)
+            )),
+            Ok(_) => {}
+        }
+        Ok(())
     }
 
     /// The claim was lost about when the index landed. No store can make the publish depend on the

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use shardmill_mds::index::encode_schema;
 use shardmill_mds::{MdsError, Samples, encode};
 use shardmill_store::Location;
 
@@ -32,7 +31,7 @@ impl Weigh for Encoded {
 }
 
 /// The allowances for reading and for shards.
-fn divide(resources: &Resources, options: &MdsOptions) -> Result<(usize, usize)> {
+pub(super) fn divide(resources: &Resources, options: &MdsOptions) -> Result<(usize, usize)> {
     let shard = options.shard_size.map_or(0, |size| size.bytes());
     let packing =
         options.codec()?.map_or(0, |codec| codec.working_memory(shard) * resources.threads());
@@ -41,7 +40,7 @@ fn divide(resources: &Resources, options: &MdsOptions) -> Result<(usize, usize)>
 }
 
 impl Dataset {
-    fn prepare(
+    pub(super) fn prepare(
         &self,
         out: &Location,
         options: &MdsOptions,
@@ -83,19 +82,22 @@ impl Dataset {
             existing: options.existing,
             identity: blueprint.identity(self, options, 0)?,
             local: true,
-            layout: blueprint.layout.clone(),
-            schema: Some(encode_schema(blueprint.plan.stored_schema())),
+            schema: Some(blueprint.stored_schema()),
         };
         let (reading, bytes) = divide(self.resources(), options)?;
         let report = match Job::plan(out, &found, intent, monitor)? {
             Planned::Finished(report) => report,
             Planned::Open(mut job) => {
-                let progress =
-                    if job.resumed { job.progress(monitor) } else { Ok(Default::default()) };
+                let progress = if job.resumed {
+                    job.progress(&blueprint.layout, monitor)
+                } else {
+                    Ok(Default::default())
+                };
                 let (entries, from) = progress.map_err(|error| job.abort(error, true))?;
                 let pool = Pool::new(self.resources().threads());
                 let limits = Limits { pool: pool.clone(), bytes, uploads: MOST_UPLOADS };
-                let mut task = Task::new(&job, job.claim.local_attempt(), limits);
+                let mut task =
+                    Task::new(&job, &blueprint.layout, job.claim.local_attempt(), limits);
                 task.adopt(entries);
                 let resumed_rows = task.rows();
                 let request = Request {
@@ -122,7 +124,7 @@ impl Dataset {
         })
     }
 
-    fn feed(
+    pub(super) fn feed(
         &self,
         task: &mut Task,
         blueprint: Arc<Blueprint>,

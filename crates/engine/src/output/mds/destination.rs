@@ -37,6 +37,10 @@ impl Names {
         self.0.contains(&xxh3_64(path.as_bytes()))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Adds a shard's files, and the index that its folder may have.
     pub fn add_shard(&mut self, entry: &ShardEntry) {
         self.insert(&entry.raw_data.basename);

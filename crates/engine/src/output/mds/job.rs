@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use shardmill_mds::Layout;
 use shardmill_store::{Location, Stat};
 
+use super::commit::Indexes;
 use super::destination::{Inventory, Published};
 use super::records::{self, CLAIM, Claim, Found, new_id};
 use super::sweep::{Reach, sweep};
@@ -21,7 +21,6 @@ pub(super) struct Intent {
     pub identity: Option<String>,
     /// Whether one process writes it all. Only then can shards go beside the index.
     pub local: bool,
-    pub layout: Layout,
     /// What reading the dataset gives, for the index.
     pub schema: Option<String>,
 }
@@ -30,7 +29,7 @@ pub(super) struct Intent {
 pub(super) struct Job {
     pub out: Location,
     pub claim: Claim,
-    pub layout: Layout,
+    pub indexes: Indexes,
     pub schema: Option<String>,
     pub resumed: bool,
     /// By number, the shards that an earlier run stored and did not record.
@@ -68,6 +67,11 @@ pub(super) fn check_vacancy(out: &Location, found: &Inventory, existing: Existin
 }
 
 impl Job {
+    pub fn holding(out: Location, claim: Claim) -> Self {
+        let (indexes, leftovers) = (Indexes::Root, BTreeMap::new());
+        Self { out, claim, indexes, schema: None, resumed: false, leftovers }
+    }
+
     /// Claims `out`, in which `found` was seen.
     pub fn plan(
         out: &Location,
@@ -76,7 +80,7 @@ impl Job {
         monitor: &dyn Monitor,
     ) -> Result<Planned> {
         check_vacancy(out, found, intent.existing)?;
-        let Intent { existing, identity, local, layout, schema } = intent;
+        let Intent { existing, identity, local, schema } = intent;
         let held = match found.is_claimed {
             true => wait(monitor, records::read::<Claim>(out.join(CLAIM)))??,
             false => Found::Absent,
@@ -136,8 +140,7 @@ impl Job {
                 made_folder: out.local_path().is_some_and(|path| !path.exists()),
             },
         };
-        let job =
-            Self { out: out.clone(), claim, layout, schema, resumed, leftovers: BTreeMap::new() };
+        let job = Self { schema, resumed, ..Self::holding(out.clone(), claim) };
         // Not to be interrupted: a claim that landed unseen would stay behind.
         match wait(&(), records::write(&out.join(CLAIM), &job.claim, condition))? {
             Ok(()) => Ok(Planned::Open(Box::new(job))),
@@ -155,7 +158,7 @@ impl Job {
     /// Tidies up after `error`, and adds to it what the user can do next. With `has_progress`,
     /// a job that may succeed another time keeps what it has written.
     pub fn abort(&self, error: Error, has_progress: bool) -> Error {
-        let (out, monitor) = (&self.out, &Deadline(Instant::now() + TIDY_WITHIN));
+        let (out, monitor) = (&self.out, &Deadline::for_tidying());
         // What is in a resumed run's way may be a late upload of the run before it.
         let hopeless =
             error.kind() == ErrorKind::Data || (error.kind() == ErrorKind::Exists && !self.resumed);
@@ -210,7 +213,13 @@ pub(super) fn check_claim(out: &Location, claim: &Claim, monitor: &dyn Monitor) 
     }
 }
 
-struct Deadline(Instant);
+pub(super) struct Deadline(Instant);
+
+impl Deadline {
+    pub fn for_tidying() -> Self {
+        Self(Instant::now() + TIDY_WITHIN)
+    }
+}
 
 impl Monitor for Deadline {
     fn check(&self) -> Result<()> {

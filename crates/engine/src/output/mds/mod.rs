@@ -1,6 +1,10 @@
 //! Writing MDS datasets, and looking after them. `docs/architecture.md` explains the protocol.
 
+mod attempts;
 mod blueprint;
+mod cluster;
+#[cfg(test)]
+mod cluster_tests;
 mod commit;
 mod convert;
 mod destination;
@@ -20,7 +24,10 @@ mod task;
 mod verify;
 
 pub use blueprint::MdsOptions;
+pub use cluster::{MdsJob, Rows, Target};
+pub use commit::Indexes;
 pub use merge::merge_index;
+pub(super) use records::new_id;
 pub use sample_writer::{SampleWriter, WriterSettings};
 pub use shardmill_mds as format;
 pub use sweep::clean;

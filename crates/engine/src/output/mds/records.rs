@@ -64,7 +64,7 @@ pub(super) struct Attempt {
     pub id: u128,
 }
 
-pub(super) fn new_id() -> Result<String> {
+pub(in crate::output) fn new_id() -> Result<String> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_err(|error| {
         Error::new(ErrorKind::Store, format!("the system gives no random numbers: {error}"))
@@ -85,6 +85,11 @@ impl Attempt {
         Self::parse(path.split_once('/')?.0)
     }
 
+    /// Reads a [`Self::receipt`].
+    pub fn of_receipt(path: &str) -> Option<Self> {
+        Self::parse(path.strip_prefix(FOLDER)?.strip_prefix("receipt-")?)
+    }
+
     pub fn name(&self) -> String {
         format!("part-{:05}-{:032x}", self.task, self.id)
     }
@@ -102,6 +107,16 @@ impl Claim {
     /// The one attempt of a local job, which a resumed run continues.
     pub fn local_attempt(&self) -> Attempt {
         Attempt { task: 0, id: u128::from_str_radix(&self.job, 16).unwrap_or_default() }
+    }
+
+    pub fn new_attempt(&self, task: usize) -> Result<Attempt> {
+        let id = format!("{:.JOB_DIGITS$}{}", self.job, &new_id()?[JOB_DIGITS..]);
+        Ok(Attempt { task, id: u128::from_str_radix(&id, 16).map_err(Error::data)? })
+    }
+
+    /// The record in which tasks agree on encodings that the driver could not decide.
+    pub fn sketch(&self) -> String {
+        format!("{FOLDER}columns-{}", self.job)
     }
 
     /// Any other claim that supersedes one is an overwrite's, or a resumed run's.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
+use shardmill_mds::Layout;
 use shardmill_mds::index::ShardEntry;
 use shardmill_store::Condition;
 
@@ -17,10 +18,14 @@ const CONCURRENT_CHECKPOINTS: usize = 32;
 
 impl Job {
     /// The unbroken run of verified shards, and where its rows end.
-    pub fn progress(&mut self, monitor: &dyn Monitor) -> Result<(Vec<ShardEntry>, Cursor)> {
+    pub fn progress(
+        &mut self,
+        layout: &Layout,
+        monitor: &dyn Monitor,
+    ) -> Result<(Vec<ShardEntry>, Cursor)> {
         let (out, attempt) = (&self.out, self.claim.local_attempt());
         let prefix = format!("{}shard.", self.claim.folder(&attempt));
-        let packed = self.layout.codec().map(|codec| format!(".{}", codec.extension()));
+        let packed = layout.codec().map(|codec| format!(".{}", codec.extension()));
         let suffix = format!(".mds{}", packed.unwrap_or_default());
         // Listed anew: the earlier run may have gone on until it lost the claim.
         let (mut found, mut shards) = (Inventory::default(), BTreeMap::new());

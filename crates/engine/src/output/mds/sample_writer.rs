@@ -3,10 +3,12 @@
 use shardmill_mds::{Layout, Samples};
 use shardmill_store::Location;
 
+use super::MdsJob;
 use super::commit::Empty;
 use super::convert::MOST_UPLOADS;
 use super::destination::inspect;
 use super::job::{Intent, Job, Planned};
+use super::records::Attempt;
 use super::task::{Limits, Refusal, Task};
 use crate::flow::Pool;
 use crate::input::Cursor;
@@ -25,7 +27,19 @@ pub struct WriterSettings {
 pub struct SampleWriter {
     job: Job,
     task: Option<Task>,
+    /// Set if this is one task of a cluster job, which the driver commits.
+    attempt: Option<Attempt>,
     rows: u64,
+}
+
+fn limits(layout: &Layout, uploads: Option<usize>, resources: Resources) -> Limits {
+    let shards = uploads.map_or(SHARDS_IN_MEMORY, |uploads| uploads.saturating_add(1));
+    let bytes = (layout.size_limit().unwrap_or(0) as usize).saturating_mul(shards);
+    Limits {
+        pool: Pool::new(resources.threads()),
+        bytes: bytes.min(resources.memory()).max(LEAST_MEMORY),
+        uploads: uploads.unwrap_or(MOST_UPLOADS).max(1),
+    }
 }
 
 impl SampleWriter {
@@ -35,26 +49,32 @@ impl SampleWriter {
         settings: WriterSettings,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
-        let shards = settings.uploads.map_or(SHARDS_IN_MEMORY, |uploads| uploads.saturating_add(1));
-        let resources = Resources::default();
-        let bytes = (layout.size_limit().unwrap_or(0) as usize).saturating_mul(shards);
-        let limits = Limits {
-            pool: Pool::new(resources.threads()),
-            bytes: bytes.min(resources.memory()).max(LEAST_MEMORY),
-            uploads: settings.uploads.unwrap_or(MOST_UPLOADS).max(1),
-        };
-        let intent = Intent {
-            existing: settings.existing,
-            identity: None,
-            local: true,
-            layout,
-            schema: None,
-        };
+        let limits = limits(&layout, settings.uploads, Resources::default());
+        let intent =
+            Intent { existing: settings.existing, identity: None, local: true, schema: None };
         let Planned::Open(job) = Job::plan(&out, &inspect(&out, monitor)?, intent, monitor)? else {
             return Err(Error::usage("a writer of single rows cannot resume"));
         };
-        let task = Task::new(&job, job.claim.local_attempt(), limits);
-        Ok(Self { job: *job, task: Some(task), rows: 0 })
+        let task = Task::new(&job, &layout, job.claim.local_attempt(), limits);
+        Ok(Self { job: *job, task: Some(task), attempt: None, rows: 0 })
+    }
+
+    /// One attempt at a task of a job that was planned for samples.
+    pub fn for_task(
+        job: &MdsJob,
+        task: usize,
+        resources: Resources,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        let layout = job.options().sample_layout()?;
+        let (job, attempt) = job.begin(task, monitor)?;
+        let task = Task::new(&job, &layout, attempt.clone(), limits(&layout, None, resources));
+        Ok(Self { job, task: Some(task), attempt: Some(attempt), rows: 0 })
+    }
+
+    /// What the commit takes for this task, once it has finished.
+    pub fn token(&self) -> Option<String> {
+        self.attempt.as_ref().map(Attempt::name)
     }
 
     pub fn push(&mut self, samples: Samples, monitor: &dyn Monitor) -> Result<()> {
@@ -72,9 +92,13 @@ impl SampleWriter {
     }
 
     pub fn finish(mut self, monitor: &dyn Monitor) -> Result<Report> {
-        let rows = self.rows;
+        let (rows, is_task) = (self.rows, self.attempt.is_some());
         let commit = |task: &mut Task, job: &Job| {
-            job.commit(&[task.finish(rows, 0, monitor)?], Empty::Publish, monitor)
+            let attempt = task.finish(rows, 0, monitor)?;
+            match is_task {
+                true => job.check_open(monitor).map(|()| Report { rows, ..Report::default() }),
+                false => job.commit(&[attempt], Empty::Publish, monitor),
+            }
         };
         let report = self.attempt(monitor, commit)?;
         self.task = None;
@@ -94,7 +118,9 @@ impl SampleWriter {
     fn abort(&mut self, error: Error, monitor: &dyn Monitor) -> Error {
         let Some(task) = self.task.take() else { return error };
         task.stop(&error, monitor);
-        self.job.abort(error, false)
+        let Some(attempt) = &self.attempt else { return self.job.abort(error, false) };
+        self.job.withdraw(attempt).ok();
+        error
     }
 }
 

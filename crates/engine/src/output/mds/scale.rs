@@ -24,14 +24,14 @@ fn peak_mib() -> usize {
 }
 
 /// Leaves what a finished attempt would: a shard, its folder's index and a receipt.
-fn finish_attempt(job: &Job, task: usize) -> Attempt {
+fn finish_attempt(job: &Job, layout: &Layout, task: usize) -> Attempt {
     let attempt = Attempt { task, ..job.claim.local_attempt() };
     let root = job.out.local_path().unwrap();
     let (folder, name) = (root.join(attempt.name()), "shard.00000.mds");
     fs::create_dir(&folder).unwrap();
     fs::File::create(folder.join(name)).unwrap().set_len(1000).unwrap();
-    let file = FileEntry { bytes: 1000, ..job.layout.describe(name.into(), &[b""]) };
-    let mut entry = job.layout.entry(1, file, None);
+    let file = FileEntry { bytes: 1000, ..layout.describe(name.into(), &[b""]) };
+    let mut entry = layout.entry(1, file, None);
 
     let (mut index, mut text) = (IndexWriter::default(), Vec::new());
     index.entry(&entry, &mut text).unwrap();
@@ -58,12 +58,11 @@ fn a_hundred_thousand_receipts_or_indexes_merge_in_100_mib() {
     let out = Location::parse(folder.path().to_str().unwrap(), &Default::default()).unwrap();
     let columns = (0..20).map(|number| Column::new(&format!("column {number}"), "str").unwrap());
     let layout = Layout::new(columns.collect(), None, vec![Hash::XXH3_64], None).unwrap();
-    let intent =
-        Intent { existing: Existing::Refuse, identity: None, local: false, layout, schema: None };
+    let intent = Intent { existing: Existing::Refuse, identity: None, local: false, schema: None };
     let Ok(Planned::Open(job)) = Job::plan(&out, &Inventory::default(), intent, &()) else {
         panic!("the folder was not claimed");
     };
-    let attempts = Vec::from_iter((0..PARTS).map(|task| finish_attempt(&job, task)));
+    let attempts = Vec::from_iter((0..PARTS).map(|task| finish_attempt(&job, &layout, task)));
 
     let committed = job.commit(&attempts, Empty::Refuse, &()).unwrap();
     println!("after the commit: {} MiB", peak_mib());

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use shardmill_mds::index::FILE_NAME;
 use shardmill_store::{Location, is_temporary};
 
 use super::destination::{Inventory, Names, Published, each_file};
@@ -63,6 +64,15 @@ pub(super) fn sweep(
     // The claim is checked after the listing, so nothing listed can be a later job's.
     check_claim(out, claim, monitor)?;
 
+    if published.is_empty() {
+        // With no index above them, other jobs' folders that have their own are datasets.
+        let is_index =
+            |path: &&str| path.split_once('/').is_some_and(|(_, name)| name == FILE_NAME);
+        let indexed =
+            doomed.iter().map(|path| &**path).filter(is_index).filter_map(Attempt::holding);
+        let spared: BTreeSet<_> = indexed.filter(|attempt| !claim.has_made(attempt)).collect();
+        doomed.retain(|path| Attempt::holding(path).is_none_or(|it| !spared.contains(&it)));
+    }
     if reach == Reach::Unfinished {
         kept_records.sort_unstable();
         let has_receipt =
@@ -107,13 +117,11 @@ pub(super) fn sweep(
 
 /// An index may name anything as a shard, even the files that this protocol rests on.
 fn is_reserved(path: &str) -> bool {
-    path == shardmill_mds::index::FILE_NAME
-        || path.starts_with(FOLDER)
-        || path.split('/').any(|name| name == ".")
+    path == FILE_NAME || path.starts_with(FOLDER) || path.split('/').any(|name| name == ".")
 }
 
 /// Deletes files, and then the folders that this has emptied.
-fn delete(out: &Location, paths: &[Box<str>], monitor: &dyn Monitor) -> Result<()> {
+pub(super) fn delete(out: &Location, paths: &[Box<str>], monitor: &dyn Monitor) -> Result<()> {
     let files = stream::iter(paths).map(|path| async move { out.join(path).delete().await });
     wait(monitor, files.buffer_unordered(CONCURRENT_DELETES).try_collect::<()>())??;
     let above = paths.iter().flat_map(|path| {
@@ -143,7 +151,7 @@ pub fn clean(out: &Location, monitor: &dyn Monitor) -> Result<Option<u64>> {
     // Taking the claim over stops a job that is still running before it publishes.
     let claim = Claim {
         run: new_id()?,
-        job: new_id()?,
+        job: earlier.as_ref().map_or_else(new_id, |earlier| Ok(earlier.job.clone()))?,
         identity: None,
         at_root: false,
         owns_root: earlier.as_ref().map_or(claimed, |earlier| earlier.owns_root),

@@ -79,8 +79,8 @@ impl From<Error> for Refusal {
 }
 
 impl Task {
-    pub fn new(job: &Job, attempt: Attempt, limits: Limits) -> Self {
-        let (layout, cutter) = (Arc::new(job.layout.clone()), ShardCutter::new(&job.layout));
+    pub fn new(job: &Job, layout: &Layout, attempt: Attempt, limits: Limits) -> Self {
+        let (layout, cutter) = (Arc::new(layout.clone()), ShardCutter::new(layout));
         let (filling, flights, flying, receipt) = Default::default();
         Self {
             job: job.clone(),
@@ -190,6 +190,7 @@ impl Task {
             self.land(monitor)?;
         }
         self.receipt.skipped_rows = skipped + rows - self.rows();
+        self.receipt.retries = self.job.out.retries();
         let place = self.job.out.join(&self.attempt.receipt());
         // Not to be interrupted, or it could land after the clean-up.
         wait(&(), records::write(&place, &self.receipt, Condition::Any))??;

@@ -11,6 +11,9 @@ use futures::future::try_join_all;
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
+};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use shardmill_values::{array_weight, type_name};
@@ -21,6 +24,7 @@ use crate::flow::{Pool, guard};
 use crate::output::file::encoder::{Encoder, Encoding, Frame, Piece};
 use crate::output::file::options::{Codec, Family};
 use crate::output::file::runs::Run;
+use crate::output::file::staged::{Portable, damaged};
 use crate::output::file::types::{cast, retyped, retyped_schema};
 use crate::{Error, Result};
 
@@ -97,21 +101,28 @@ impl Parquet {
         group.close()?;
         let metadata = file.finish()?;
         let bytes = Bytes::from(std::mem::take(file.inner_mut()));
-        let pages = metadata.page_index_for_row_group(0);
-        let take = |(leaf, metadata): (usize, &parquet::file::metadata::ColumnChunkMetaData)| {
-            let chunk = Chunk {
-                metadata: metadata.clone(),
-                column_index: pages.column_index(leaf).cloned(),
-                offset_index: pages.offset_index(leaf).cloned(),
-            };
-            let (start, length) = metadata.byte_range();
+        let take = |chunk: Chunk| {
+            let (start, length) = chunk.metadata.byte_range();
             (chunk, bytes.slice(start as usize..(start + length) as usize))
         };
-        Ok(metadata.row_group(0).columns().iter().enumerate().map(take).collect())
+        Ok(first_group(&metadata).chunks.into_iter().map(take).collect())
     }
 }
 
 type Column = Vec<(Chunk, Bytes)>;
+
+fn first_group(file: &ParquetMetaData) -> Group {
+    let (group, pages) = (file.row_group(0), file.page_index_for_row_group(0));
+    let chunk = |(leaf, metadata): (usize, &ColumnChunkMetaData)| Chunk {
+        metadata: metadata.clone(),
+        column_index: pages.column_index(leaf).cloned(),
+        offset_index: pages.offset_index(leaf).cloned(),
+    };
+    Group {
+        rows: group.num_rows(),
+        chunks: group.columns().iter().enumerate().map(chunk).collect(),
+    }
+}
 
 fn check_type(field: &FieldRef) -> Result<()> {
     let tried = guard(|| {
@@ -153,6 +164,22 @@ impl Frame for Parquet {
 
     fn entry_size(&self, group: &Group) -> Result<u64> {
         self.frame.entry_size(group)
+    }
+}
+
+/// An entry travels as the end of a file that holds its row group alone.
+impl Portable for Parquet {
+    fn save(&self, group: Group, size: u64) -> Result<Bytes> {
+        let start = self.header()?.len() as u64;
+        self.footer(vec![(start, group)], start + size)
+    }
+
+    fn load(&self, saved: Bytes, size: u64) -> Result<Group> {
+        let mut reader =
+            ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
+        reader.try_parse_sized(&saved, size + (self.header()?.len() + saved.len()) as u64)?;
+        let file = Some(reader.finish()?).filter(|file| file.num_row_groups() == 1);
+        Ok(first_group(&file.ok_or_else(damaged)?))
     }
 }
 

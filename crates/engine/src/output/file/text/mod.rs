@@ -17,6 +17,7 @@ use super::FileFormat;
 use super::encoder::{Encoder, Encoding, Frame, Piece};
 use super::options::{Codec, Family, Settings};
 use super::runs::Run;
+use super::staged::Portable;
 use super::types::blame;
 use crate::flow::Pool;
 use crate::{Error, Result};
@@ -138,6 +139,16 @@ impl Frame for Text {
 
     fn entry_size(&self, (): &()) -> Result<u64> {
         Ok(0)
+    }
+}
+
+impl Portable for Text {
+    fn save(&self, (): (), _: u64) -> Result<Bytes> {
+        Ok(Bytes::new())
+    }
+
+    fn load(&self, _: Bytes, _: u64) -> Result<()> {
+        Ok(())
     }
 }
 

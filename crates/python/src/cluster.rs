@@ -1,0 +1,153 @@
+//! Jobs of many tasks, for `_job.py` and `_ray_executor.py`. A job travels as its description.
+
+use arrow_pyarrow::PyArrowType;
+use arrow_schema::Schema;
+use pyo3::prelude::*;
+use pyo3::types::PyIterator;
+use shardmill::cluster::{Executor, Order, Outcome, Outcomes, describe, from_description};
+use shardmill::mds::{Indexes, MdsJob, MdsOptions, Rows, Target};
+use shardmill::store::Location;
+use shardmill::{Error, ErrorKind, Result};
+
+use crate::dataset::Dataset;
+use crate::errors::{carry, options, raise};
+use crate::watch;
+
+#[derive(serde::Deserialize)]
+struct Placement {
+    out: String,
+    indexes: Indexes,
+    mirror: Option<String>,
+    attempts: Option<u32>,
+}
+
+/// Without a schema, tasks bring their own encoded `samples`, or else agree on one themselves.
+#[pyfunction]
+pub fn plan_job(
+    py: Python,
+    placement: &str,
+    how: &str,
+    schema: Option<PyArrowType<Schema>>,
+    samples: bool,
+) -> PyResult<String> {
+    let (Placement { out, indexes, mirror, attempts }, how): (_, MdsOptions) =
+        (options(placement)?, options(how)?);
+    let rows = match schema {
+        Some(schema) => Rows::Batches(schema.0.into()),
+        None if samples => Rows::Samples,
+        None => Rows::Unknown,
+    };
+    watch::run(py, None, |monitor| {
+        let out = Location::parse(&out, &how.storage_options)?;
+        let mirror =
+            mirror.map(|local| Location::parse(&local, &Default::default())).transpose()?;
+        let target = Target { out, options: how, indexes, mirror, attempts };
+        describe(&MdsJob::plan(&target, rows, monitor)?)
+    })
+}
+
+/// Returns the token.
+#[pyfunction]
+pub fn run_task(py: Python, job: &str, task: usize, rows: &Dataset) -> PyResult<String> {
+    watch::run(py, None, |monitor| {
+        Ok(from_description::<MdsJob>(job)?.run(task, &rows.0, monitor)?.name)
+    })
+}
+
+/// Returns the report as JSON.
+#[pyfunction]
+pub fn commit_job(py: Python, job: &str, tokens: Vec<String>) -> PyResult<String> {
+    watch::run(py, None, |monitor| {
+        Ok(serde_json::to_string(&from_description::<MdsJob>(job)?.commit(tokens, monitor)?)?)
+    })
+}
+
+/// Returns what the user must still do, if anything.
+#[pyfunction]
+pub fn abort_job(py: Python, job: &str) -> PyResult<String> {
+    watch::run(py, None, |_| {
+        let job = from_description::<MdsJob>(job)?;
+        Ok(job.abort(Error::new(ErrorKind::Raised, ""), false).message().to_owned())
+    })
+}
+
+/// The name and encoding of each MDS column that rows of this schema get.
+#[pyfunction]
+pub fn default_encodings(schema: PyArrowType<Schema>) -> PyResult<Vec<(String, Option<String>)>> {
+    let columns = MdsOptions::default().columns(schema.0.into()).map_err(raise)?;
+    Ok(columns.into_iter().map(|column| (column.name, column.encoding)).collect())
+}
+
+/// One attempt at a task of an executor. Returns the outcome as JSON.
+#[pyfunction]
+pub fn run_order(py: Python, order: &str, task: usize, dataset: &Dataset) -> PyResult<String> {
+    watch::run(py, None, |monitor| {
+        let outcome = from_description::<Order>(order)?.run(task, &dataset.0, monitor)?;
+        Ok(serde_json::to_string(&outcome)?)
+    })
+}
+
+#[pyfunction]
+pub fn part(py: Python, dataset: &Dataset, index: usize, parts: usize) -> PyResult<Dataset> {
+    watch::run(py, None, |monitor| dataset.0.part(index, parts, monitor)).map(Dataset)
+}
+
+#[pyfunction]
+pub fn is_divisible(dataset: &Dataset) -> bool {
+    dataset.0.is_divisible()
+}
+
+/// The module `_ray_executor.py`.
+pub struct Ray {
+    module: Py<PyModule>,
+    task_bytes: u64,
+}
+
+impl Ray {
+    pub fn import() -> Result<Box<dyn Executor>> {
+        let imported = Python::attach(|py| {
+            let module = py.import("shardmill._ray_executor")?;
+            let task_bytes = module.getattr("TASK_BYTES")?.extract()?;
+            Ok(Self { module: module.unbind(), task_bytes })
+        });
+        Ok(Box::new(imported.map_err(carry)?))
+    }
+}
+
+impl Executor for Ray {
+    fn task_bytes(&self) -> u64 {
+        self.task_bytes
+    }
+
+    fn start(
+        &self,
+        dataset: &shardmill::Dataset,
+        order: &Order,
+        tasks: Vec<usize>,
+    ) -> Result<Outcomes> {
+        let arguments = (Dataset(dataset.clone()), describe(order)?, tasks);
+        let started = Python::attach(|py| {
+            Ok(self.module.bind(py).call_method1("outcomes", arguments)?.try_iter()?.unbind())
+        });
+        Ok(Box::new(Generator(started.map_err(carry)?)))
+    }
+}
+
+struct Generator(Py<PyIterator>);
+
+impl Iterator for Generator {
+    type Item = Result<Option<Outcome>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let next = |py: Python| Some(self.0.bind(py).clone().next()?.and_then(|it| it.extract()));
+        let parse =
+            |json: Option<String>| Ok(json.as_deref().map(serde_json::from_str).transpose()?);
+        Some(Python::attach(next)?.map_err(carry).and_then(parse))
+    }
+}
+
+impl Drop for Generator {
+    fn drop(&mut self) {
+        Python::try_attach(|py| self.0.call_method0(py, "close").map(drop).ok());
+    }
+}

@@ -1,0 +1,162 @@
+"""Spark DataFrames to MDS: a drop-in for `streaming.base.converters`, and a data source."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from ._destination import Destination
+from ._errors import InvalidError
+from ._job import Job
+from ._spark_task import this_task
+from ._spark_types import arrow_schema, check_columns, default_encodings, plain_batches
+from ._write import mds_options
+from ._writer import _shard_size
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+    from ._spark_source import MDSDataSource
+
+__all__ = ["MDSDataSource", "dataframe_to_mds", "infer_dataframe_schema"]
+
+_EMPTY = "Input dataframe is None or Empty!"
+_TOKENS = "token string"
+_OF_ARROW_ROWS = ("encodings", "nulls", "fill")
+_KNOWN = {
+    *("out", "columns", "keep_local", "compression", "hashes", "size_limit", "exist_ok", "retry"),
+    *("max_workers", "progress_bar", "storage_options", *_OF_ARROW_ROWS),
+}
+
+
+def infer_dataframe_schema(
+    dataframe: DataFrame, user_defined_cols: Mapping[str, str] | None = None
+) -> dict[str, str] | None:
+    """Each column's MDS encoding; or, given encodings, a `ValueError` if any is mistaken."""
+    if user_defined_cols is None:
+        return default_encodings(dataframe.schema)
+    check_columns(dataframe.schema, user_defined_cols)
+    return None
+
+
+def dataframe_to_mds(
+    dataframe: DataFrame,
+    merge_index: bool = True,
+    mds_kwargs: Mapping[str, Any] | None = None,
+    udf_iterable: Callable[..., Iterable[Mapping[str, Any]]] | None = None,
+    udf_kwargs: Mapping[str, Any] | None = None,
+) -> tuple[str, str]:
+    """Writes a DataFrame as an MDS dataset, in the order of its partitions.
+
+    Args:
+        merge_index: Whether to write an `index.json` above those of the partitions' folders.
+        mds_kwargs: The arguments of `MDSWriter`, of which only `out` is needed, and `encodings`,
+            `nulls` and `fill` as in `Dataset.write_mds`. Compression is `zstd` unless it is given.
+        udf_iterable: Takes a pandas DataFrame and gives samples, which `columns` must describe.
+        udf_kwargs: More arguments for `udf_iterable`.
+
+    Returns:
+        The local folder, and the remote one or `""`.
+    """
+    if dataframe is None:
+        raise InvalidError(_EMPTY)
+    options = dict(mds_kwargs or {})
+    _check_options(options, udf_iterable is not None)
+    columns = options.get("columns")
+    if columns is not None and udf_iterable is None:
+        check_columns(dataframe.schema, columns)
+        # Backticks keep a dot from meaning a member.
+        names = (name.replace("`", "``") for name in dataframe.columns if name in columns)
+        dataframe = dataframe.select(*(f"`{name}`" for name in names))
+
+    place = Destination.of(options["out"])
+    if options.get("keep_local") and not place.local:
+        place = place._replace(local=tempfile.mkdtemp(prefix="shardmill-"))
+    retry = options.get("retry")
+    job = Job.plan(
+        place.primary,
+        _engine_options(options),
+        "samples" if udf_iterable else arrow_schema(dataframe.schema),
+        indexes="both" if merge_index else "folders",
+        mirror=place.mirror(bool(options.get("keep_local"))),
+        attempts=None if retry is None else 1 + max(retry, 0),
+    )
+    with job.aborted_on_failure():
+        if udf_iterable:
+            tasks = _sample_tasks(dataframe, job, dict(columns or {}), udf_iterable, udf_kwargs)
+        else:
+            tasks = _batch_tasks(dataframe, job)
+        tokens = [row[0] for row in tasks.collect()]
+    try:
+        job.commit(tokens)
+    except InvalidError as error:
+        if str(error).startswith("there are no rows"):
+            raise InvalidError(_EMPTY) from error
+        raise
+    return place.local or tempfile.mkdtemp(prefix="shardmill-"), place.remote or ""
+
+
+def _check_options(options: Mapping[str, Any], has_udf: bool) -> None:
+    if "out" not in options:
+        raise InvalidError("`out` and `columns` need to be specified in `mds_kwargs`")
+    if has_udf and "columns" not in options:
+        raise InvalidError(
+            "If udf_iterable is specified, user must provide correct `columns` in the mds_kwargs"
+        )
+    known = _KNOWN.difference(_OF_ARROW_ROWS if has_udf else ())
+    if unknown := sorted(options.keys() - known):
+        raise InvalidError(f"mds_kwargs cannot hold {', '.join(unknown)}; use {sorted(known)}")
+
+
+def _engine_options(options: Mapping[str, Any]) -> str:
+    return mds_options(
+        compression=options.get("compression", "zstd") or None,
+        hashes=options.get("hashes"),
+        shard_size=_shard_size(options.get("size_limit", 1 << 26)),
+        encodings={**(options.get("columns") or {}), **(options.get("encodings") or {})},
+        nulls=options.get("nulls", "keep"),
+        fill=options.get("fill"),
+        overwrite=bool(options.get("exist_ok")),
+        storage_options=options.get("storage_options"),
+    )
+
+
+def _batch_tasks(dataframe: DataFrame, job: Job) -> DataFrame:
+    schema = dataframe.schema
+
+    def write_mds(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        task, threads = this_task()
+        token = job.write_batches(task, plain_batches(schema, batches), threads)
+        yield pa.record_batch({"token": [token]})
+
+    return dataframe.mapInArrow(write_mds, _TOKENS)
+
+
+def _sample_tasks(
+    dataframe: DataFrame,
+    job: Job,
+    columns: Mapping[str, str],
+    udf: Callable[..., Iterable[Any]],
+    arguments: Mapping[str, Any] | None,
+) -> DataFrame:
+    def write_mds(frames: Iterable[Any]) -> Iterator[Any]:
+        import pandas as pd
+
+        task, threads = this_task()
+        samples = (sample for frame in frames for sample in udf(frame, **(arguments or {})))
+        yield pd.DataFrame({"token": [job.write_samples(task, samples, columns, threads)]})
+
+    return dataframe.mapInPandas(write_mds, _TOKENS)
+
+
+def __getattr__(name: str) -> Any:
+    if name != "MDSDataSource":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        from ._spark_source import MDSDataSource
+    except ImportError as error:
+        raise ImportError("the mds format needs Spark 4; use dataframe_to_mds") from error
+    return MDSDataSource
