@@ -156,3 +156,13 @@ def test_several_threads_iterate_one_dataset(source):
 def test_mistaken_arguments_are_refused(source, mistake):
     with pytest.raises(sm.ShardmillError):
         mistake(sm.read(source))
+
+
+def test_narrow_dictionaries_join(tmp_path):
+    words = [f"word {number}" for number in range(300)]
+    kind = pa.dictionary(pa.int8(), pa.string())
+    chunks = [pa.array(words[start : start + 100], kind) for start in (0, 100, 200)]
+    table = pa.table({"word": pa.chunked_array(chunks)})
+    for dataset in sm.from_arrow(table), sm.read(parquet_file(tmp_path, table, row_group_size=100)):
+        (batch,) = dataset.iter_batches(batch_size=300)
+        assert batch["word"].tolist() == words

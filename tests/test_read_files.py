@@ -191,3 +191,15 @@ def test_the_interpreter_exits_cleanly_over_an_abandoned_iterator(files):
     """
     with script(files, body) as process:
         assert (*process.communicate(timeout=60), process.returncode) == ("closed\n", "", 0)
+
+
+def test_a_reader_that_forgets_to_yield_is_an_error(files):
+    with pytest.raises(ValueError, match="returned None"):
+        sm.read_files(files, lambda file: None).count()
+
+
+def test_pictures_named_like_markers_are_not_left_out_silently(tmp_path):
+    save({"_DSC1.JPG": b"a", "DSC2.JPG": b"b", "_SUCCESS": b""}, tmp_path)
+    with pytest.warns(sm.ShardmillWarning, match="_DSC1.JPG"):
+        assert len(sm.read_files(tmp_path / "*.JPG", letter).input_files()) == 1
+    assert len(sm.read_files([tmp_path / "_*.JPG", tmp_path / "D*"], letter).input_files()) == 2

@@ -13,6 +13,7 @@ import pytest
 
 import reference
 import shardmill as sm
+from tables import parquet_file
 
 ALL = list(range(1200))
 
@@ -180,3 +181,36 @@ def test_a_stream_is_pulled_as_needed_and_never_silently_empty():
     assert ids(dataset.limit(3)) == [0, 1, 2] and len(pulled) < 40
     with pytest.raises(ValueError, match="only once"):
         dataset.count()
+
+
+def test_polars_strings_and_categories_are_filtered():
+    frame = pl.DataFrame({"s": ["a", "b"], "c": pl.Series(["x", "y"], dtype=pl.Categorical)})
+    for predicate in pc.field("s") == "b", lambda batch: batch["c"] == "y":
+        assert list(sm.from_arrow(frame).filter(predicate).iter_rows()) == [{"s": "b", "c": "y"}]
+
+
+def mapped(table, function, batch_format="numpy"):
+    return pa.table(sm.from_arrow(pa.table(table)).map_batches(function, batch_format=batch_format))
+
+
+def test_what_pandas_code_means_is_kept():
+    sums = mapped({"k": ["a", "a"], "v": [1, 2]}, lambda rows: rows.groupby("k").sum(), "pandas")
+    assert sums.to_pylist() == [{"k": "a", "v": 3}]
+    seven = {"t": [pd.Timestamp("2024-01-01 07:00", tz="America/New_York")]}
+    naive = mapped(seven, lambda rows: rows.assign(t=rows.t.dt.tz_localize(None)), "pandas")
+    assert naive["t"].to_pylist() == [pd.Timestamp("2024-01-01 07:00")]
+
+
+def test_numpy_bytes_keep_their_nul():
+    assert mapped({"n": [0]}, lambda _: {"x": np.array([b"a\0b"])})["x"].to_pylist() == [b"a\0b"]
+
+
+def test_columns_of_one_name_are_refused_not_merged():
+    with pytest.raises(ValueError, match='named "id"'):
+        next(sm.from_arrow(pa.table([[1], [2]], names=["id", "id"])).iter_rows())
+
+
+def test_a_filter_does_not_hide_a_late_null_from_planning(tmp_path, out):
+    path = parquet_file(tmp_path, {"id": range(300_000), "x": [1] * 299_999 + [None]})
+    with pytest.warns(sm.ShardmillWarning, match="holds nulls"):
+        assert sm.read(path).filter(pc.field("id") >= 0).write_mds(out).rows == 300_000

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from ._errors import InvalidError
 from ._values import decoder
 
 BatchFormat = Literal["numpy", "arrow", "pandas", "torch"]
@@ -20,7 +21,7 @@ def converted(batch: pa.RecordBatch, batch_format: BatchFormat, writable: bool) 
     """`writable` copies what would be a read-only view of the batch."""
     if batch_format == "arrow":
         return batch
-    columns = zip(batch.schema.names, batch.columns, strict=True)
+    columns = zip(_unique_names(batch), batch.columns, strict=True)
     if batch_format == "pandas":
         import pandas as pd
 
@@ -31,6 +32,24 @@ def converted(batch: pa.RecordBatch, batch_format: BatchFormat, writable: bool) 
     if batch_format == "torch":
         return {name: _tensor(array) for name, array in arrays.items()}
     return arrays
+
+
+def _unique_names(batch: pa.RecordBatch) -> list[str]:
+    names: list[str] = batch.schema.names
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InvalidError(f'two columns are named "{twice}"; rename one, or use the arrow format')
+    return names
+
+
+def without_views(array: pa.Array) -> pa.Array:
+    """Few of pyarrow's functions take the string views that Polars uses."""
+    if pa.types.is_dictionary(array.type):
+        values = without_views(array.dictionary)
+        return pa.DictionaryArray.from_arrays(array.indices, values, ordered=array.type.ordered)
+    if pa.types.is_string_view(array.type):
+        return array.cast(pa.large_string())
+    return array.cast(pa.large_binary()) if pa.types.is_binary_view(array.type) else array
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -48,11 +67,14 @@ def to_numpy(array: pa.Array) -> Any:
     if isinstance(kind, pa.BaseExtensionType):
         return to_numpy(array.storage)
     if pa.types.is_dictionary(kind):
-        return to_numpy(array.dictionary_decode())
+        return to_numpy(without_views(array).dictionary_decode())
     if is_number(kind):
         return _masked(array) if array.null_count else array.to_numpy(zero_copy_only=False)
     if holds_numbers(kind) and (is_number(kind.value_type) or _is_dense(array)):
         return _lists(array)
+    if kind == pa.time64("ns"):
+        # Python's times end at microseconds, and this cast refuses to round.
+        array = array.cast(pa.time64("us"))
     if pa.types.is_nested(kind) or pa.types.is_time(kind) or pa.types.is_decimal(kind):
         return _objects(array.to_pylist())
     return _objects([None] * len(array)) if kind == pa.null() else array.to_numpy(False)
@@ -101,7 +123,7 @@ def _objects(values: list[Any]) -> Any:
 
 
 def _writable(array: Any) -> Any:
-    if array.dtype == object and any(isinstance(row, np.ndarray) for row in array[:1]):
+    if array.dtype == object and any(isinstance(row, np.ndarray) for row in array):
         return _objects([None if row is None else row.copy() for row in array])
     return array if array.flags.writeable else array.copy()
 
@@ -116,7 +138,7 @@ def _series(array: pa.Array) -> Any:
     if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
         values = to_numpy(array)
         return pd.Series(_objects(list(values)) if values.ndim > 1 else values, dtype=object)
-    return array.to_pandas()
+    return without_views(array).to_pandas()
 
 
 def _tensor(array: Any) -> Any:
@@ -143,7 +165,8 @@ def rows_of(batch: pa.RecordBatch, unpickle: bool) -> list[dict[str, Any]]:
         _values(field, column, unpickle)
         for field, column in zip(batch.schema, batch.columns, strict=True)
     ]
-    return [dict(zip(batch.schema.names, row, strict=True)) for row in zip(*columns, strict=True)]
+    names = _unique_names(batch)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _values(field: pa.Field, array: pa.Array, unpickle: bool) -> list[Any]:

@@ -9,12 +9,12 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from . import _native
 from ._errors import InvalidError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from . import _native
     from ._formats import BatchFormat
 
 Batches = Generator["pa.RecordBatch", None, None]
@@ -40,6 +40,15 @@ def _name(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
+def _required(result: Any, function: Any) -> Any:
+    if result is None:
+        raise InvalidError(
+            f"{_name(function)} returned None, which would drop rows; return or yield batches, or "
+            "return an empty list"
+        )
+    return result
+
+
 @dataclass(frozen=True)
 class Reader:
     reader: Callable[[Any], Any]
@@ -55,7 +64,7 @@ class Reader:
 
         file = File(opened)
         try:
-            yield from batches_of(self.reader(file))
+            yield from batches_of(_required(self.reader(file), self.reader))
         finally:
             file._release()
 
@@ -87,14 +96,11 @@ class Map:
         from ._ingest import batches_of
 
         if batch is None:
-            yield from batches_of(function.flush() if hasattr(function, "flush") else None)
+            owner = function.func if isinstance(function, functools.partial) else function
+            yield from batches_of(owner.flush() if hasattr(owner, "flush") else None)
             return
         result = function(converted(batch, self.batch_format, writable=True))
-        if result is None and self.role == "map":
-            raise InvalidError(
-                f"{_name(function)} returned None, which would drop the batch; return the batch, "
-                "or an empty list to drop it"
-            )
+        result = _required(result, function) if self.role == "map" else result
         yield from batches_of(result, None if self.batch_format == "arrow" else batch.schema)
 
     def __str__(self) -> str:
@@ -117,16 +123,27 @@ class Filter:
         from ._formats import converted
         from ._ingest import array_of
 
-        if not callable(self.predicate):
-            yield from pa.table(batch).filter(self.predicate).combine_chunks().to_batches()
-            return
-        mask = array_of("the mask", self.predicate(converted(batch, self.batch_format, True)))
+        if callable(self.predicate):
+            mask = array_of("the mask", self.predicate(converted(batch, self.batch_format, True)))
+        else:
+            mask = self._evaluate(batch)
         if mask.type != pa.bool_() or len(mask) != len(batch):
             raise InvalidError(
                 f"{_name(self.predicate)} returned {len(mask)} values of type {mask.type} for "
                 f"{len(batch)} rows; return one boolean for each row"
             )
-        yield batch.filter(mask)
+        yield _native.filter_rows(batch, pa.record_batch({"mask": mask}))
+
+    def _evaluate(self, batch: pa.RecordBatch) -> pa.Array:
+        import pyarrow as pa
+        from pyarrow import acero
+
+        from ._formats import without_views
+
+        table = pa.table(list(map(without_views, batch.columns)), batch.schema.names)
+        source = acero.Declaration("table_source", acero.TableSourceNodeOptions(table))
+        plan = acero.Declaration("project", acero.ProjectNodeOptions([self.predicate]), [source])
+        return plan.to_table(use_threads=False).column(0).combine_chunks()
 
     def __str__(self) -> str:
         return f"filter({_name(self.predicate) if callable(self.predicate) else self.predicate})"
@@ -146,6 +163,8 @@ class ArrowSource:
     def _read(self, _: None) -> Batches:
         import pyarrow as pa
 
+        from ._ingest import empty_batch
+
         spent = InvalidError(
             f"this {type(self.source).__name__} can be read only once, and has been; make a new "
             "one, or pass a table"
@@ -155,7 +174,7 @@ class ArrowSource:
         self._opened, gave_rows, rows = True, self._gave_rows, 0
         with closing(self._reader()) as reader:
             # So that even a stream without rows has its schema.
-            yield pa.RecordBatch.from_pylist([], schema=reader.schema)
+            yield empty_batch(reader.schema)
             for batch in reader:
                 rows += len(batch)
                 self._gave_rows = self._gave_rows or rows > 0

@@ -27,7 +27,7 @@ def batches_of(
     elif isinstance(result, Mapping) or _is_a("pandas", "DataFrame", result):
         yield _batch(result, given)
     elif isinstance(result, pa.Table):
-        yield from result.to_batches() or [pa.RecordBatch.from_pylist([], schema=result.schema)]
+        yield from result.to_batches() or [empty_batch(result.schema)]
     elif hasattr(result, "__arrow_c_stream__"):
         yield from pa.RecordBatchReader.from_stream(result)
     elif isinstance(result, Iterable) and not isinstance(result, str | bytes | np.ndarray):
@@ -44,12 +44,20 @@ def batches_of(
         )
 
 
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
 def _is_a(module: str, name: str, value: object) -> bool:
     """Without importing the module: if nobody has, nothing is of its types."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _batch(columns: Any, given: pa.Schema | None) -> pa.RecordBatch:
+    if not isinstance(columns, Mapping):
+        # A named index holds data, such as the keys of a groupby.
+        keys = [name for name in columns.index.names if name and name not in columns]
+        columns = columns.reset_index(keys) if keys else columns
     fields, arrays = [], []
     for name, values in columns.items():
         before = given.field(name) if given is not None and name in given.names else None
@@ -92,6 +100,9 @@ def array_of(place: str, values: Any, before: pa.Field | None = None) -> pa.Arra
         raise InvalidError(
             f"{place}: its values have no Arrow type ({error}); convert them to one kind"
         ) from error
+    if pa.types.is_timestamp(array.type) and _is_a("pandas", "Series", values):
+        # pandas carries zones itself, so a missing one was removed on purpose.
+        return array
     return array if before is None else _restored(array, before.type)
 
 
@@ -129,7 +140,10 @@ def _inferred(values: Any) -> pa.Array:
             return _python_values(values)
         if len({getattr(value, "shape", None) for value in values}) > 1 or values[0].ndim == 1:
             return _ragged(values)
-        values = np.stack(values)
+        values = (np.ma.stack if any(map(np.ma.is_masked, values)) else np.stack)(values)
+    if values.dtype.kind in "SU" and values.ndim == 1:
+        # pyarrow would cut each value at its first NUL.
+        return pa.array(values.tolist(), pa.binary() if values.dtype.kind == "S" else pa.string())
     if values.ndim == 1:
         return pa.array(values)
     size = math.prod(values.shape[1:])
@@ -164,7 +178,8 @@ def _ragged(values: list[Any]) -> pa.Array:
 def _restored(array: pa.Array, before: pa.DataType) -> pa.Array:
     """Gives a column back what numpy could not carry: a zone, a kind of list, an extension."""
     plain = before.storage_type if isinstance(before, pa.BaseExtensionType) else before
-    plain = plain.value_type if pa.types.is_dictionary(plain) else plain
+    # A dictionary made anew would have another order.
+    plain = plain.value_type if pa.types.is_dictionary(plain) and not plain.ordered else plain
     if array.type == pa.null():
         return pa.nulls(len(array), before)
     if isinstance(array.type, pa.FixedShapeTensorType) and holds_numbers(before):

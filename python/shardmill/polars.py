@@ -73,11 +73,12 @@ class _Query:
 
     def batches(self) -> Batches:
         import polars as pl
-        import pyarrow as pa
+
+        from ._ingest import empty_batch
 
         # So that even a query without rows has its schema.
         empty = pl.DataFrame(schema=self.frame.collect_schema()).to_arrow()
-        yield pa.RecordBatch.from_pylist([], schema=empty.schema)
+        yield empty_batch(empty.schema)
         for frame in self.frame.collect_batches(engine=self.engine):
             yield from frame.to_arrow().to_batches()
 
@@ -105,10 +106,10 @@ class _GpuQuery(_Query):
             yield read_parquet(files, **self.resources)
 
     def batches(self) -> Batches:
-        import pyarrow as pa
+        from ._ingest import empty_batch
 
         with self.result() as result:
-            yield pa.RecordBatch.from_pylist([], schema=result.schema)
+            yield empty_batch(result.schema)
             yield from result.iter_batches(batch_format="arrow")
 
 

@@ -9,6 +9,7 @@ mod info;
 pub mod input;
 pub mod loader;
 mod output;
+mod retype;
 mod size;
 
 pub use dataset::Dataset;

@@ -65,6 +65,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(handle::handle, module)?)?;
     module.add_function(wrap_pyfunction!(handle::saved_manifest, module)?)?;
     module.add_function(wrap_pyfunction!(handle::open_handle, module)?)?;
+    module.add_function(wrap_pyfunction!(worker::filter_rows, module)?)?;
     module.add_function(wrap_pyfunction!(worker::stop_workers, module)?)?;
     module.add_function(wrap_pyfunction!(sink::write, module)?)?;
     module.add_class::<dataset::Dataset>()?;

@@ -9,7 +9,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
 use arrow_pyarrow::{PyArrowType, ToPyArrow};
+use arrow_select::concat::concat_batches;
+use arrow_select::filter::filter_record_batch;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use shardmill::dataset::{Argument, Batches, Caller, Function, Role};
@@ -28,6 +31,19 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 #[pyfunction]
 pub fn stop_workers() {
     EXITING.store(true, Ordering::SeqCst);
+}
+
+/// The rows for which `mask` is true. pyarrow cannot do this for every type.
+#[pyfunction]
+pub fn filter_rows(
+    py: Python,
+    batch: PyArrowType<RecordBatch>,
+    mask: PyArrowType<RecordBatch>,
+) -> PyResult<PyArrowType<RecordBatch>> {
+    let mask = mask.0.columns().first().and_then(|mask| mask.as_boolean_opt());
+    let mask =
+        mask.ok_or_else(|| raise(Error::usage("a filter must give a boolean for each row")))?;
+    py.detach(|| filter_record_batch(&batch.0, mask)).map(PyArrowType).map_err(raise)
 }
 
 /// A `Function` of `_functions.py`.
@@ -201,5 +217,5 @@ impl Line {
 
 fn copied(batch: &RecordBatch) -> Result<RecordBatch> {
     // One batch alone would come back as it is.
-    Ok(arrow_select::concat::concat_batches(batch.schema_ref(), [batch, &batch.slice(0, 0)])?)
+    Ok(concat_batches(batch.schema_ref(), [batch, &batch.slice(0, 0)])?)
 }

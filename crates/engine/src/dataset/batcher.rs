@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use arrow_schema::ArrowError;
 use arrow_select::concat::concat_batches;
 use shardmill_values::unify;
 
 use crate::Result;
 use crate::input::{Block, Wanted, conform};
+use crate::retype::{retyped_schema, with_wide_keys};
 
 pub struct Batcher {
     size: Option<usize>,
@@ -54,16 +56,18 @@ impl Batcher {
 }
 
 /// Batches of the user's making may differ in their types.
-fn join(mut parts: Vec<RecordBatch>) -> Result<RecordBatch> {
+fn join(parts: Vec<RecordBatch>) -> Result<RecordBatch> {
     let mut schema = parts[0].schema();
-    if parts.iter().any(|part| part.schema_ref().fields() != schema.fields()) {
-        for part in &parts[1..] {
-            schema = Arc::new(unify(&schema, part.schema_ref())?);
+    if parts.iter().all(|part| part.schema_ref().fields() == schema.fields()) {
+        match concat_batches(&schema, &parts) {
+            Err(ArrowError::DictionaryKeyOverflowError) => {}
+            joined => return Ok(joined?),
         }
-        let wanted = Wanted::exactly(schema.clone());
-        let conformed =
-            parts.into_iter().map(|part| Ok(conform(Block::new(part, 0), &wanted)?.data));
-        parts = conformed.collect::<Result<_>>()?;
     }
-    Ok(concat_batches(&schema, &parts)?)
+    for part in &parts[1..] {
+        schema = Arc::new(unify(&schema, part.schema_ref())?);
+    }
+    let wanted = Wanted::exactly(retyped_schema(&schema, with_wide_keys).into());
+    let conformed = parts.into_iter().map(|part| Ok(conform(Block::new(part, 0), &wanted)?.data));
+    Ok(concat_batches(&wanted.schema, &conformed.collect::<Result<Vec<_>>>()?)?)
 }

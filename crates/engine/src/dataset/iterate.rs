@@ -29,7 +29,8 @@ impl Dataset {
         let schema = uniform.then(|| self.settled_schema(monitor)).transpose()?;
         let stream =
             self.stream(Request { schema, ..Request::reading(self.resources()) }, monitor, Ok)?;
-        let joins = rows.is_none() && self.is_repeatable();
+        // Joining may widen a dictionary's keys, and so change the schema.
+        let joins = rows.is_none() && !uniform && self.is_repeatable();
         Ok(BatchIterator {
             stream,
             batcher: Batcher::new(rows),

@@ -253,6 +253,15 @@ impl Dataset {
         })
     }
 
+    /// The files, if every row is one of theirs as it is stored.
+    pub fn unchanged_scan(&self) -> Option<&Scan> {
+        match self.origin() {
+            Origin::Stage(_, Operation::Apply(function)) if function.role() != Role::Filter => None,
+            Origin::Stage(parent, _) => parent.unchanged_scan(),
+            _ => self.scan(),
+        }
+    }
+
     /// Whether a row's place among the rows is not its place in its file.
     fn is_rearranged(&self) -> bool {
         match self.origin() {

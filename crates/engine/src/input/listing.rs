@@ -110,22 +110,34 @@ fn walk(
     let descend =
         |path: &str| glob.map_or_else(|| !is_hidden(path), |glob| glob.admits(path, false));
     files.enter(folder.clone());
-    let mut unfinished = None;
+    let (mut unfinished, mut hidden) = (None, None);
+    let admits = |path: &str| glob.map_or_else(|| !is_hidden(path), |glob| glob.admits(path, true));
     let mut visit = |path: &str, stat: Stat| {
         if let Some(below) = path.strip_suffix(crate::file::UNFINISHED)
             && (below.is_empty() || below.strip_suffix('/').is_some_and(descend))
         {
             unfinished = Some(folder.join(below));
         }
-        if glob.map_or_else(|| !is_hidden(path), |glob| glob.admits(path, true)) {
+        if admits(path) {
             files.push(path, stat);
             if files.count().is_multiple_of(1024) {
                 monitor.progress(Progress::Listing { files: files.count() as u64 });
             }
+        } else if let (above, name) = path.split_at(path.rfind('/').map_or(0, |at| at + 1))
+            && let Some(plain) = name.strip_prefix('_').filter(|plain| plain.contains('.'))
+            && admits(&format!("{above}{plain}"))
+        {
+            // Markers have no extension, and cameras name their pictures so.
+            hidden = Some(folder.join(path));
         }
         ControlFlow::Continue(())
     };
     wait(monitor, folder.list(&descend, &mut visit))??;
+    if let Some(file) = hidden {
+        monitor.warn(&format!(
+            "left out files whose names start with an underscore, such as {file}; add the pattern _* to read them"
+        ));
+    }
     unfinished.map_or(Ok(()), |folder| {
         Err(Error::data(format!(
             "{folder} is an unfinished folder of parts; wait for its job, or write it again"

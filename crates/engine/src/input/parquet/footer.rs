@@ -8,6 +8,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use shardmill_store::File;
 
+use crate::retype::{retyped_schema, with_wide_keys};
 use crate::{Error, Result, Size};
 
 const TAIL_BYTES: u64 = 64 << 10;
@@ -17,6 +18,16 @@ pub(crate) struct Footer {
     pub arrow: ArrowReaderMetadata,
     /// All of a file so small that its tail was the whole of it.
     pub data: Option<Bytes>,
+}
+
+fn for_arrow(metadata: ParquetMetaData) -> parquet::errors::Result<ArrowReaderMetadata> {
+    let stored = ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new())?;
+    let wide = retyped_schema(stored.schema(), with_wide_keys);
+    if wide.fields() == stored.schema().fields() {
+        return Ok(stored);
+    }
+    let options = ArrowReaderOptions::new().with_schema(wide.into());
+    ArrowReaderMetadata::try_new(stored.metadata().clone(), options)
 }
 
 impl Footer {
@@ -43,11 +54,8 @@ impl Footer {
             Some(start) => tail.slice(start..tail.len() - 8),
             None => file.read_at(size - 8 - length..size - 8)?,
         };
-        let arrow = ParquetMetaDataReader::decode_metadata(&encoded)
-            .and_then(|metadata| {
-                ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new())
-            })
-            .map_err(|error| damaged(&error))?;
+        let arrow = ParquetMetaDataReader::decode_metadata(&encoded).and_then(for_arrow);
+        let arrow = arrow.map_err(|error| damaged(&error))?;
         let groups = arrow.metadata().row_groups();
         let chunks =
             || groups.iter().filter(|group| group.num_rows() > 0).flat_map(|group| group.columns());

@@ -169,7 +169,7 @@ fn find_nulls(
     schema: &SchemaRef,
     monitor: &dyn Monitor,
 ) -> Result<BTreeSet<String>> {
-    let scan = dataset.scan().filter(|_| dataset.is_repeatable());
+    let scan = dataset.unchanged_scan();
     let survey = scan.map(|scan| scan.survey(MOST_SURVEYED_FILES, dataset.resources(), monitor));
     let (mut names, unsure) = match survey.transpose()?.flatten() {
         Some(survey) => (survey.with_nulls, survey.unsure),
