@@ -46,13 +46,14 @@ def outcomes(dataset: _native.Dataset, order: str, tasks: list[int]) -> Generato
     """Each task's outcome as it comes, and None while waiting. Closing stops the tasks."""
     handle, threads = for_tasks(dataset)
     shared = ray.put((handle, order))
-    run = ray.remote(num_cpus=threads, retry_exceptions=[OSError])(shardmill_task)
+    options: dict[str, Any] = {"num_cpus": threads, "retry_exceptions": [OSError]}
+    run: Any = ray.remote(**options)(shardmill_task)
     waiting, room, recount_at = iter(tasks), 0, 0.0
     flying: list[Any] = []
     try:
         while True:
             if time.monotonic() >= recount_at:
-                slots = int(ray.cluster_resources().get("CPU", 0)) // threads  # type: ignore[no-untyped-call]
+                slots = int(ray.cluster_resources().get("CPU", 0)) // threads
                 room = max(_TASKS_PER_SLOT * slots, _LEAST_IN_FLIGHT)
                 recount_at = time.monotonic() + _RECOUNT_EVERY
             for task in islice(waiting, max(room - len(flying), 0)):

@@ -124,4 +124,6 @@ def _blocks(handle: Handle, index: int, count: int) -> Iterator[pa.Table]:
 def read(dataset: Dataset) -> ray.data.Dataset:
     """What `Dataset.to_ray` returns."""
     handle, threads = for_tasks(dataset._native)
-    return ray.data.read_datasource(_Source(dataset._native, handle), num_cpus=threads)
+    source = _Source(dataset._native, handle)
+    rows: ray.data.Dataset = ray.data.read_datasource(source, num_cpus=threads)
+    return rows

@@ -129,10 +129,13 @@ def _batch_tasks(dataframe: DataFrame, job: Job) -> DataFrame:
 
     def write_mds(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         task, threads = this_task()
-        token = job.write_batches(task, plain_batches(schema, batches), threads)
+        named = (batch.rename_columns(schema.names) for batch in batches)
+        token = job.write_batches(task, plain_batches(schema, named), threads)
         yield pa.record_batch({"token": [token]})
 
-    return dataframe.mapInArrow(write_mds, _TOKENS)
+    # mapInArrow takes a dot in a name for a member.
+    numbered = dataframe.toDF(*(f"column{number}" for number in range(len(schema))))
+    return numbered.mapInArrow(write_mds, _TOKENS)
 
 
 def _sample_tasks(
