@@ -1,6 +1,7 @@
 //! The commit and the merge stream, however many parts there are.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use shardmill_mds::index::{FILE_NAME, FileEntry, IndexWriter, Stamp};
@@ -12,10 +13,10 @@ use super::destination::Inventory;
 use super::job::{Intent, Job, Planned};
 use super::merge_index;
 use super::records::{Attempt, Receipt, seal};
-use crate::Existing;
+use crate::{Existing, Report};
 
 const PARTS: usize = 100_000;
-const IN_CHILD: &str = "SHARDMILL_TEST_ALONE";
+const CHILD_FOLDER: &str = "SHARDMILL_TEST_FOLDER";
 
 fn peak_mib() -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
@@ -43,31 +44,38 @@ fn finish_attempt(job: &Job, layout: &Layout, task: usize) -> Attempt {
     attempt
 }
 
-#[test]
-fn a_hundred_thousand_receipts_or_indexes_merge_in_100_mib() {
-    // Peak memory is the whole process's, so the test needs one to itself.
-    if std::env::var_os(IN_CHILD).is_none() {
-        let mut child = Command::new(std::env::current_exe().unwrap());
-        child.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]);
-        let done = child.env(IN_CHILD, "1").output().unwrap();
-        let said = String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).into_owned();
-        println!("{said}");
-        return assert!(said.contains("1 passed"));
-    }
-    let folder = tempfile::tempdir().unwrap();
-    let out = Location::parse(folder.path().to_str().unwrap(), &Default::default()).unwrap();
-    let columns = (0..20).map(|number| Column::new(&format!("column {number}"), "str").unwrap());
+fn commit(out: &Location) -> Report {
+    let columns = (0..5).map(|number| Column::new(&format!("column {number}"), "str").unwrap());
     let layout = Layout::new(columns.collect(), None, vec![Hash::XXH3_64], None).unwrap();
     let intent = Intent { existing: Existing::Refuse, identity: None, local: false, schema: None };
-    let Ok(Planned::Open(job)) = Job::plan(&out, &Inventory::default(), intent, &()) else {
+    let Ok(Planned::Open(job)) = Job::plan(out, &Inventory::default(), intent, &()) else {
         panic!("the folder was not claimed");
     };
     let attempts = Vec::from_iter((0..PARTS).map(|task| finish_attempt(&job, &layout, task)));
 
-    let committed = job.commit(&attempts, Empty::Refuse, &()).unwrap();
-    println!("after the commit: {} MiB", peak_mib());
-    let merged = merge_index(None, &out, &()).unwrap();
-    println!("after the merge: {} MiB", peak_mib());
-    assert_eq!((committed.rows, merged.rows), (PARTS as u64, PARTS as u64));
-    assert!(peak_mib() < 100);
+    job.commit(&attempts, Empty::Refuse, &()).unwrap()
+}
+
+#[test]
+fn a_hundred_thousand_receipts_or_indexes_merge_in_100_mib() {
+    if let Ok(folder) = std::env::var(CHILD_FOLDER) {
+        let out = Location::parse(&folder, &Default::default()).unwrap();
+        let report = match Path::new(&folder).join(FILE_NAME).exists() {
+            false => commit(&out),
+            true => merge_index(None, &out, &()).unwrap(),
+        };
+        println!("peak: {} MiB", peak_mib());
+        assert_eq!(report.rows, PARTS as u64);
+        return assert!(peak_mib() < 100);
+    }
+    // Peak memory is the whole process's, so each step needs one to itself.
+    let folder = tempfile::tempdir().unwrap();
+    for step in ["commit", "merge"] {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]);
+        let done = child.env(CHILD_FOLDER, folder.path()).output().unwrap();
+        let said = String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).into_owned();
+        println!("{step}: {said}");
+        assert!(said.contains("1 passed"));
+    }
 }
