@@ -10,6 +10,8 @@ venv=$cache/venv
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
 # The same settings as maturin's, so that cargo and maturin share what they compile.
 export PYO3_PYTHON=$venv/bin/python PYO3_BUILD_EXTENSION_MODULE=1
+# Without bytecode, each of the tests' many processes would take seconds to import torch.
+unset PYTHONDONTWRITEBYTECODE
 export UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS:-1}
 export PATH=$venv/bin:$PATH:$cache/minio/bin:$cache/azurite/node_modules/.bin
 

@@ -6,7 +6,7 @@ use shardmill::{Resources, Size};
 
 use crate::{convert, inspect, maintain};
 
-/// Streams any number of files, of any size, into MDS shards, with verified writes.
+/// Streams any number of files, of any size, into MDS shards or one file, with verified writes.
 #[derive(Parser)]
 #[command(name = "shardmill", bin_name = "shardmill", version, max_term_width = 100, after_help = EXAMPLES)]
 pub struct Arguments {
@@ -24,7 +24,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 130 interrupted.";
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Convert files to an MDS dataset
+    /// Convert files to an MDS dataset, or to one file
     Convert(Box<convert::Convert>),
     /// Show the columns, rows and size of files or of a dataset
     #[command(after_help = "Example:\n  shardmill info out/ --json")]

@@ -7,13 +7,13 @@ use shardmill_store::{Condition, Location};
 use super::MdsOptions;
 use super::blueprint::{Blueprint, Sketch};
 use super::commit::{Empty, Indexes, no_rows};
-use super::convert::{MOST_UPLOADS, divide};
+use super::convert::{MOST_UPLOADS, divide, feed};
 use super::destination::{Inventory, inspect};
 use super::job::{Intent, Job, Planned};
 use super::records::{self, Attempt, Claim, Receipt};
 use super::task::{Limits, Task};
-use crate::dataset::Request;
 use crate::flow::{Pool, wait};
+use crate::input::Cursor;
 use crate::output::cluster::{Address, Opened, Token};
 use crate::{Dataset, Error, ErrorKind, Existing, Monitor, Report, Result};
 
@@ -154,10 +154,9 @@ impl MdsJob {
             let pool = Pool::new(dataset.resources().threads());
             let limits = Limits { pool: pool.clone(), bytes, uploads: MOST_UPLOADS };
             let mut task = Task::new(&job, &blueprint.layout, attempt.clone(), limits);
-            let schema = Some(blueprint.schema.clone());
-            let request =
-                Request { pool, bytes: reading, from: Default::default(), views: true, schema };
-            match dataset.feed(&mut task, blueprint.into(), request, monitor) {
+            let from = Cursor::default();
+            let stream = dataset.encoded(&blueprint.into(), &pool, reading, from, monitor)?;
+            match feed(&mut task, stream, from, monitor) {
                 Ok(_) => Ok(task.rows()),
                 Err(error) => {
                     task.stop(&error, monitor);

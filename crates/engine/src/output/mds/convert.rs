@@ -13,7 +13,7 @@ use super::destination::{Inventory, inspect};
 use super::job::{Intent, Job, Planned, check_vacancy};
 use super::records::Attempt;
 use super::task::{Limits, Refusal, Task};
-use crate::dataset::Request;
+use crate::dataset::{Request, Stream};
 use crate::flow::{Pool, Weigh};
 use crate::input::Cursor;
 use crate::{ColumnInfo, Dataset, Error, Existing, Monitor, Report, Resources, Result};
@@ -22,7 +22,7 @@ use crate::{ColumnInfo, Dataset, Error, Existing, Monitor, Report, Resources, Re
 pub(super) const MOST_UPLOADS: usize = 64;
 
 /// An error stays with its block until the consumer, who knows the row's number, gets to it.
-struct Encoded(Result<Samples, MdsError>);
+pub(super) struct Encoded(Result<Samples, MdsError>);
 
 impl Weigh for Encoded {
     fn weight(&self) -> usize {
@@ -85,6 +85,11 @@ impl Dataset {
             schema: Some(blueprint.stored_schema()),
         };
         let (reading, bytes) = divide(self.resources(), options)?;
+        let (pool, blueprint) = (Pool::new(self.resources().threads()), Arc::new(blueprint));
+        let read = |from| self.encoded(&blueprint, &pool, reading, from, monitor);
+        // Reading files takes nothing from anyone, so it need not wait for the claim.
+        let early = self.is_repeatable() && options.existing != Existing::Resume;
+        let early = early.then(|| read(Cursor::default()));
         let report = match Job::plan(out, &found, intent, monitor)? {
             Planned::Finished(report) => report,
             Planned::Open(mut job) => {
@@ -94,20 +99,13 @@ impl Dataset {
                     Ok(Default::default())
                 };
                 let (entries, from) = progress.map_err(|error| job.abort(error, true))?;
-                let pool = Pool::new(self.resources().threads());
                 let limits = Limits { pool: pool.clone(), bytes, uploads: MOST_UPLOADS };
                 let mut task =
                     Task::new(&job, &blueprint.layout, job.claim.local_attempt(), limits);
                 task.adopt(entries);
                 let resumed_rows = task.rows();
-                let request = Request {
-                    pool,
-                    bytes: reading,
-                    from,
-                    views: true,
-                    schema: Some(blueprint.schema.clone()),
-                };
-                let attempt = self.feed(&mut task, Arc::new(blueprint), request, monitor);
+                let stream = early.unwrap_or_else(|| read(from));
+                let attempt = stream.and_then(|stream| feed(&mut task, stream, from, monitor));
                 match attempt.and_then(|attempt| job.commit(&[attempt], Empty::Refuse, monitor)) {
                     Ok(report) => Report { resumed_rows, ..report },
                     Err(error) => {
@@ -124,29 +122,40 @@ impl Dataset {
         })
     }
 
-    pub(super) fn feed(
+    /// Starts reading and encoding, within `bytes`.
+    pub(super) fn encoded(
         &self,
-        task: &mut Task,
-        blueprint: Arc<Blueprint>,
-        request: Request,
+        blueprint: &Arc<Blueprint>,
+        pool: &Pool,
+        bytes: usize,
+        from: Cursor,
         monitor: &dyn Monitor,
-    ) -> Result<Attempt> {
-        let from = request.from;
-        let mut stream = self
-            .stream(request, monitor, move |batch| Ok(Encoded(encode(&blueprint.plan, &batch))))?;
-        while let Some(Encoded(samples)) = stream.next(monitor)? {
-            let cursor = stream.cursor();
-            let pushed = samples.map_err(Refusal::Sample).and_then(|samples| {
-                let first = first_unwritten(&samples, cursor, from);
-                task.push(samples, first, cursor, monitor)
-            });
-            pushed.map_err(|refusal| match refusal {
-                Refusal::Sample(error) => stream.blame(error.clone().into(), error.row),
-                Refusal::Other(error) => error,
-            })?;
-        }
-        task.finish(stream.rows(), stream.skipped(), monitor)
+    ) -> Result<Stream<Encoded>> {
+        let (schema, blueprint) = (Some(blueprint.schema.clone()), blueprint.clone());
+        let request = Request { pool: pool.clone(), bytes, from, views: true, schema };
+        self.stream(request, monitor, move |batch| Ok(Encoded(encode(&blueprint.plan, &batch))))
     }
+}
+
+/// Stores the samples from `from` on, and finishes the task.
+pub(super) fn feed(
+    task: &mut Task,
+    mut stream: Stream<Encoded>,
+    from: Cursor,
+    monitor: &dyn Monitor,
+) -> Result<Attempt> {
+    while let Some(Encoded(samples)) = stream.next(monitor)? {
+        let cursor = stream.cursor();
+        let pushed = samples.map_err(Refusal::Sample).and_then(|samples| {
+            let first = first_unwritten(&samples, cursor, from);
+            task.push(samples, first, cursor, monitor)
+        });
+        pushed.map_err(|refusal| match refusal {
+            Refusal::Sample(error) => stream.blame(error.clone().into(), error.row),
+            Refusal::Other(error) => error,
+        })?;
+    }
+    task.finish(stream.rows(), stream.skipped(), monitor)
 }
 
 fn first_unwritten(samples: &Samples, block: Cursor, from: Cursor) -> usize {
