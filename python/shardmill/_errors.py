@@ -17,7 +17,7 @@ class InvalidError(ShardmillError, ValueError):
 
 
 class NotFoundError(ShardmillError, FileNotFoundError):
-    """An input, a shard or a bucket is missing."""
+    """An input or a shard is missing."""
 
 
 class ExistsError(ShardmillError, FileExistsError):

@@ -48,7 +48,11 @@ pub(crate) async fn list(path: &Path, descend: Descend<'_>, visit: Visit<'_>) ->
         let Found { files, next } = found?;
         let wanted =
             |step: &Step| !matches!(step, Step::Open(folder) if !descend(&folder.relative));
-        waiting.extend(next.into_iter().filter(wanted));
+        for step in next.into_iter().filter(wanted) {
+            // More of a wide folder is read only once what it has given is done.
+            let at = if matches!(step, Step::Read(..)) { 0 } else { waiting.len() };
+            waiting.insert(at, step);
+        }
         while running.len() < THREADS
             && let Some(step) = waiting.pop()
         {
