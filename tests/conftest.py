@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from buckets import Bucket
-from clusters import ray_cluster  # noqa: F401
+from clusters import ray_cluster, ray_nodes  # noqa: F401
 from servers import Azurite, FaultProxy, GcsMock, Minio, Moto, VolumesMock
 from tables import documents, write_parts
 

@@ -81,8 +81,9 @@ def test_ray_train_gets_100_000_files_as_a_small_handle(ray_cluster, tmp_path):
     os.link(folder / "000.parquet", folder / "late.parquet")
 
     def large_objects():
-        (node,) = ray_cluster.nodes()
-        workers = node_stats(node["NodeManagerAddress"], node["NodeManagerPort"]).core_workers_stats
+        nodes = (node for node in ray_cluster.nodes() if node["Alive"])
+        stats = (node_stats(node["NodeManagerAddress"], node["NodeManagerPort"]) for node in nodes)
+        workers = (worker for node in stats for worker in node.core_workers_stats)
         held = (reference for worker in workers for reference in worker.object_refs)
         return {reference.object_id for reference in held if reference.object_size > 1 << 20}
 
