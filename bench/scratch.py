@@ -18,8 +18,8 @@ def peak_bytes(folder: Path) -> Iterator[Future[int]]:
     def watch() -> int:
         peak = 0
         while not done.wait(POLL_SECONDS):
-            peak = max(peak, _size(folder))
-        return max(peak, _size(folder))
+            peak = max(peak, size(folder))
+        return max(peak, size(folder))
 
     with ThreadPoolExecutor(1) as pool:
         try:
@@ -28,7 +28,7 @@ def peak_bytes(folder: Path) -> Iterator[Future[int]]:
             done.set()
 
 
-def _size(folder: Path) -> int:
+def size(folder: Path) -> int:
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:
