@@ -53,7 +53,9 @@ def dataframe_to_mds(
     options = {"columns": dict(columns), "compression": None}
     with _spark(source) as frame:
         warm_up = worker.out.with_name("warm-up")
-        convert(frame.sample(0.1, seed=0), mds_kwargs={**options, "out": str(warm_up)})
+        # The JVM compiles each query anew, so only the same one warms it.
+        _discard(frame)
+        convert(frame, mds_kwargs={**options, "out": str(warm_up)})
         shutil.rmtree(warm_up)
         _discard(frame)
         if remote is None:
