@@ -9,6 +9,9 @@ use tokio::task::JoinHandle;
 use crate::ErrorKind;
 use crate::error::{Attempt, Fault};
 
+/// A burst of small file operations would start hundreds, and the allocator keeps memory for each.
+const MOST_BLOCKING_THREADS: usize = 32;
+
 /// The runtime of this process, started on first use.
 pub fn runtime() -> Handle {
     static RUNTIME: PerProcess<Started> = PerProcess::new();
@@ -16,6 +19,7 @@ pub fn runtime() -> Handle {
         let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
         let mut builder = Builder::new_multi_thread();
         builder.worker_threads(threads).thread_name("shardmill-io").enable_all();
+        builder.max_blocking_threads(MOST_BLOCKING_THREADS);
         let runtime = builder.build().expect("the system refused to start the I/O threads");
         Started(runtime.handle().clone(), Some(runtime))
     });
