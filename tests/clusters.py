@@ -10,6 +10,9 @@ import pytest
 
 TESTS = Path(__file__).parent
 
+# Ray reads this when it is imported. Without it, it puts the machine's address in loopback's place.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+
 
 class RayNodes:
     """A head with two slots and a second node with one.
