@@ -50,6 +50,69 @@ def test_every_value_encoding(tmp_path, encoding, kind):
     assert_same(sm.read_parquet(file), table)
 
 
+NUMBERS = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]
+
+
+def long_lists(rng, rows):
+    """Each kind of list of numbers, with runs of nulls and of empty lists."""
+    kind = np.dtype(rng.choice(NUMBERS))
+    holes, gaps = rng.choice([0, 0.01, 0.4], 2)
+    shape = rng.choice(["list", "large", "fixed"])
+    lengths = np.full(rows, 70) if shape == "fixed" else rng.choice([0, 1, 9, 64, 700], rows)
+    distinct = rng.integers(0, 256, (rng.choice([1, 5, 5000]), kind.itemsize), np.uint8)
+    numbers = np.nan_to_num(rng.choice(distinct.view(kind).ravel(), lengths.sum()))
+    items = pa.array(numbers, mask=rng.random(len(numbers)) < holes)
+    item = pa.field("element", items.type, nullable=bool(holes or rng.integers(2)))
+    if shape == "fixed":
+        return pa.FixedSizeListArray.from_arrays(items, type=pa.list_(item, 70))
+    null = pa.array((lengths == 0) & (rng.random(rows) < gaps))
+    offsets = np.concatenate([[0], lengths.cumsum()])
+    if shape == "large":
+        return pa.LargeListArray.from_arrays(offsets, items, pa.large_list(item), mask=null)
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), items, pa.list_(item), mask=null)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_long_lists_of_numbers_read_as_written(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.choice([1, 50, 3000])
+    columns = {"a": long_lists(rng, rows), "id": pa.array(range(rows)), "b": long_lists(rng, rows)}
+    fields = [
+        pa.field(name, column.type, nullable=bool(column.null_count or rng.integers(2)))
+        for name, column in columns.items()
+    ]
+    table = pa.table(columns, pa.schema(fields))
+    options = {
+        "data_page_version": str(rng.choice(["1.0", "2.0"])),
+        "data_page_size": int(rng.choice([100, 1 << 20])),
+        "dictionary_pagesize_limit": int(rng.choice([100, 1 << 20])),
+        "row_group_size": int(rng.choice([40, 5000])),
+        "use_dictionary": bool(rng.integers(2)),
+    }
+    dataset = sm.read_parquet(parquet_file(tmp_path, table, **options))
+    assert_same_values(pa.table(dataset), table)
+    assert_same_values(pa.table(dataset.select("b")), table.select(["b"]))
+    assert_same_values(pa.concat_tables(map(pa.table, dataset.split(3))), table)
+
+
+def test_damaged_long_lists_are_an_error_or_whole_rows(tmp_path):
+    table = pa.table({"a": pa.array([[7] * 90, None, [], [None, 1] * 30] * 3)})
+    file = parquet_file(tmp_path, table, compression="none", write_statistics=False)
+    sound, chunk = file.read_bytes(), pq.read_metadata(file).row_group(0).column(0)
+    refused = 0
+    for at in range(chunk.data_page_offset, 4 + chunk.total_compressed_size):
+        file.write_bytes(sound[:at] + bytes([sound[at] ^ 0x15]) + sound[at + 1 :])
+        try:
+            batches = list(sm.read_parquet(file).iter_batches(batch_format="arrow"))
+        except sm.ShardmillError as error:
+            assert file.name in str(error) and "report" not in str(error)
+            refused += 1
+        else:
+            pa.Table.from_batches(batches).validate(full=True)
+            assert sum(map(len, batches)) == len(table)
+    assert refused > 20
+
+
 def test_int96_timestamps_of_spark(tmp_path):
     table = pa.table({"at": pa.array([0, 1_700_000_000_123_456_789], pa.timestamp("ns"))})
     file = parquet_file(tmp_path, table, use_deprecated_int96_timestamps=True, store_schema=False)

@@ -4,14 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use arrow_schema::{FieldRef, Schema};
 use bytes::Bytes;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
 use parquet::arrow::{FieldLevels, ProjectionMask};
+use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use shardmill_store::File;
 
 use super::fetch::Fetcher;
 use super::int96;
+use super::lists::Lists;
 use super::pages::Groups;
 use crate::flow::{Split, Step};
 use crate::input::Block;
@@ -22,9 +25,18 @@ pub(super) struct Opened {
     pub file: File,
     pub data: Option<Bytes>,
     pub metadata: Arc<ParquetMetaData>,
+    /// For the chosen columns other than `long_lists`.
     pub levels: FieldLevels,
+    pub long_lists: Vec<LongList>,
     pub mask: ProjectionMask,
     pub int96: Option<FieldLevels>,
+}
+
+pub(super) struct LongList {
+    pub leaf: usize,
+    /// Its index among the chosen columns.
+    pub place: usize,
+    pub field: FieldRef,
 }
 
 pub(super) struct Portion {
@@ -46,13 +58,24 @@ pub(super) struct Decoding {
     rows_left: usize,
 }
 
-struct Batches(ParquetRecordBatchReader, Arc<Fetcher>);
+struct Batches {
+    reader: ParquetRecordBatchReader,
+    lists: Vec<(usize, Lists)>,
+    fetcher: Arc<Fetcher>,
+}
+
+fn damaged(fetcher: &Fetcher, cause: impl ToString) -> Error {
+    let cause = cause.to_string().replace("Parquet argument error: ", "");
+    let damaged = || Error::data(format!("its data is damaged ({cause}); write the file again"));
+    fetcher.failure().map_or_else(damaged, Error::from)
+}
 
 impl Batches {
     fn start(
         opened: &Opened,
         portion: &Portion,
         levels: &FieldLevels,
+        long_lists: &[LongList],
         extents: &[(Range<u64>, u64)],
     ) -> Result<Self> {
         let fetcher = Arc::new(Fetcher::start(opened.file.clone(), opened.data.clone(), extents));
@@ -66,18 +89,43 @@ impl Batches {
             rows.len().min(*batch_rows),
             selection,
         );
-        Ok(Self(reader?, groups.fetcher))
+        let start = |LongList { leaf, place, field }: &LongList| {
+            let column = opened.metadata.file_metadata().schema_descr().column(*leaf);
+            let mut lists = Lists::new(field, &column, groups.column_chunks(*leaf)?)?;
+            lists.skip(rows.start, *batch_rows)?;
+            Ok((*place, lists))
+        };
+        let lists: Result<_, ParquetError> = long_lists.iter().map(start).collect();
+        let lists = lists.map_err(|error| damaged(&groups.fetcher, error))?;
+        Ok(Self { reader: reader?, lists, fetcher: groups.fetcher })
     }
 
     fn next(&mut self) -> Result<RecordBatch> {
-        let cause = match self.0.next() {
-            Some(Ok(batch)) => return Ok(batch),
-            Some(Err(error)) => error.to_string().replace("Parquet argument error: ", ""),
-            None => "it holds fewer rows than its footer says".into(),
-        };
-        let damaged =
-            || Error::data(format!("its data is damaged ({cause}); write the file again"));
-        Err(self.1.failure().map_or_else(damaged, Error::from))
+        const TOO_FEW: &str = "it holds fewer rows than its footer says";
+        let fetcher = &self.fetcher;
+        let batch = self.reader.next().ok_or_else(|| damaged(fetcher, TOO_FEW))?;
+        let batch = batch.map_err(|error| damaged(fetcher, error))?;
+        if self.lists.is_empty() {
+            return Ok(batch);
+        }
+        let (schema, mut columns, rows) = batch.into_parts();
+        let mut fields = schema.fields().to_vec();
+        for (place, lists) in &mut self.lists {
+            let column = lists.read(rows).map_err(|error| damaged(fetcher, error))?;
+            if column.len() < rows {
+                return Err(damaged(fetcher, TOO_FEW));
+            }
+            columns.insert(*place, column);
+            fields.insert(*place, lists.field.clone());
+        }
+        Ok(RecordBatch::try_new(Schema::new(fields).into(), columns)?)
+    }
+
+    /// `whole` says that the row groups were to be read to their end.
+    fn has_more(&mut self, whole: bool) -> bool {
+        let more = |(_, lists): &mut (_, Lists)| lists.read(1).is_ok_and(|one| !one.is_empty());
+        self.reader.next().is_some_and(|more| more.is_ok())
+            || (whole && self.lists.iter_mut().any(more))
     }
 }
 
@@ -91,9 +139,11 @@ impl Decoding {
         let (batches, seconds) = match &mut self.batches {
             Some(started) => started,
             unstarted => {
-                let start = |levels, extents| Batches::start(opened, portion, levels, extents);
-                let seconds = opened.int96.as_ref().map(|levels| start(levels, &[]));
-                unstarted.insert((start(&opened.levels, &portion.extents)?, seconds.transpose()?))
+                let Opened { levels, long_lists, int96, .. } = &**opened;
+                let batches = Batches::start(opened, portion, levels, long_lists, &portion.extents);
+                let seconds =
+                    int96.as_ref().map(|levels| Batches::start(opened, portion, levels, &[], &[]));
+                unstarted.insert((batches?, seconds.transpose()?))
             }
         };
         let batch = batches.next()?;
@@ -104,7 +154,7 @@ impl Decoding {
             || Error::data("it holds more rows than its footer says; write the file again");
         self.rows_left = self.rows_left.checked_sub(batch.num_rows()).ok_or_else(excess)?;
         if self.rows_left == 0 {
-            if batches.0.next().is_some_and(|more| more.is_ok()) {
+            if batches.has_more(portion.whole) {
                 return Err(excess());
             }
             self.batches = None;

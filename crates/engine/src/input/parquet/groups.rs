@@ -8,9 +8,9 @@ use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::Type;
 use parquet::file::metadata::ColumnChunkMetaData;
 
-use super::decode::{Decoding, Opened, Portion};
+use super::decode::{Decoding, LongList, Opened, Portion};
 use super::footer::Footer;
-use super::{fetch, int96};
+use super::{fetch, int96, lists};
 use crate::Result;
 use crate::flow::{self, BLOCK_BYTES, Split};
 use crate::input::conform::with_views;
@@ -94,10 +94,27 @@ fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<Opened> {
         if views { with_views(&field) } else { field }
     });
     let hinted = hinted.collect();
-    let levels = parquet_to_arrow_field_levels(described, mask.clone(), Some(&hinted))?;
-    let int96 = int96::as_seconds(described, &hinted, &mask)?;
     let metadata = footer.metadata().clone();
-    Ok(Opened { file: file.open()?, data: footer.data.clone(), metadata, levels, mask, int96 })
+    let chosen = || (0..fields.len()).filter(is_wanted);
+    let long_lists = (0..described.num_columns()).filter_map(|leaf| {
+        let root = Some(described.get_column_root_idx(leaf)).filter(is_wanted)?;
+        let place = || chosen().take_while(|&other| other < root).count();
+        let field = &fields[root];
+        lists::suits(&metadata, leaf, field).then(|| LongList {
+            leaf,
+            place: place(),
+            field: field.clone(),
+        })
+    });
+    let long_lists: Vec<_> = long_lists.collect();
+    let roots =
+        Vec::from_iter(long_lists.iter().map(|list| described.get_column_root_idx(list.leaf)));
+    let others = chosen().filter(|root| !roots.contains(root));
+    let others = ProjectionMask::roots(described, others);
+    let levels = parquet_to_arrow_field_levels(described, others, Some(&hinted))?;
+    let int96 = int96::as_seconds(described, &hinted, &mask)?;
+    let (file, data) = (file.open()?, footer.data.clone());
+    Ok(Opened { file, data, metadata, levels, long_lists, mask, int96 })
 }
 
 pub(super) fn decoded_size(chunk: &ColumnChunkMetaData) -> u64 {

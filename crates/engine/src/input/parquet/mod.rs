@@ -5,6 +5,7 @@ mod fetch;
 mod footer;
 mod groups;
 mod int96;
+mod lists;
 pub(crate) mod outline;
 mod pages;
 mod snappy;
