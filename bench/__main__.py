@@ -2,15 +2,14 @@
 
 import argparse
 import importlib
-import json
 import os
 import pkgutil
 import sys
-from pathlib import Path
 
-from bench import suites, workloads
+from bench import publish, suites
 from bench.report import Report
 from bench.runner import CORES, TOOLS, Runner
+from bench.workloads import NAMES
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -18,12 +17,12 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(known)} (default: all)")
-    add("--workload", nargs="+", choices=workloads.NAMES, default=workloads.NAMES)
+    add("--workload", nargs="+", choices=NAMES, default=NAMES)
     add("--scale", type=float, default=1.0, help="size of the data; the targets are set for 1")
-    add("--repeat", type=int, help="runs per figure (default: 3, or 1 for a run over 5 s)")
+    add("--repeat", type=int, help="runs per figure (default: 1 to 5, more for shorter runs)")
     add("--only", nargs="+", choices=TOOLS, default=TOOLS, help="the tools to run")
     add("--reuse-peers", action="store_true", help="take the peers' last results from the cache")
-    add("--json", type=Path, metavar="FILE", help="also write the tables to FILE")
+    add("--publish", action="store_true", help="then rewrite docs/performance.md's figures")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.suites if name not in known]:
         parser.error(f"no suite named {unknown[0]}; choose from {', '.join(known)}")
@@ -44,17 +43,17 @@ def main() -> int:
         repeat=arguments.repeat,
         reuse_peers=arguments.reuse_peers,
     )
-    tables = {}
+    in_full = arguments.scale == 1 and (arguments.workload, arguments.only) == (NAMES, TOOLS)
     for name in arguments.suites:
-        report = Report()
+        report, earlier_failures = Report(), len(runner.failures)
         importlib.import_module(f"bench.suites.{name}").run(runner, report)
         print(f"## {name} (scale {arguments.scale:g})\n\n{report.markdown()}", flush=True)
-        tables[name] = report.records()
-        if arguments.json:
-            document = {"scale": arguments.scale, "suites": tables, "failures": runner.failures}
-            arguments.json.write_text(json.dumps(document, indent=2) + "\n")
+        if in_full and len(runner.failures) == earlier_failures:
+            publish.keep(name, report)
     for failure in runner.failures:
         print(f"failed: {failure}", file=sys.stderr)
+    if arguments.publish and not runner.failures:
+        publish.publish()
     return 1 if runner.failures else 0
 
 

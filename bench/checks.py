@@ -1,6 +1,7 @@
 """Compare an output with its input: the row count, and every value of rows spread over it."""
 
 import json
+import mmap
 import struct
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.json
 import pyarrow.parquet as pq
 
 from bench.worker import Reading
@@ -29,6 +33,14 @@ class WrongOutputError(Exception):
 
 def mds_check(workload: Workload) -> Check:
     return lambda out, _: check_mds(workload, out)
+
+
+def file_check(workload: Workload, extension: str) -> Check:
+    def check(out: Path, _: list[Reading]) -> None:
+        batches = _read_back(out / f"all.{extension}", workload)
+        check_chunks(workload, ((len(batch), partial(_row, batch)) for batch in batches))
+
+    return check
 
 
 def check_mds(workload: Workload, out: Path) -> None:
@@ -97,7 +109,10 @@ def _shards(index: Path) -> Iterator[Chunk]:
 
     for entry in json.loads(index.read_text())["shards"]:
         stored = entry["zip_data"] or entry["raw_data"]
-        shard = decompress(entry["compression"], (index.parent / stored["basename"]).read_bytes())
+        with (index.parent / stored["basename"]).open("rb") as file:
+            shard: Any = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        if entry["compression"]:
+            shard = decompress(entry["compression"], shard[:])
         check_count(entry["samples"], struct.unpack_from("<I", shard)[0])
         reader = reader_from_json(str(index.parent), None, entry)
         yield entry["samples"], partial(_sample, shard, reader.decode_sample)
@@ -106,3 +121,23 @@ def _shards(index: Path) -> Iterator[Chunk]:
 def _sample(shard: bytes, decode: Callable[[bytes], Row], position: int) -> Row:
     start, end = struct.unpack_from("<2I", shard, 4 + 4 * position)
     return decode(shard[start:end])
+
+
+def _read_back(file: Path, workload: Workload) -> Iterator[pa.RecordBatch]:
+    schema = pq.read_schema(workload.files[0])
+    if file.suffix == ".csv":
+        yield from pyarrow.csv.open_csv(
+            file,
+            parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
+            convert_options=pyarrow.csv.ConvertOptions(column_types=schema),
+        )
+    elif file.suffix == ".jsonl":
+        options = pyarrow.json.ParseOptions(explicit_schema=schema)
+        yield from pyarrow.json.open_json(file, parse_options=options)
+    else:
+        with pq.ParquetFile(file, pre_buffer=False) as parquet:
+            yield from parquet.iter_batches(batch_size=1024)
+
+
+def _row(batch: pa.RecordBatch, position: int) -> Row:
+    return {name: batch[name][position].as_py() for name in batch.schema.names}

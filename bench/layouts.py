@@ -55,6 +55,20 @@ def one_text_file(workload: Workload, extension: str) -> Layout:
     return Layout.of(workload, cache.build_once(_beside(workload, extension), write) / name)
 
 
+def repeated_text_file(workload: Workload, extension: str, times: int) -> Path:
+    once = one_text_file(workload, extension).path
+
+    def write(folder: Path) -> None:
+        data = once.read_bytes()
+        header = data.index(b"\n") + 1 if extension == "csv" else 0
+        with (folder / once.name).open("wb") as file:
+            file.writelines([data, *[memoryview(data)[header:]] * (times - 1)])
+
+    if times == 1:
+        return once
+    return cache.build_once(_beside(workload, f"{extension}-x{times}"), write) / once.name
+
+
 def gzipped_jsonl(workload: Workload) -> Path:
     """A folder with one file for each of the workload's."""
 

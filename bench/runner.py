@@ -18,7 +18,7 @@ from bench.worker import Reading
 from bench.workloads import Workload
 
 CORES = 2
-TOOLS = ["shardmill", "mosaicml", "neprr", "litdata", "polars", "pyarrow", "duckdb", "ray"]
+TOOLS = ["shardmill", "mosaicml", "neprr", "litdata", "polars", "pyarrow", "duckdb", "ray", "limit"]
 SLOW_SECONDS = 5
 TMPFS = "/dev/shm"
 
@@ -30,7 +30,6 @@ class Result:
     tool: str
     seconds: float = nan
     peak_mib: float = nan
-    growth_mib: float = nan
     figures: dict[str, float] = field(default_factory=dict)
 
     def figure(self, name: str) -> float:
@@ -41,7 +40,7 @@ def fastest(*results: Result) -> Result:
     return min(results, key=lambda result: (isnan(result.seconds), result.seconds))
 
 
-@dataclass
+@dataclass(eq=False)
 class Runner:
     scale: float
     workload_names: Sequence[str]
@@ -66,12 +65,13 @@ class Runner:
         processes: int = 1,
         env: Mapping[str, str] | None = None,
         watch_scratch: bool = False,
+        repeat: int | None = None,
     ) -> Result:
         """`tool` may carry a variant after a space. With `work`, it names the saved result."""
         name = tool.split()[0]
         label = f"{tool}: {work}"
         saved = cache.scale_folder(self.scale) / "results" / re.sub(r"\W+", "-", label)
-        is_peer = name != "shardmill"
+        is_peer = name not in ("shardmill", "limit")
         if is_peer and self.reuse_peers and saved.exists():
             return Result(**json.loads(saved.read_text()))
         if name not in self.tools:
@@ -90,7 +90,8 @@ class Runner:
                         trial, python=python, processes=processes, folder=folder, env=env
                     )
                 check(folder / "out", readings)
-            result = _combine(tool, readings)
+                result = _combine(tool, readings)
+                result.figures["output_bytes"] = scratch.size(folder / "out")
             if kept:
                 result.figures["scratch_bytes"] = kept.result()
                 result.figures["disk_bytes"] = sum(reading.disk_bytes for reading in readings)
@@ -98,7 +99,7 @@ class Runner:
 
         try:
             runs = [run_once()]
-            repeat = self.repeat or (1 if runs[0].seconds > SLOW_SECONDS else 3)
+            repeat = self.repeat or repeat or _runs_for(name, runs[0].seconds)
             runs += [run_once() for _ in range(repeat - 1)]
         except (TrialError, WrongOutputError) as error:
             print(f"{label} failed: {error}", file=sys.stderr)
@@ -111,12 +112,18 @@ class Runner:
         return result
 
 
+def _runs_for(tool: str, seconds: float) -> int:
+    """Short runs vary the most. The peers that import torch take seconds to start."""
+    if seconds > SLOW_SECONDS:
+        return 1
+    return 5 if seconds < 1 and tool not in ("mosaicml", "neprr", "litdata", "ray") else 3
+
+
 def _combine(tool: str, readings: list[Reading]) -> Result:
     return Result(
         tool,
         seconds=max(one.end for one in readings) - min(one.start for one in readings),
         peak_mib=sum(one.peak_mib for one in readings),
-        growth_mib=sum(one.peak_mib - one.idle_mib for one in readings),
         figures={name: sum(one.figures[name] for one in readings) for name in readings[0].figures},
     )
 
@@ -126,6 +133,5 @@ def _summarize(runs: list[Result]) -> Result:
         runs[0].tool,
         seconds=median(run.seconds for run in runs),
         peak_mib=max(run.peak_mib for run in runs),
-        growth_mib=max(run.growth_mib for run in runs),
         figures={name: max(run.figures[name] for run in runs) for name in runs[0].figures},
     )

@@ -19,7 +19,6 @@ class Reading:
 
     start: float = 0.0
     end: float = 0.0
-    idle_mib: float = 0.0
     peak_mib: float = 0.0
     disk_bytes: int = 0
     figures: dict[str, float] = field(default_factory=dict)
@@ -49,7 +48,6 @@ class Worker:
         self.send("ready")
         pickle.load(sys.stdin.buffer)
         reading = self.reading
-        reading.idle_mib = _counter("status", "VmRSS") / 1024
         written = _counter("io", "write_bytes")
         reading.start = time.monotonic()
         yield

@@ -57,6 +57,8 @@ class Workload:
 
     def repeated(self, times: int) -> "Workload":
         """The same rows `times` over, as hard links that take no disk space."""
+        if times == 1:
+            return self
         files = self.files * times
 
         def link(folder: Path) -> None:

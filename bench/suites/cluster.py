@@ -1,9 +1,11 @@
 """Spark beside mosaicml-streaming, Ray beside a local run, and the driver's memory."""
 
+from dataclasses import replace
 from functools import partial
+from math import nan
 from pathlib import Path
 
-from bench import minio
+from bench import limits, minio
 from bench.checks import Check, check_count, check_mds, mds_check
 from bench.report import Report
 from bench.runner import Runner
@@ -37,12 +39,16 @@ def _spark(runner: Runner, report: Report, workload: Workload) -> None:
     work = f"{workload.name}, dataframe_to_mds"
     trial = partial(cluster.dataframe_to_mds, source=workload.folder, columns=workload.encodings)
     ours, peer = (
-        runner.measure(tool, work, partial(trial, module=module), mds_check(workload))
+        runner.measure(tool, work, partial(trial, module=module), mds_check(workload), repeat=1)
         for tool, module in MODULES.items()
     )
-    report.speed(work, ours, peer, at_least=TIMES_MOSAICML.get(workload.name))
+    discarding = ours.figure("discard_seconds")
+    rivals = [(peer, TIMES_MOSAICML.get(workload.name))]
+    # The memory is in other processes than the one measured.
+    limit = discarding + limits.writing(runner, ours)
+    report.speed(work, replace(ours, peak_mib=nan), rivals, limit=limit)
     measure, at_most = "times a mapInArrow that discards", TIMES_DISCARDING.get(workload.name)
-    report.limit(work, measure, ours.seconds / ours.figure("discard_seconds"), at_most=at_most)
+    report.bound(work, measure, ours.seconds / discarding, at_most=at_most)
 
 
 def _scratch(runner: Runner, report: Report, workload: Workload) -> None:
@@ -62,18 +68,20 @@ def _scratch(runner: Runner, report: Report, workload: Workload) -> None:
                 columns=workload.encodings,
                 remote=server.url("out"),
             )
-            result = runner.measure(tool, work, trial, check, env=server.env)
+            result = runner.measure(tool, work, trial, check, env=server.env, repeat=1)
             measure, at_most = f"scratch bytes of {tool}", 0 if tool == "shardmill" else None
-            report.limit(work, measure, result.figure("scratch_bytes"), at_most=at_most)
+            report.bound(work, measure, result.figure("scratch_bytes"), at_most=at_most)
 
 
 def _ray(runner: Runner, report: Report, workload: Workload) -> None:
     work, check = f'{workload.name}, executor="ray"', mds_check(workload)
     trial = partial(mds.shardmill, source=str(workload.folder))
     local = runner.measure("shardmill local", work, trial, check)
-    ours = runner.measure("shardmill", work, partial(cluster.on_ray, source=workload.folder), check)
-    report.limit(work, "seconds", ours.seconds, at_most=None)
-    report.limit(work, "times the local run", ours.seconds / local.seconds, at_most=TIMES_LOCAL)
+    trial = partial(cluster.on_ray, source=workload.folder)
+    ours = runner.measure("shardmill", work, trial, check, repeat=1)
+    limit = limits.decoding(runner, workload) + limits.writing(runner, ours)
+    report.speed(work, replace(ours, peak_mib=nan), [], limit=limit)
+    report.bound(work, "times the local run", ours.seconds / local.seconds, at_most=TIMES_LOCAL)
 
 
 def _driver(runner: Runner, report: Report) -> None:
@@ -84,8 +92,9 @@ def _driver(runner: Runner, report: Report) -> None:
             f"driver, {count} tasks",
             partial(cluster.driver, tasks=count),
             _has_rows(count),
+            repeat=1,
         )
         for count in counts
     )
     work, more = f"driver, {counts[1]:,} simulated tasks", many.peak_mib - few.peak_mib
-    report.limit(work, "MiB more than with 100", more, at_most=MORE_DRIVER_MIB)
+    report.bound(work, "MiB more than with 100", more, at_most=MORE_DRIVER_MIB)

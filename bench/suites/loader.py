@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bench import cache, minio, workloads
+from bench import cache, limits, minio, workloads
 from bench.checks import Check, WrongOutputError, check_count, check_row
+from bench.layouts import Layout
 from bench.report import Report
-from bench.runner import TMPFS, Runner
+from bench.runner import TMPFS, Result, Runner
 from bench.trials import loader
 from bench.worker import Reading
 from bench.workloads import Workload
@@ -51,7 +52,7 @@ def _as_mds(workload: Workload, shard_size: int = 64 << 20) -> Iterator[Path]:
 def _epochs(runner: Runner, report: Report, workload: Workload, server: Minio) -> None:
     check = _epoch_check(workload)
 
-    def measure(tool: str, work: str, source: object):
+    def measure(tool: str, work: str, source: object) -> Result:
         trial = partial(getattr(loader, tool), source=str(source))
         env = {**server.env, "LITDATA_DISABLE_VERSION_CHECK": "1"}
         return runner.measure(tool, work, trial, check, env=env)
@@ -63,17 +64,23 @@ def _epochs(runner: Runner, report: Report, workload: Workload, server: Minio) -
         minio.upload(server, folder.iterdir(), "mds")
         work = f"{workload.name}, shuffled epoch"
         ours = measure("shardmill", work, folder)
-        report.speed(work, ours, measure("mosaicml", work, folder), at_least=TIMES_MOSAICML)
-        report.speed(work, ours, measure("neprr", work, folder), at_least=TIMES_NEPRR)
-        report.speed(work, ours, measure("litdata", work, chunks), at_least=None)
+        rivals = [
+            (measure("mosaicml", work, folder), TIMES_MOSAICML),
+            (measure("neprr", work, folder), TIMES_NEPRR),
+            (measure("litdata", work, chunks), None),
+        ]
+        decoding = limits.own_pass(runner, work, Layout.of(workload, folder))
+        report.speed(work, ours, rivals, limit=decoding)
 
-    work = f"{workload.name}, from MinIO, cold cache"
+    work = f"{workload.name}, shuffled epoch from MinIO"
     ours, peer = (measure(tool, work, server.url("mds")) for tool in ("shardmill", "mosaicml"))
-    report.speed(work, ours, peer, at_least=TIMES_MOSAICML_REMOTE)
+    limit = decoding + limits.transferring(runner, work, server, "mds")
+    report.speed(work, ours, [(peer, TIMES_MOSAICML_REMOTE)], limit=limit)
     minio.remove(server, "mds")
 
-    work = f"{workload.name}, from Parquet, cold cache"
-    report.limit(work, "seconds", measure("shardmill", work, workload.folder).seconds, at_most=None)
+    work = f"{workload.name}, shuffled epoch from Parquet"
+    limit = decoding + limits.decoding(runner, workload)
+    report.speed(work, measure("shardmill", work, workload.folder), [], limit=limit)
 
 
 def _epoch_check(workload: Workload) -> Check:
@@ -96,14 +103,19 @@ def _traffic(runner: Runner, report: Report, server: Minio) -> None:
     """A node fetches whole shards, so the ratio depends on their number, and not on their size."""
     workload = workloads.load("tokens", runner.scale).head(1)
     size = workload.rows * 8 << 10
-    for shards, at_most in ((128, FAIR_SHARES), (16, None)):
+    for shards in (128, 16):
         with _as_mds(workload, size // shards * 103 // 100) as folder:
             minio.upload(server, folder.iterdir(), "nodes")
             sizes = {file.name: file.stat().st_size for file in folder.glob("*.mds")}
-        for nodes in NODES:
-            most = max(_fetched(server, sizes, node, nodes) for node in range(nodes))
-            work, share = f"{nodes} nodes, {len(sizes)} shards", sum(sizes.values()) / nodes
-            report.limit(work, "most bytes fetched, in fair shares", most / share, at_most=at_most)
+        shares = {
+            f"Fair shares, {nodes} nodes": nodes
+            * max(_fetched(server, sizes, node, nodes) for node in range(nodes))
+            / sum(sizes.values())
+            for nodes in NODES
+        }
+        report.bounds(
+            f"The busiest node's fetches, {len(sizes)} shards", shares, at_most=FAIR_SHARES
+        )
         minio.remove(server, "nodes")
 
 
@@ -135,8 +147,8 @@ def _billion_rows(runner: Runner, report: Report) -> None:
     result = runner.measure(
         "shardmill", work, partial(loader.first_batch, source=str(folder)), check
     )
-    report.limit(work, "seconds", result.seconds, at_most=1)
-    report.memory(work, result, at_most=100)
+    report.bound(work, "seconds", result.seconds, at_most=1)
+    report.bound(work, "peak MiB", result.peak_mib, at_most=100)
 
 
 def _write_index(folder: Path) -> None:

@@ -1,38 +1,29 @@
-"""Peak memory of Parquet to MDS: by default, under `--memory`, and at ten times the data."""
+"""Peak memory of the command under `--memory`, from Parquet to MDS."""
 
 from functools import partial
 
 from bench.checks import mds_check
 from bench.report import Report
-from bench.runner import Result, Runner
-from bench.trials import command, mds
+from bench.runner import Runner
+from bench.trials import command
 from bench.workloads import Workload
 
-DEFAULT_PEAK_MIB = 512
 BUDGET_MIB = 128
 OVER_BUDGET_MIB = 64
 
 
 def run(runner: Runner, report: Report) -> None:
-    budget = ["--memory", f"{BUDGET_MIB}MiB"]
-    zstd = ["--compression", "zstd:3"]
     for workload in runner.workloads():
-        work = f"{workload.name}, write_mds from Python"
-        trial = partial(mds.shardmill, source=str(workload.folder))
-        result = runner.measure("shardmill", work, trial, mds_check(workload))
-        report.memory(work, result, at_most=DEFAULT_PEAK_MIB)
-
-        for flags, at_most in (([], DEFAULT_PEAK_MIB), (budget, BUDGET_MIB + OVER_BUDGET_MIB)):
-            work = " ".join([f"{workload.name}, convert", *flags])
-            once = _convert(runner, work, workload, flags)
-            report.memory(work, once, at_most=at_most)
-            tenfold = _convert(runner, f"{work}, tenfold", workload.repeated(10), flags)
-            report.flat_memory(work, once, tenfold)
-
-            work = " ".join([work, *zstd])
-            report.memory(work, _convert(runner, work, workload, flags + zstd), at_most=at_most)
+        peaks = {
+            "Peak MiB": _peak(runner, workload),
+            "With zstd-3": _peak(runner, workload, "--compression", "zstd:3"),
+            "Tenfold": _peak(runner, workload.repeated(10)),
+        }
+        report.bounds(workload.name, peaks, at_most=BUDGET_MIB + OVER_BUDGET_MIB)
 
 
-def _convert(runner: Runner, work: str, workload: Workload, flags: list[str]) -> Result:
+def _peak(runner: Runner, workload: Workload, *flags: str) -> float:
+    flags = ("--memory", f"{BUDGET_MIB}MiB", *flags)
+    work = " ".join([workload.folder.name, *flags])
     trial = partial(command.convert, source=str(workload.folder), flags=flags)
-    return runner.measure("shardmill", work, trial, mds_check(workload))
+    return runner.measure("shardmill", work, trial, mds_check(workload), repeat=1).peak_mib

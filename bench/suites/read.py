@@ -3,11 +3,11 @@
 from functools import partial
 from pathlib import Path
 
-from bench import layouts, minio
+from bench import layouts, limits, minio
 from bench.checks import check_count, mds_check
 from bench.layouts import Layout
 from bench.passes import first_batch, full_pass
-from bench.report import Report
+from bench.report import TENFOLD_TIME, Report
 from bench.runner import CORES, Runner, fastest
 from bench.trials import command, read
 from bench.worker import Reading
@@ -20,8 +20,6 @@ PEAK_MIB = 200
 SMALL_FILES = 50_000
 MANY_FILES = 1_000_000
 BYTES_PER_FILE = 150
-# Ten times the files should take ten times as long; this leaves a fifth for noise.
-LINEAR_TIME = 12
 TIMES_JSON_LOOP = 4
 
 PARSERS = {
@@ -51,22 +49,20 @@ def _huge_file(runner: Runner, report: Report, name: str, rows: Workload, file: 
     work = f"{name}, first batch"
     ours = first_batch(runner, "shardmill", work, read.shardmill, file)
     peer = first_batch(runner, "pyarrow", work, read.pyarrow_streaming, file)
-    report.speed(work, ours, peer, at_least=None)
     allowed = max(FIRST_BATCH_FLOOR_SECONDS, FIRST_BATCH_TIMES_PYARROW * peer.seconds)
-    report.limit(work, "seconds", ours.seconds, at_most=allowed)
+    report.bound(work, f"seconds (pyarrow: {peer.seconds:.3f})", ours.seconds, at_most=allowed)
 
     with minio.serve() as server:
         [remote] = minio.upload(server, [file.path], "in")
         for place, source in (("local", str(file.path)), ("on MinIO", remote)):
-            work = f"{name} {place}, convert --memory {BUDGET}"
+            work = f"{name} {place}, in {BUDGET}"
             trial = partial(command.convert, source=source, flags=["--memory", BUDGET])
-            ours = runner.measure("shardmill", work, trial, mds_check(rows), env=server.env)
-            report.memory(work, ours, at_most=PEAK_MIB)
-
-            work = f"{name} {place}, iter_batches in {BUDGET}"
+            check, env = mds_check(rows), server.env
+            converted = runner.measure("shardmill", work, trial, check, env=env, repeat=1)
             reader = partial(read.shardmill, memory=BUDGET)
-            ours = full_pass(runner, "shardmill", work, reader, file, url=source, env=server.env)
-            report.memory(work, ours, at_most=PEAK_MIB)
+            passed = full_pass(runner, "shardmill", work, reader, file, url=source, env=env)
+            peaks = {"Peak MiB, convert": converted.peak_mib, "iter_batches": passed.peak_mib}
+            report.bounds(work, peaks, at_most=PEAK_MIB)
 
 
 def _small_files(runner: Runner, report: Report) -> None:
@@ -76,7 +72,7 @@ def _small_files(runner: Runner, report: Report) -> None:
     work = f"{count:,} small files, first batch"
     ours = first_batch(runner, "shardmill", work, read.shardmill, files)
     peer = first_batch(runner, "polars streaming", work, read.polars_streaming, files)
-    report.speed(work, ours, peer, at_least=1)
+    report.speed(work, ours, [(peer, 1)], limit=fastest(ours, peer).seconds)
 
     work = f"{count:,} small files, full pass"
     ours = full_pass(runner, "shardmill", work, read.shardmill, files)
@@ -84,7 +80,7 @@ def _small_files(runner: Runner, report: Report) -> None:
         full_pass(runner, "polars streaming", work, read.polars_streaming, files),
         full_pass(runner, "polars whole", work, read.polars_whole, files),
     )
-    report.speed(work, ours, peer, at_least=1)
+    report.speed(work, ours, [(peer, 1)], limit=fastest(ours, peer).seconds)
 
 
 def _many_files(runner: Runner, report: Report) -> None:
@@ -103,10 +99,10 @@ def _many_files(runner: Runner, report: Report) -> None:
     for name, (small, large) in (("listing", listings), ("full pass", passes)):
         work = f"{many:,} files, {name}"
         per_file = (large.peak_mib - small.peak_mib) * 2**20 / (many - few)
-        report.limit(work, "bytes of memory a file", per_file, at_most=BYTES_PER_FILE)
-        report.limit(work, "seconds", large.seconds, at_most=None)
+        report.bound(work, "bytes of memory a file", per_file, at_most=BYTES_PER_FILE)
         growth = large.seconds / small.seconds
-        report.limit(work, f"times as long as {few:,} files", growth, at_most=LINEAR_TIME)
+        measure = f"times as long as {few:,} files ({large.seconds:.1f} s in all)"
+        report.bound(work, measure, growth, at_most=TENFOLD_TIME)
 
 
 def _check_listing(count: int, _: Path, readings: list[Reading]) -> None:
@@ -118,7 +114,7 @@ def _parse(runner: Runner, report: Report, workload: Workload, extension: str) -
     work = f"{workload.name}, parse {extension.upper()}"
     ours = full_pass(runner, "shardmill", work, read.shardmill, file)
     peers = [full_pass(runner, tool, work, reader, file) for tool, reader in PARSERS.items()]
-    report.speed(work, ours, fastest(*peers), at_least=1)
+    report.speed(work, ours, [(fastest(*peers), 1)], limit=fastest(ours, *peers).seconds)
 
 
 def _jsonl_to_mds(runner: Runner, report: Report, workload: Workload) -> None:
@@ -130,4 +126,7 @@ def _jsonl_to_mds(runner: Runner, report: Report, workload: Workload) -> None:
     files = sorted(folder.iterdir())
     trial = partial(read.mosaicml_jsonl_to_mds, files=files, columns=workload.encodings)
     peer = runner.measure("mosaicml", work, trial, check, processes=CORES)
-    report.speed(work, ours, peer, at_least=TIMES_JSON_LOOP)
+    limit = limits.own_pass(runner, work, Layout.of(workload, folder)) + limits.writing(
+        runner, ours
+    )
+    report.speed(work, ours, [(peer, TIMES_JSON_LOOP)], limit=limit)

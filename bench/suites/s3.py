@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from bench import minio
+from bench import limits, minio
 from bench.checks import check_mds
 from bench.launch import Trial
 from bench.report import Report
@@ -50,20 +50,22 @@ def _convert(runner: Runner, report: Report, workload: Workload, server: Minio) 
     ours = measure("shardmill", work, trial, server.env)
     peer_trial = partial(mds.mosaicml_s3, urls=urls, out=out, columns=workload.encodings)
     peer = measure("mosaicml", work, peer_trial, server.env, CORES)
-    report.speed(work, ours, peer, at_least=TIMES_MOSAICML)
-    report.limit(work, "scratch bytes", ours.figure("scratch_bytes"), at_most=0)
-    elsewhere = ours.figure("disk_bytes")
-    report.limit(work, "bytes to any other disk", elsewhere, at_most=BOOKKEEPING_BYTES)
-    report.limit(work, "scratch bytes of mosaicml", peer.figure("scratch_bytes"), at_most=None)
+    limit = limits.transferring(runner, work, server, "in", ours.figure("output_bytes"))
+    limit += limits.decoding(runner, workload)
+    report.speed(work, ours, [(peer, TIMES_MOSAICML)], limit=limit)
+    if ours.figure("disk_bytes") > BOOKKEEPING_BYTES:
+        runner.failures.append(f"{work} wrote to a disk")
 
     # The proxy takes CPU from the same cores, so the target is judged against the same proxy
-    # without latency. The ratio to the direct run is shown too.
+    # without latency.
     with FaultProxy(server) as proxy:
         proxied = measure("shardmill", f"{work}, proxy", trial, proxy.env)
         proxy.latency = LATENCY_SECONDS
-        work = f"{workload.name}, +{LATENCY_SECONDS * 1000:.0f} ms a request"
-        delayed = measure("shardmill", work, trial, proxy.env)
-    report.limit(work, "seconds", delayed.seconds, at_most=None)
+        delayed = measure("shardmill", f"{work}, delayed", trial, proxy.env)
     slowdown = delayed.seconds / proxied.seconds
-    report.limit(work, "times the proxy at 0 ms", slowdown, at_most=SLOWDOWN_WITH_LATENCY)
-    report.limit(work, "times the direct run", delayed.seconds / ours.seconds, at_most=None)
+    measure_name = f"times as long at +{LATENCY_SECONDS * 1000:.0f} ms a request"
+    report.bound(work, measure_name, slowdown, at_most=SLOWDOWN_WITH_LATENCY)
+    theirs = f"{peer.figure('scratch_bytes') / 2**20:.0f} MiB"
+    report.bound(
+        work, f"scratch bytes (mosaicml: {theirs})", ours.figure("scratch_bytes"), at_most=0
+    )

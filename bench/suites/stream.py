@@ -1,11 +1,9 @@
 """`iter_batches` beside Polars and pyarrow; first batch and handle size beside Ray Data."""
 
-from dataclasses import replace
 from functools import partial
-from math import nan
 from pathlib import Path
 
-from bench import layouts
+from bench import layouts, limits
 from bench.checks import check_count, check_row
 from bench.layouts import Layout
 from bench.passes import first_batch, full_pass
@@ -43,14 +41,9 @@ def _iterate(runner: Runner, report: Report, workload: Workload) -> None:
         full_pass(runner, "pyarrow file by file", work, read.pyarrow_streaming, files),
         full_pass(runner, "pyarrow dataset", work, read.pyarrow_parallel, files),
     )
-    report.speed(work, ours, peer, at_least=1)
-    report.memory(work, ours, at_most=polars.peak_mib * SHARE_OF_POLARS_MEMORY)
-    report.limit(work, "MiB over idle of Polars", polars.growth_mib, at_most=None)
-
-    # The peers hand over Arrow memory, so the conversion to numpy has no target of its own.
-    work = f"{work} as numpy"
-    reader = partial(read.shardmill, batch_format="numpy")
-    report.speed(work, full_pass(runner, "shardmill", work, reader, files), peer, at_least=None)
+    limit = min(limits.decoding(runner, workload), peer.seconds)
+    most = polars.peak_mib * SHARE_OF_POLARS_MEMORY
+    report.speed(work, ours, [(peer, 1)], limit=limit, peak_at_most=most)
 
 
 def _first_batch(runner: Runner, report: Report, name: str, layout: Layout) -> None:
@@ -62,9 +55,8 @@ def _first_batch(runner: Runner, report: Report, name: str, layout: Layout) -> N
     work = f"{name}, first batch"
     ours = first_batch(runner, "shardmill", work, read.shardmill, layout)
     trial = partial(read.first_batch, reader=stream.ray_data, source=str(layout.path))
-    peer = runner.measure("ray", work, trial, check_columns)
-    # Most of Ray's memory is in processes other than the one measured.
-    report.speed(work, ours, replace(peer, peak_mib=nan), at_least=None)
+    peer = runner.measure("ray", work, trial, check_columns, repeat=1)
+    report.bound(work, f"seconds (Ray Data: {peer.seconds:.1f})", ours.seconds)
 
 
 def _handle(runner: Runner, report: Report, folder: Path, count: int) -> None:
@@ -72,7 +64,9 @@ def _handle(runner: Runner, report: Report, folder: Path, count: int) -> None:
         check_count(count, readings[0].evidence["files"])
 
     work = f"handle over a list of {count:,} paths"
-    ours = runner.measure("shardmill", work, partial(stream.shardmill_handle, folder=folder), check)
-    peer = runner.measure("ray", work, partial(stream.ray_handle, folder=folder), check)
-    report.limit(work, "pickled bytes", ours.figure("handle_bytes"), at_most=HANDLE_BYTES)
-    report.limit(work, "pickled bytes of Ray Data", peer.figure("handle_bytes"), at_most=None)
+    ours, peer = (
+        runner.measure(tool, work, partial(trial, folder=folder), check, repeat=1)
+        for tool, trial in (("shardmill", stream.shardmill_handle), ("ray", stream.ray_handle))
+    )
+    measure = f"pickled bytes (Ray Data: {peer.figure('handle_bytes'):,.0f})"
+    report.bound(work, measure, ours.figure("handle_bytes"), at_most=HANDLE_BYTES)

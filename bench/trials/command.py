@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
-from math import nan
 from pathlib import Path
 
 from bench.worker import Worker
@@ -19,4 +18,3 @@ def convert(worker: Worker, *, source: str, flags: Sequence[str] = ()) -> None:
         subprocess.run(command, check=True)
     # A child's ru_maxrss starts from its parent's size, which for this bare worker is about 15 MiB.
     worker.reading.peak_mib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-    worker.reading.idle_mib = nan

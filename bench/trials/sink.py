@@ -11,7 +11,6 @@ def shardmill(worker: Worker, *, source: str, extension: str, compression: str |
     with worker.timed():
         write = getattr(sm.read_parquet(source, threads=2), f"write_{extension}")
         write(file, **options)
-    _record_size(worker)
 
 
 def polars(worker: Worker, *, source: str, extension: str, compression: str | None) -> None:
@@ -29,7 +28,6 @@ def polars(worker: Worker, *, source: str, extension: str, compression: str | No
         else:
             # Polars cannot copy column chunks. Snappy gives the same codec, and beats its default.
             frame.sink_parquet(file, compression="snappy")
-    _record_size(worker)
 
 
 def duckdb(worker: Worker, *, source: str, extension: str, compression: str | None) -> None:
@@ -43,16 +41,11 @@ def duckdb(worker: Worker, *, source: str, extension: str, compression: str | No
     query = f"COPY (FROM read_parquet({_quote(f'{source}/*.parquet')})) TO {_quote(file)}"
     with worker.timed():
         connection.execute(f"{query} ({options})")
-    _record_size(worker)
 
 
 def _destination(worker: Worker, extension: str) -> str:
     worker.out.mkdir()
     return str(worker.out / f"all.{extension}")
-
-
-def _record_size(worker: Worker) -> None:
-    worker.reading.figures["file_bytes"] = sum(file.stat().st_size for file in worker.out.iterdir())
 
 
 def _zstd_level(compression: str) -> int:

@@ -1,0 +1,49 @@
+"""One pipeline, with the CPU time of what it does in order."""
+
+import importlib
+import os
+import time
+from pathlib import Path
+
+from bench.worker import Worker
+
+
+def pipeline(
+    worker: Worker, *, source: str, output: str, compression: str | None, cores: int
+) -> None:
+    # Threads that only wait for files are not among `threads`, and must not have a core to spare.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    import shardmill as sm
+    from shardmill._native import cutting_seconds
+
+    if output == "batches":
+        importlib.import_module("pyarrow")
+    with worker.timed():
+        cpu, own = time.process_time(), time.thread_time()
+        dataset = sm.read(source, threads=cores)
+        if output == "batches":
+            batches = dataset.iter_batches(batch_format="arrow")
+            worker.reading.evidence["rows"] = sum(map(len, batches))
+        elif output == "mds":
+            dataset.write_mds(worker.out, compression=compression)
+        else:
+            write = getattr(dataset, f"write_{output}")
+            write(worker.out / f"all.{output}", compression=compression)
+        cpu, own = time.process_time() - cpu, time.thread_time() - own
+    # Shards are stored side by side, but the pieces of one file follow each other.
+    appending = 0 if output == "mds" else _io_thread_seconds()
+    serial = own + cutting_seconds() + appending
+    worker.reading.figures.update(cpu_seconds=cpu, serial_seconds=serial)
+
+
+def _io_thread_seconds() -> float:
+    threads = Path("/proc/self/task").iterdir()
+    named = [one for one in threads if _read(one / "comm") == "shardmill-io\n"]
+    return sum(int((_read(one / "schedstat") or "0").split()[0]) for one in named) / 1e9
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
