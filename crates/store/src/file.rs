@@ -126,12 +126,21 @@ impl Reader {
             return Ok(self.split(n));
         }
         let mut joined = Vec::with_capacity(n);
-        while joined.len() < n {
-            let wanted = n - joined.len();
-            self.refill(wanted)?;
-            joined.extend_from_slice(&self.split(wanted.min(self.buffer.len())));
+        self.read_onto(n, &mut joined).map(|()| joined.into())
+    }
+
+    /// As [`Self::next_bytes`], into the room at the end of `bytes`.
+    pub fn read_onto(&mut self, n: usize, bytes: &mut Vec<u8>) -> Result<()> {
+        let end = self.position + n.min(self.distance(self.end)) as u64;
+        if let Source::Local(file) = &*self.file.source {
+            self.file.location.here(file.read_onto(self.position..end, bytes))?;
+            (self.position, self.buffer) = (end, Bytes::new());
         }
-        Ok(joined.into())
+        while let wanted @ 1.. = self.distance(end) {
+            self.refill(wanted)?;
+            bytes.extend_from_slice(&self.split(wanted.min(self.buffer.len())));
+        }
+        Ok(())
     }
 
     /// The offset in the file of the next byte.
@@ -187,6 +196,14 @@ impl Reader {
 impl io::Read for Reader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         if self.buffer.is_empty() && self.position < self.end {
+            if let Source::Local(file) = &*self.file.source
+                && out.len() >= LOCAL_BUFFER
+            {
+                let n = out.len().min(self.distance(self.end));
+                self.file.location.here(file.read_exact(self.position, &mut out[..n]))?;
+                self.position += n as u64;
+                return Ok(n);
+            }
             self.refill(out.len())?;
         }
         let n = out.len().min(self.buffer.len());

@@ -8,6 +8,9 @@ use super::{BLOCK_BYTES, Monitor, Pool, Split, Step, TICK, Weigh, guard, lock, w
 use crate::{Error, Result};
 
 const MOST_WAITING_ITEMS: usize = 4096;
+/// How far each thread gets ahead of a consumer that has items to take. More would only hold memory,
+/// unless steps wait for something.
+const SURPLUS_PER_THREAD: usize = 4 * BLOCK_BYTES;
 /// How long stopping waits for steps under way, so that a reader's clean-up is usually over.
 const STOP_WITHIN: Duration = Duration::from_millis(400);
 
@@ -42,6 +45,8 @@ struct State<T> {
     running: usize,
     /// What a step is expected to need, going by the last item.
     step_bytes: usize,
+    /// The bytes made beyond those taken, since the consumer last had to wait.
+    surplus: usize,
     closed: bool,
 }
 
@@ -61,7 +66,8 @@ impl<T: Weigh + Send + 'static> Pipeline<T> {
     pub fn new(root: Box<dyn Split<T>>, allowance: Allowance) -> Self {
         let (slots, idle) = Default::default();
         let step_bytes = 2 * BLOCK_BYTES;
-        let mut state = State { slots, idle, used: 0, running: 0, step_bytes, closed: false };
+        let mut state =
+            State { slots, idle, used: 0, running: 0, step_bytes, surplus: 0, closed: false };
         state.park(vec![0], Open { split: root, charged: None });
         let shared = Shared { allowance, state: Mutex::new(state), head_changed: Condvar::new() };
         let shared = Arc::new(shared);
@@ -148,6 +154,7 @@ impl<T: Weigh + Send + 'static> Shared<T> {
             return Some(Ok(None));
         };
         state.used -= weight;
+        state.surplus = state.surplus.saturating_sub(weight);
         self.dispatch(state);
         Some(item.map(Some))
     }
@@ -164,7 +171,11 @@ impl<T: Weigh + Send + 'static> Shared<T> {
             // Later splits leave room for the one that the consumer is waiting for.
             let leads = head.starts_with(&place[..place.len() - 1]) && head.len() == place.len();
             let limit = if leads { *bytes } else { bytes / 4 * 3 };
-            let fits = state.used + opening + state.step_bytes <= limit
+            let is_ahead = *waiters == 0
+                && state.surplus > SURPLUS_PER_THREAD * pool.threads()
+                && state.head_is_ready();
+            let fits = !is_ahead
+                && state.used + opening + state.step_bytes <= limit
                 && state.slots.len() < MOST_WAITING_ITEMS;
             if !fits && place != head {
                 return;
@@ -202,6 +213,7 @@ impl<T: Weigh + Send + 'static> Shared<T> {
         state.running -= 1;
         state.used = state.used + weight.unwrap_or(0) - released;
         if let Some(weight) = weight {
+            state.surplus = if state.head_is_ready() { state.surplus + weight } else { 0 };
             state.step_bytes = (2 * weight).max(state.step_bytes / 2).max(BLOCK_BYTES / 4);
         }
         if !state.closed {
@@ -309,6 +321,17 @@ mod tests {
             Ok(())
         };
         Pipeline::new(root, allowance(4, 8)).for_each(&(), within_budget).unwrap();
+    }
+
+    #[test]
+    fn a_slow_consumer_is_not_given_a_whole_budget_to_hold() {
+        let pipeline = Pipeline::new(tasks(0..500, Ok::<u64, _>), allowance(3, 400));
+        while lock(&pipeline.shared.state).running > 0 {
+            std::thread::yield_now();
+        }
+        let state = lock(&pipeline.shared.state);
+        assert!(state.surplus <= 3 * (SURPLUS_PER_THREAD + BLOCK_BYTES));
+        assert!(state.used > SURPLUS_PER_THREAD);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind as Io};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use bytes::Bytes;
@@ -80,18 +80,26 @@ impl Pinned {
     }
 
     pub(crate) fn read(&self, range: Range<u64>) -> Attempt<Bytes> {
-        let length = (range.end - range.start) as usize;
-        let mut bytes = buffer(length as u64)?;
-        while bytes.len() < length {
-            match self.append(&mut bytes, length, range.start) {
+        let mut bytes = buffer(range.end - range.start)?;
+        self.read_onto(range, &mut bytes).map(|()| bytes.into())
+    }
+
+    pub(crate) fn read_onto(&self, mut range: Range<u64>, bytes: &mut Vec<u8>) -> Attempt<()> {
+        while !range.is_empty() {
+            match self.append(range.clone(), bytes) {
                 Ok(0) => return Err(Fault::changed()),
-                Err(error) if error.kind() != Io::Interrupted => return Err(error.into()),
-                _ => {}
+                Ok(count) => range.start += count as u64,
+                Err(error) if error.kind() == Io::Interrupted => {}
+                Err(error) => return Err(error.into()),
             }
         }
         // Afterwards, so that a write during the read is seen too.
-        self.check()?;
-        Ok(bytes.into())
+        self.check()
+    }
+
+    pub(crate) fn read_exact(&self, start: u64, out: &mut [u8]) -> Attempt<()> {
+        let read = self.file.read_exact_at(out, start);
+        self.check().and(read.map_err(Fault::from))
     }
 
     fn check(&self) -> Attempt<()> {
@@ -100,11 +108,12 @@ impl Pinned {
 
     /// The safe `read_at` needs zeroed memory, which is a second pass over every byte of input.
     #[allow(unsafe_code)]
-    fn append(&self, bytes: &mut Vec<u8>, length: usize, start: u64) -> io::Result<usize> {
-        let filled = bytes.len();
+    fn append(&self, range: Range<u64>, bytes: &mut Vec<u8>) -> io::Result<usize> {
         // macOS refuses a read of 2 GiB.
-        let spare = &mut bytes.spare_capacity_mut()[..(length - filled).min(1 << 30)];
-        let offset = (start + filled as u64) as libc::off_t;
+        let (filled, length) = (bytes.len(), (range.end - range.start).min(1 << 30) as usize);
+        bytes.reserve_exact(length);
+        let spare = &mut bytes.spare_capacity_mut()[..length];
+        let offset = range.start as libc::off_t;
         // SAFETY: `spare` is writable for its whole length, and the descriptor is open.
         let count = unsafe {
             libc::pread(self.file.as_raw_fd(), spare.as_mut_ptr().cast(), spare.len(), offset)

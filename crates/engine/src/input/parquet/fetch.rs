@@ -17,7 +17,7 @@ const LARGEST_GAP: u64 = 16 << 10;
 /// Shared among the large chunks of a split by their sizes.
 const AHEAD_BYTES: u64 = 16 << 20;
 
-/// Pages above this size are gathered piece by piece, with room to expand in.
+/// Pages above this size get room to expand in, which is enough for data that hardly compresses.
 const HUGE_PAGE: usize = 8 << 20;
 
 /// The ranges to fetch, each with the most of it that is held at a time.
@@ -96,11 +96,8 @@ fn take(reader: &mut Reader, length: usize) -> Result<Bytes, StoreError> {
     if length <= HUGE_PAGE {
         return reader.next_bytes(length);
     }
-    // Room that is never touched takes no memory.
-    let mut page = Vec::with_capacity(2 * length);
-    for start in (0..length).step_by(256 << 10) {
-        page.extend_from_slice(&reader.next_bytes((length - start).min(256 << 10))?);
-    }
+    let mut page = Vec::with_capacity(length + length / 8);
+    reader.read_onto(length, &mut page)?;
     Ok(page.into())
 }
 

@@ -20,6 +20,7 @@ use shardmill_values::{array_weight, type_name};
 
 use super::dictionary;
 use super::frame::{Chunk, Group, ParquetFrame};
+use super::pages::Pages;
 use crate::flow::{Pool, guard};
 use crate::output::file::encoder::{Encoder, Encoding, Frame, Piece};
 use crate::output::file::options::{Codec, Family};
@@ -70,7 +71,7 @@ impl Parquet {
         Ok(Self { schema, compression: compression(codec)?, frame })
     }
 
-    /// Writes one column as a file of its own, and takes the chunks out of that.
+    /// Writes one column as a file of its own, of which only the pages and their entries are kept.
     fn column(&self, index: usize, arrays: Vec<ArrayRef>, first_row: u64) -> Result<Column> {
         let field = &self.schema.fields()[index];
         let schema = Schema::new([field.clone()]);
@@ -80,9 +81,11 @@ impl Parquet {
             properties = properties.set_column_dictionary_enabled(column.path().clone(), pays);
         }
         let (root, properties) = (columns.root_schema_ptr(), properties.build().into());
-        let mut file = SerializedFileWriter::new(Vec::new(), root, properties)?;
-        let mut writers =
-            ArrowRowGroupWriterFactory::try_new(&file, schema.into())?.create_column_writers(0)?;
+        let mut file = SerializedFileWriter::new(std::io::sink(), root, properties)?;
+        let pages = Pages::default();
+        let mut writers = ArrowRowGroupWriterFactory::try_new(&file, schema.into())?
+            .with_page_store_factory(Arc::new(pages.clone()))
+            .create_column_writers(0)?;
         let mut row = first_row;
         for array in arrays {
             // The array's strings may be views where the schema's are not.
@@ -92,24 +95,17 @@ impl Parquet {
             writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
             row += array.len() as u64;
         }
-        let closed = writers.into_iter().map(|writer| writer.close());
-        let closed = closed.collect::<Result<Vec<_>, _>>()?;
-        let size: u64 = closed.iter().map(|chunk| chunk.close().bytes_written).sum();
-        file.inner_mut().reserve_exact(size as usize + size as usize / 64 + 4096);
         let mut group = file.next_row_group()?;
-        closed.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+        for writer in writers {
+            writer.close()?.append_to_row_group(&mut group)?;
+        }
         group.close()?;
-        let metadata = file.finish()?;
-        let bytes = Bytes::from(std::mem::take(file.inner_mut()));
-        let take = |chunk: Chunk| {
-            let (start, length) = chunk.metadata.byte_range();
-            (chunk, bytes.slice(start as usize..(start + length) as usize))
-        };
-        Ok(first_group(&metadata).chunks.into_iter().map(take).collect())
+        Ok((first_group(&file.finish()?).chunks, pages.written()))
     }
 }
 
-type Column = Vec<(Chunk, Bytes)>;
+/// The chunks of one Arrow column, and their bytes.
+type Column = (Vec<Chunk>, Vec<Bytes>);
 
 fn first_group(file: &ParquetMetaData) -> Group {
     let (group, pages) = (file.row_group(0), file.page_index_for_row_group(0));
@@ -204,7 +200,9 @@ impl Encoder for Parquet {
         let jobs = jobs((0..self.schema.fields().len()).map(size));
         let started = try_join_all(jobs.into_iter().map(start).collect::<Vec<_>>());
         async move {
-            let (chunks, body) = started.await?.into_iter().flatten().flatten().unzip();
+            let (chunks, body): (Vec<_>, Vec<_>) = started.await?.into_iter().flatten().unzip();
+            let chunks = chunks.into_iter().flatten().collect();
+            let body = body.into_iter().flatten().collect();
             Ok(Piece::new(rows, Group { rows: rows as i64, chunks }, body))
         }
         .boxed()
