@@ -170,6 +170,20 @@ def test_failed_overwrite_puts_the_folder_back(source, corpus, out):
     assert files_of(out) == before
 
 
+@pytest.mark.parametrize("rival", ["write_csv", "write_jsonl"])
+def test_parts_that_another_job_wrote_during_planning_stay_whole(out, rival):
+    table, theirs = pa.table({"id": [1]}), {}
+
+    def after_the_rival(batch):
+        getattr(sm.from_arrow(table), rival)(out, max_file_size="1MiB")
+        theirs.update(files_of(out))
+        return batch
+
+    with pytest.raises(FileExistsError, match="meanwhile"):
+        sm.from_arrow(table).map_batches(after_the_rival).write_csv(out, max_file_size="1MiB")
+    assert files_of(out) == theirs
+
+
 def test_killed_overwrite_is_not_complete_and_the_next_one_tidies_up(bucket, source, corpus):
     convert(source, bucket.url("out"), *PARTS)
     old, hold = bucket.files("out"), Hold()

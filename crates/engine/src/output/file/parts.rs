@@ -56,7 +56,7 @@ impl Generation {
 /// What a folder holds before a job.
 pub(super) struct Found {
     folder: Location,
-    finished: Option<Record>,
+    finished: Option<(Record, Stat)>,
     claim: Option<Stat>,
     generations: Vec<Generation>,
     replaced: Vec<String>,
@@ -116,7 +116,7 @@ impl Found {
         }
         Ok(Self {
             folder: folder.clone(),
-            finished: finished.map(|found| found.0),
+            finished,
             claim: unfinished.map(|found| found.1),
             generations,
             replaced,
@@ -132,7 +132,25 @@ impl Found {
         let record = Record { shardmill: VERSION, generations, run: Some(run) };
         let condition = self.claim.map_or(Condition::Absent, Condition::Unchanged);
         let claim = self.put(UNFINISHED, &record, condition)?;
-        Ok(Folder { found: self, own, claim, parts: 0, opened: false, committing: false })
+        let folder = Folder { found: self, own, claim, parts: 0, opened: false, committing: false };
+        match folder.found.check_unchanged() {
+            Ok(()) => Ok(folder),
+            Err(error) => Err(folder.abort(error)),
+        }
+    }
+
+    /// A job that began and ended since the inspection has left no claim, and may have taken the
+    /// names of this one's parts.
+    fn check_unchanged(&self) -> Result<()> {
+        let (folder, seen) = (&self.folder, self.finished.as_ref().map(|found| found.1));
+        if self.claim.is_some() || wait(&(), folder.join(SUCCESS).stat())?? == seen {
+            return Ok(());
+        }
+        let message = format!(
+            "another job has written {folder} meanwhile; choose another output, or run again with \
+             --overwrite"
+        );
+        Err(Error::new(ErrorKind::Exists, message))
     }
 
     fn put(&self, name: &str, record: &Record, condition: Condition) -> Result<Stat> {
@@ -219,7 +237,7 @@ impl Folder {
         }
         // What an earlier job left unfinished stays so.
         if self.found.claim.is_none() {
-            if let Some(finished) = self.found.finished.as_ref().filter(|_| self.opened) {
+            if let Some((finished, _)) = self.found.finished.as_ref().filter(|_| self.opened) {
                 self.found.put(SUCCESS, finished, Condition::Any)?;
             }
             self.found.delete(&[UNFINISHED])?;
