@@ -100,9 +100,24 @@ pub struct Order {
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
     task: usize,
-    /// An error here is one that another attempt would meet again.
-    token: Result<Token, String>,
+    token: Result<Token, Refusal>,
     warnings: Vec<String>,
+}
+
+/// An error that another attempt would meet again. Only bad data ends the hope of resuming.
+#[derive(Serialize, Deserialize)]
+enum Refusal {
+    Data(String),
+    Usage(String),
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Data(message) => Self::data(message),
+            Refusal::Usage(message) => Self::usage(message),
+        }
+    }
 }
 
 pub trait Executor: Sync {
@@ -201,10 +216,12 @@ impl Order {
             Job::File(job) => job.run(task, &part, &monitor),
         });
         let token = match token {
-            Err(error) if matches!(error.kind(), ErrorKind::Data | ErrorKind::Usage) => {
-                Err(error.to_string())
-            }
-            token => Ok(token?),
+            Ok(token) => Ok(token),
+            Err(error) => Err(match error.kind() {
+                ErrorKind::Data => Refusal::Data(error.to_string()),
+                ErrorKind::Usage => Refusal::Usage(error.to_string()),
+                _ => return Err(error),
+            }),
         };
         Ok(Outcome { task, token, warnings: std::mem::take(&mut lock(&monitor.warnings)) })
     }
@@ -232,7 +249,7 @@ impl Order {
                             monitor.warn(&warning);
                         }
                     }
-                    let token = token.map_err(Error::data)?;
+                    let token = token?;
                     if let Some(slot @ None) = tokens.get_mut(task) {
                         (rows, done, *slot) = (rows + token.rows, done + 1, Some(token));
                     }

@@ -98,6 +98,8 @@ fn run_all(job: &MdsJob, input: &Dataset, tasks: usize) -> Vec<String> {
 #[derive(Default)]
 struct InTurn {
     fails_at: Option<usize>,
+    /// That of the workers.
+    memory: Option<Size>,
     asked: Mutex<Vec<usize>>,
 }
 
@@ -108,7 +110,9 @@ impl Executor for InTurn {
 
     fn start(&self, dataset: &Dataset, order: &Order, tasks: Vec<usize>) -> Result<Outcomes> {
         let order: Order = from_description(&describe(order)?)?;
-        let (dataset, fails_at) = (dataset.clone(), self.fails_at);
+        let resources = Resources { memory: self.memory, ..*dataset.resources() };
+        let (dataset, fails_at) =
+            (Dataset::new(dataset.origin().clone(), resources), self.fails_at);
         *self.asked.lock().unwrap() = tasks.clone();
         Ok(Box::new(tasks.into_iter().map(move |task| match fails_at == Some(task) {
             true => Err(Error::new(ErrorKind::Store, "the node is lost")),
@@ -180,6 +184,18 @@ fn resuming_runs_only_the_tasks_that_are_not_whole() {
     assert!(report.resumed_rows > 0 && report.resumed_rows < 200);
     scene.assert_holds(0);
     assert_eq!(scene.write(&input, Existing::Resume, &failing).unwrap().resumed_rows, 200);
+}
+
+#[test]
+fn a_wrong_setting_on_a_worker_costs_no_finished_task() {
+    let scene = Scene::new();
+    let (input, failing) = (scene.input(0), InTurn { fails_at: Some(2), ..Default::default() });
+    scene.write(&input, Existing::Refuse, &failing).unwrap_err();
+    let cramped = InTurn { memory: Some(Size(1)), ..Default::default() };
+    let error = scene.write(&input, Existing::Resume, &cramped).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Usage, "{error}");
+    assert!(scene.write(&input, Existing::Resume, &InTurn::default()).unwrap().resumed_rows > 0);
+    scene.assert_holds(0);
 }
 
 #[test]
