@@ -1,5 +1,6 @@
 """Datasets in the folders below a root become one."""
 
+import gzip
 import json
 
 import pytest
@@ -88,8 +89,14 @@ def test_nothing_to_merge_is_an_error(out):
     assert files_of(out) == {}
 
 
-def test_dataset_at_the_root_is_never_replaced(out):
-    part(out, [1])
+@pytest.mark.parametrize("expanded", [False, True])
+def test_dataset_at_the_root_is_never_replaced(out, expanded):
+    part(out, [1], compression="gz" if expanded else None)
+    if expanded:
+        # mosaicml-streaming's reader does this to a local dataset.
+        packed = out / "shard.00000.mds.gz"
+        packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
+        packed.unlink()
     part(out / "extra", [2])
     before = files_of(out)
     assert "index.json" in failure("merge-index", out)

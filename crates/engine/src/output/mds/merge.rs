@@ -93,7 +93,7 @@ pub fn merge_index(
             // A list may leave parts out, since each keeps an index of its own.
             let in_a_part =
                 parts.is_some() && name.contains('/') && Attempt::holding(name).is_none();
-            if in_a_part || merged.names.contains(name) || !found.holds(&entry) {
+            if in_a_part || merged.names.contains(name) || found.require(&entry, out, "").is_err() {
                 return Ok(());
             }
             let message = format!(
