@@ -193,6 +193,18 @@ def test_metadata_is_kept_but_for_the_extent_of_one_input(tmp_path):
     assert json.loads(notes[b"geo"])["columns"]["g"] == {"encoding": "WKB", "geometry_types": []}
 
 
+def test_spark_schema_is_kept_only_while_it_names_the_columns(tmp_path, out):
+    key = b"org.apache.spark.sql.parquet.row.metadata"
+    noted = {"type": "struct", "fields": [{"name": name, "type": "long"} for name in "ab"]}
+    table = pa.table({"a": [1], "b": [2]}, metadata={key: json.dumps(noted)})
+    (tmp_path / "year=2024").mkdir()
+    parquet_file(tmp_path / "year=2024", table)
+    dataset = sm.read(tmp_path)
+    for columns, kept in [(["a", "b"], True), (["a"], False), (["a", "b", "year"], False)]:
+        dataset.select(*columns).write_parquet(out, overwrite=True)
+        assert (key in pq.read_metadata(out).metadata) == kept
+
+
 @pytest.mark.parametrize("kind", [pa.string(), pa.string_view()], ids=str)
 def test_csv_finds_what_needs_quotes_at_any_place_in_a_cell(tmp_path, kind):
     places = [(at, size) for size in range(40) for at in range(size + 1)]

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow_schema::Schema;
 use bytes::Bytes;
-use parquet::arrow::{ARROW_SCHEMA_META_KEY, encode_arrow_schema};
 use parquet::file::metadata::page_index::PageIndexBuilder;
 use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, KeyValue, ParquetMetaDataBuilder, ParquetMetaDataWriter,
@@ -16,8 +15,8 @@ use parquet::file::page_index::offset_index::OffsetIndexMetaData;
 use parquet::file::properties::DEFAULT_CREATED_BY;
 use parquet::file::writer::TrackedWrite;
 use parquet::schema::types::SchemaDescPtr;
-use serde_json::Value;
 
+use super::notes::notes;
 use crate::Result;
 use crate::output::file::encoder::Frame;
 
@@ -76,33 +75,10 @@ pub struct ParquetFrame {
 
 impl ParquetFrame {
     pub fn new(schema: &Schema, columns: SchemaDescPtr) -> Result<Self> {
-        let schema = &without_extents(schema);
-        let mut notes: Vec<_> = (schema.metadata().iter())
-            .map(|(key, value)| KeyValue::new(key.to_string(), value.to_string()))
-            .collect();
-        notes.sort_by(|a, b| a.key.cmp(&b.key));
-        notes.push(KeyValue::new(ARROW_SCHEMA_META_KEY.into(), encode_arrow_schema(schema)));
-        let mut frame = Self { columns, notes, empty_footer: 0 };
+        let mut frame = Self { columns, notes: notes(schema), empty_footer: 0 };
         frame.empty_footer = frame.footer(Vec::new(), 0)?.len() as u64;
         Ok(frame)
     }
-}
-
-/// GeoParquet notes the extent and the kinds of one file's shapes. Readers skip a file by them, and
-/// they are not those of the output.
-fn without_extents(schema: &Schema) -> Schema {
-    let mut schema = schema.clone();
-    let geo =
-        schema.metadata().get("geo").and_then(|text| serde_json::from_str::<Value>(text).ok());
-    if let Some(mut geo) = geo {
-        let columns = geo.get_mut("columns").and_then(Value::as_object_mut).into_iter().flatten();
-        for column in columns.filter_map(|(_, column)| column.as_object_mut()) {
-            column.shift_remove("bbox");
-            column.insert("geometry_types".into(), Value::Array(Vec::new()));
-        }
-        schema.metadata.insert("geo".to_owned(), geo.to_string());
-    }
-    schema
 }
 
 impl Frame for ParquetFrame {

@@ -4,6 +4,7 @@ mod copy;
 mod dictionary;
 mod encode;
 mod frame;
+mod notes;
 mod survey;
 
 pub(super) use copy::Copying;
