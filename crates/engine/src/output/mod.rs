@@ -1,6 +1,7 @@
 //! Where rows go.
 
 pub mod cluster;
+mod delete;
 pub mod file;
 pub mod mds;
 

@@ -5,7 +5,6 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
-use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use shardmill_mds::index::{decode_schema, encode_schema};
 use shardmill_store::{Condition, Location, Stat};
@@ -20,12 +19,12 @@ use super::writer::{Vacancy, Writer};
 use super::{Destination, FileFormat, FileOptions};
 use crate::flow::wait;
 use crate::output::cluster::{Address, Opened, Token, no_open_job};
+use crate::output::delete::delete_files;
 use crate::output::mds::new_id;
 use crate::{Dataset, Error, Monitor, Report, Result};
 
 /// The staging folder holds a file of this name for as long as tasks may add to it.
 const OPEN: &str = "open";
-const CONCURRENT_DELETES: usize = 32;
 
 #[derive(Serialize, Deserialize)]
 pub(in crate::output) struct FileJob {
@@ -175,9 +174,7 @@ impl Site {
 
     fn clear(&self) -> Result<()> {
         wait(&(), self.stage.join(OPEN).delete())??;
-        let deletes = stream::iter(self.staged(&())?.into_keys())
-            .map(|name| async move { self.stage.join(&name).delete().await });
-        wait(&(), deletes.buffer_unordered(CONCURRENT_DELETES).try_collect::<()>())??;
+        delete_files(&self.stage, self.staged(&())?.keys(), &())?;
         Ok(wait(&(), self.stage.remove_folder())??)
     }
 }

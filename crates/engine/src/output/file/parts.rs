@@ -11,6 +11,7 @@ use shardmill_store::{self as store, Condition, Location, Stat, is_temporary};
 use super::FileFormat;
 use crate::flow::wait;
 use crate::input::listing::is_hidden;
+use crate::output::delete::delete_files;
 use crate::{Error, ErrorKind, Monitor, Result};
 
 const SUCCESS: &str = "_SUCCESS";
@@ -18,7 +19,6 @@ pub(crate) const UNFINISHED: &str = "_UNFINISHED";
 const VERSION: u32 = 1;
 /// With more, names of six digits would no longer sort in order.
 const MOST_PARTS: u64 = 1_000_000;
-const CONCURRENT_DELETES: usize = 32;
 
 /// What both marker files hold.
 #[derive(Serialize, Deserialize)]
@@ -163,13 +163,8 @@ impl Found {
         })
     }
 
-    fn delete(&self, names: &[impl AsRef<str>]) -> Result<()> {
-        for names in names.chunks(CONCURRENT_DELETES) {
-            let files: Vec<_> = names.iter().map(|name| self.folder.join(name.as_ref())).collect();
-            let deleted = wait(&(), futures::future::join_all(files.iter().map(Location::delete)))?;
-            deleted.into_iter().collect::<Result<(), _>>()?;
-        }
-        Ok(())
+    fn delete(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+        delete_files(&self.folder, names, &())
     }
 
     fn contested(&self) -> Error {
@@ -197,7 +192,7 @@ impl Folder {
         }
         self.check_claim()?;
         if !std::mem::replace(&mut self.opened, true) {
-            self.found.delete(&[SUCCESS])?;
+            self.found.delete([SUCCESS])?;
         }
         self.parts += 1;
         Ok(self.found.folder.join(&self.own.name(self.parts - 1)))
@@ -215,7 +210,7 @@ impl Folder {
         let generations = vec![Generation { parts: Some(self.parts), ..self.own.clone() }];
         let record = Record { shardmill: VERSION, generations, run: None };
         self.found.put(SUCCESS, &record, Condition::Any)?;
-        self.found.delete(&[UNFINISHED])
+        self.found.delete([UNFINISHED])
     }
 
     /// Puts the folder back as it was, if it can, and says so if it cannot.
@@ -229,8 +224,7 @@ impl Folder {
     }
 
     fn undo(&self) -> Result<()> {
-        let own: Vec<_> = (0..self.parts).map(|part| self.own.name(part)).collect();
-        self.found.delete(&own)?;
+        self.found.delete((0..self.parts).map(|part| self.own.name(part)))?;
         match self.check_claim() {
             Err(error) if error.kind() == ErrorKind::Exists => return Ok(()),
             held => held?,
@@ -240,7 +234,7 @@ impl Folder {
             if let Some((finished, _)) = self.found.finished.as_ref().filter(|_| self.opened) {
                 self.found.put(SUCCESS, finished, Condition::Any)?;
             }
-            self.found.delete(&[UNFINISHED])?;
+            self.found.delete([UNFINISHED])?;
             wait(&(), self.found.folder.remove_folder())?.ok();
         }
         Ok(())

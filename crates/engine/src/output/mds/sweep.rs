@@ -11,9 +11,8 @@ use super::job::check_claim;
 use super::records::{self, Attempt, CLAIM, Claim, FOLDER, Found, REPLACED, new_id};
 use crate::flow::wait;
 use crate::input::index_file::IndexFile;
+use crate::output::delete::{CONCURRENT_DELETES, delete_files};
 use crate::{ErrorKind, Monitor, Result};
-
-const CONCURRENT_DELETES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reach {
@@ -39,15 +38,18 @@ pub(super) fn sweep(
     monitor: &dyn Monitor,
 ) -> Result<u64> {
     let (mut doomed, mut kept_records, mut replaced) = (Vec::new(), Vec::new(), Vec::new());
+    // There is one for each task, and an attempt takes less memory than its receipt's name.
+    let mut receipts = Vec::new();
     let visit = |path: &str, stat| {
-        let attempt = Attempt::holding(path);
-        if path.starts_with(FOLDER) {
+        if let Some(attempt) = Attempt::of_receipt(path) {
+            receipts.push(attempt);
+        } else if path.starts_with(FOLDER) {
             replaced
                 .extend(path.starts_with(REPLACED).then(|| IndexFile::new(out.join(path), stat)));
             kept_records.extend((path != CLAIM).then(|| Box::<str>::from(path)));
         } else if !published.contains(path) {
-            let ours = match &attempt {
-                Some(attempt) => reach == Reach::Everything || claim.has_made(attempt),
+            let ours = match Attempt::holding(path) {
+                Some(attempt) => reach == Reach::Everything || claim.has_made(&attempt),
                 None if is_shard(path) => {
                     if reach == Reach::Everything {
                         claim.owns_root
@@ -74,9 +76,8 @@ pub(super) fn sweep(
         doomed.retain(|path| Attempt::holding(path).is_none_or(|it| !spared.contains(&it)));
     }
     if reach == Reach::Unfinished {
-        kept_records.sort_unstable();
-        let has_receipt =
-            |attempt: &Attempt| kept_records.binary_search(&attempt.receipt().into()).is_ok();
+        receipts.sort_unstable();
+        let has_receipt = |attempt: &Attempt| receipts.binary_search(attempt).is_ok();
         let usable = |attempt: Attempt| attempt == claim.local_attempt() || has_receipt(&attempt);
         let name = |path: &str| path.rsplit('/').next().is_some_and(is_temporary);
         doomed.retain(|path| name(path) || !Attempt::holding(path).is_none_or(usable));
@@ -107,12 +108,13 @@ pub(super) fn sweep(
     }
     // The claim goes first: while there is one, a resumed run can count on the records.
     wait(monitor, out.join(CLAIM).delete())??;
+    delete_files(out, receipts.iter().map(Attempt::receipt), monitor)?;
     delete(out, &kept_records, monitor)?;
     wait(monitor, out.join(FOLDER.trim_end_matches('/')).remove_folder())??;
     if claim.made_folder {
         wait(monitor, out.remove_folder())??;
     }
-    Ok((doomed.len() + kept_records.len()) as u64)
+    Ok((doomed.len() + receipts.len() + kept_records.len()) as u64)
 }
 
 /// An index may name anything as a shard, even the files that this protocol rests on.
@@ -122,8 +124,7 @@ fn is_reserved(path: &str) -> bool {
 
 /// Deletes files, and then the folders that this has emptied.
 pub(super) fn delete(out: &Location, paths: &[Box<str>], monitor: &dyn Monitor) -> Result<()> {
-    let files = stream::iter(paths).map(|path| async move { out.join(path).delete().await });
-    wait(monitor, files.buffer_unordered(CONCURRENT_DELETES).try_collect::<()>())??;
+    delete_files(out, paths, monitor)?;
     let above = paths.iter().flat_map(|path| {
         path.match_indices('/').enumerate().map(|(depth, (at, _))| (depth, &path[..at]))
     });
