@@ -13,7 +13,7 @@ use super::convert::{Job, Plan};
 use super::ipc::Ipc;
 use super::options::Settings;
 use super::parquet::Parquet;
-use super::staged::{Portable, Staging, damaged, join};
+use super::staged::{Portable, Staging, VERSION_LINE, damaged, join};
 use super::text::Text;
 use super::writer::{Vacancy, Writer};
 use super::{Destination, FileFormat, FileOptions};
@@ -65,7 +65,7 @@ impl FileJob {
             stage: format!("_shardmill-{}", new_id()?),
         };
         let open = job.site()?.stage.join(OPEN);
-        wait(&(), open.put(vec!["shardmill\n".into()], Condition::Any))??;
+        wait(&(), open.put(vec![VERSION_LINE.into()], Condition::Any))??;
         Ok(Opened::Open(job, Vec::new()))
     }
 

@@ -6,6 +6,7 @@
 use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use shardmill_store::{self as store, Condition, Location, Stat, is_temporary};
 
 use super::FileFormat;
@@ -95,13 +96,13 @@ impl Found {
                 return Ok(None);
             }
             let (bytes, stat) = wait(monitor, folder.join(name).read())??;
-            let record: Record = serde_json::from_slice(&bytes).map_err(|_| foreign(name))?;
-            if record.shardmill != VERSION {
+            let record: Value = serde_json::from_slice(&bytes).map_err(|_| foreign(name))?;
+            if record["shardmill"].as_u64() > Some(VERSION.into()) {
                 return Err(taken(
                     "was written by a newer shardmill; upgrade to replace it".into(),
                 ));
             }
-            Ok(Some((record, stat)))
+            Ok(Some((serde_json::from_value(record).map_err(|_| foreign(name))?, stat)))
         };
         let (finished, unfinished) = (record(SUCCESS)?, record(UNFINISHED)?);
         let records = finished.iter().chain(&unfinished);

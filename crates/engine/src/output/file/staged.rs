@@ -1,7 +1,8 @@
 //! Pieces that one process encodes and another appends to a file.
 //!
-//! A staged file is a run of records: a piece's rows, its size and the size of its entry as
-//! little-endian `u64`, then the entry and the body. It lasts only as long as its job.
+//! A staged file is a line with its format's version, and then records: a piece's rows, its size
+//! and the size of its entry as little-endian `u64`, then the entry and the body. Only the job that
+//! wrote it reads it.
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use super::writer::Writer;
 use crate::flow::{Pool, wait};
 use crate::{Error, ErrorKind, Monitor, Result};
 
+pub(super) const VERSION_LINE: &[u8] = b"shardmill staged 1\n";
 const HEAD_BYTES: usize = 24;
 const FETCH_BYTES: u64 = 4 << 20;
 const CONCURRENT_FETCHES: usize = 8;
@@ -46,7 +48,7 @@ impl<E> Frame for Staging<E> {
     type Entry = ();
 
     fn header(&self) -> Result<Bytes> {
-        Ok(Bytes::new())
+        Ok(VERSION_LINE.into())
     }
 
     fn footer(&self, _: Vec<(u64, ())>, _: u64) -> Result<Bytes> {
@@ -98,7 +100,7 @@ pub(super) fn join<E: Portable>(
     writer: &mut Writer<E>,
     monitor: &dyn Monitor,
 ) -> Result<u64> {
-    let (mut left, mut all_rows) = (files.iter().map(|(_, stat)| stat.size).sum::<u64>(), 0);
+    let sizes = Vec::from_iter(files.iter().map(|(_, stat)| stat.size));
     let fetches = files.into_iter().flat_map(|(file, stat)| {
         (0..stat.size).step_by(FETCH_BYTES as usize).map(move |start| {
             let (file, range) = (file.clone(), start..stat.size.min(start + FETCH_BYTES));
@@ -108,14 +110,19 @@ pub(super) fn join<E: Portable>(
     });
     let fetched = stream::iter(fetches).buffered(CONCURRENT_FETCHES);
     let chunks = fetched.map(|chunk| Ok(chunk.map_err(|_| Error::interrupted())??)).boxed();
-    let mut tape = Tape { chunks, chunk: Bytes::new() };
-    while left > 0 {
-        let mut head = Bytes::from(tape.take(HEAD_BYTES as u64, monitor)?.concat());
-        let [rows, size, entry_size] = [(); 3].map(|()| head.get_u64_le());
-        let entry = encoder.load(tape.take(entry_size, monitor)?.concat().into(), size)?;
-        writer.append(Piece { rows, size, entry, body: tape.take(size, monitor)? }, monitor)?;
-        left -= HEAD_BYTES as u64 + entry_size + size;
-        all_rows += rows;
+    let (mut tape, mut all_rows) = (Tape { chunks, chunk: Bytes::new(), left: 0 }, 0);
+    for file_size in sizes {
+        tape.left = file_size;
+        if tape.take(VERSION_LINE.len() as u64, monitor)?.concat() != VERSION_LINE {
+            return Err(damaged());
+        }
+        while tape.left > 0 {
+            let mut head = Bytes::from(tape.take(HEAD_BYTES as u64, monitor)?.concat());
+            let [rows, size, entry_size] = [(); 3].map(|()| head.get_u64_le());
+            let entry = encoder.load(tape.take(entry_size, monitor)?.concat().into(), size)?;
+            writer.append(Piece { rows, size, entry, body: tape.take(size, monitor)? }, monitor)?;
+            all_rows += rows;
+        }
     }
     Ok(all_rows)
 }
@@ -127,10 +134,13 @@ pub(super) fn damaged() -> Error {
 struct Tape {
     chunks: BoxStream<'static, Result<Bytes>>,
     chunk: Bytes,
+    /// Of the file that is being read.
+    left: u64,
 }
 
 impl Tape {
     fn take(&mut self, mut size: u64, monitor: &dyn Monitor) -> Result<Vec<Bytes>> {
+        self.left = self.left.checked_sub(size).ok_or_else(damaged)?;
         let mut taken = Vec::new();
         while size > 0 {
             if self.chunk.is_empty() {
