@@ -12,7 +12,7 @@ use super::records::{self, Attempt, CLAIM, Claim, FOLDER, Found, REPLACED, new_i
 use crate::flow::wait;
 use crate::input::index_file::IndexFile;
 use crate::output::delete::{CONCURRENT_DELETES, delete_files};
-use crate::{ErrorKind, Monitor, Result};
+use crate::{Error, ErrorKind, Monitor, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reach {
@@ -140,11 +140,17 @@ pub(super) fn delete(out: &Location, paths: &[Box<str>], monitor: &dyn Monitor) 
 /// Removes an unfinished job, and leaves a published dataset whole. Returns the number of files
 /// deleted, or `None` if there was no job.
 pub fn clean(out: &Location, monitor: &dyn Monitor) -> Result<Option<u64>> {
-    if !wait(monitor, Inventory::take(out))??.has_records {
-        return Ok(None);
+    let found = wait(monitor, Inventory::take(out))??;
+    if !found.has_records {
+        let message = format!(
+            "{out} is an unfinished folder of parts, which cannot be cleaned; write it again with \
+             --overwrite, or delete it"
+        );
+        let parts = found.size(crate::file::UNFINISHED);
+        return parts.map_or(Ok(None), |_| Err(Error::new(ErrorKind::Exists, message)));
     }
-    let unread =
-        |error: crate::Error| error.noting("Nothing is deleted while the index cannot be read");
+    drop(found);
+    let unread = |error: Error| error.noting("Nothing is deleted while the index cannot be read");
     Published::read(out, monitor, |_| {}).map_err(unread)?;
     let held = wait(monitor, records::read::<Claim>(out.join(CLAIM)))??;
     let (condition, claimed) = (held.condition(), !matches!(held, Found::Absent));
