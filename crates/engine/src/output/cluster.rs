@@ -1,13 +1,17 @@
 //! A write as many tasks. The cluster only carries tasks out and their outcomes back.
 
+mod description;
+
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Instant;
 
 use arrow_schema::Schema;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use shardmill_store::{Location, Options};
+use shardmill_store::Location;
+
+pub(super) use description::Address;
+pub use description::{describe, from_description};
 
 use super::file::{Destination, FileJob, FileOptions};
 use super::mds::{MdsJob, MdsOptions, Target};
@@ -15,7 +19,6 @@ use crate::dataset::{Operation, Origin};
 use crate::flow::lock;
 use crate::{Dataset, Error, ErrorKind, Monitor, Progress, Report, Result};
 
-const RELEASE: &str = env!("CARGO_PKG_VERSION");
 const MOST_WARNINGS: usize = 10;
 /// Tasks grow from the least size to the most once there are this many.
 const AMPLE_TASKS: u64 = 1024;
@@ -23,46 +26,14 @@ const MOST_TASK_BYTES: u64 = 1 << 30;
 /// The user's code may be slow on few bytes, so it gets a task for each file, up to this many.
 const TASKS_FOR_CODE: usize = 64;
 
-/// A place as another machine can find it. Only the options that the user passed travel: each
-/// machine takes the rest from its own environment.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Address {
-    url: String,
-    options: Options,
-}
-
-impl Address {
-    pub fn of(location: &Location, options: &Options) -> Self {
-        Self { url: location.url(), options: options.clone() }
-    }
-
-    pub fn open(&self) -> Result<Location> {
-        Ok(Location::parse(&self.url, &self.options)?)
-    }
-}
-
-/// The text in which a job travels.
-pub fn describe(job: &impl Serialize) -> Result<String> {
-    Ok(format!("{RELEASE} {}", serde_json::to_string(job)?))
-}
-
-pub fn from_description<T: DeserializeOwned>(text: &str) -> Result<T> {
-    match text.split_once(' ').unwrap_or_default() {
-        (RELEASE, job) => Ok(serde_json::from_str(job)?),
-        (other, _) => Err(Error::usage(format!(
-            "the driver runs shardmill {other} and this worker {RELEASE}; install one version on all"
-        ))),
-    }
-}
-
 /// What a finished attempt hands to the driver.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Token {
     /// The name of the attempt, which is all that the commit needs.
     pub name: String,
-    pub rows: u64,
+    pub(crate) rows: u64,
     /// Those that no receipt counts.
-    pub skipped_rows: u64,
+    pub(crate) skipped_rows: u64,
 }
 
 pub(super) fn no_open_job(folder: &Location) -> Error {

@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use arrow_schema::SchemaRef;
 
-use super::encoder::{Encoder, Flights};
+use super::encoder::Encoder;
+use super::flights::Flights;
 use super::ipc::Ipc;
 use super::options::Settings;
 use super::parquet::{Copying, Parquet};
@@ -67,7 +68,7 @@ impl Dataset {
         Ok(job.schema.fields().iter().map(|field| ColumnInfo::new(field, None)).collect())
     }
 
-    pub fn write_file(
+    pub(crate) fn write_file(
         &self,
         out: &Destination,
         options: &FileOptions,

@@ -1,16 +1,13 @@
-//! What a format implements, and the queue that keeps parallel encoding in order.
+//! What a format implements.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::runs::Run;
-use super::writer::Writer;
-use crate::flow::{Pool, wait};
-use crate::{Monitor, Result};
+use crate::Result;
+use crate::flow::Pool;
 
 /// Encoded rows that can stand anywhere in a file.
 pub(super) struct Piece<Entry> {
@@ -18,7 +15,7 @@ pub(super) struct Piece<Entry> {
     pub size: u64,
     /// What the file's footer must know of it.
     pub entry: Entry,
-    /// Bytes that `size` counts beyond these follow through [`Writer::extend`].
+    /// Bytes that `size` counts beyond these follow through `Writer::extend`.
     pub body: Vec<Bytes>,
 }
 
@@ -59,59 +56,4 @@ pub(super) trait Encoder: Frame {
 
     /// Starts the work at once.
     fn encode(self: Arc<Self>, run: Run, pool: &Pool) -> Encoding<Self::Entry>;
-}
-
-struct Flight<Entry> {
-    piece: Encoding<Entry>,
-    weight: usize,
-    /// Kept if the piece could turn out too large for a part.
-    run: Option<Run>,
-}
-
-pub(super) struct Flights<'a, E: Encoder> {
-    encoder: Arc<E>,
-    pool: Pool,
-    writer: &'a mut Writer<E>,
-    queue: VecDeque<Flight<E::Entry>>,
-}
-
-impl<'a, E: Encoder> Flights<'a, E> {
-    pub fn new(encoder: Arc<E>, pool: Pool, writer: &'a mut Writer<E>) -> Self {
-        Self { encoder, pool, writer, queue: VecDeque::new() }
-    }
-
-    pub fn is_abandoned(&self) -> bool {
-        self.writer.is_abandoned()
-    }
-
-    fn start(&self, run: Run) -> Flight<E::Entry> {
-        let (weight, kept) = (run.weight, self.writer.makes_parts().then(|| run.clone()));
-        Flight { piece: self.encoder.clone().encode(run, &self.pool), weight, run: kept }
-    }
-
-    pub fn launch(&mut self, run: Run) {
-        self.queue.push_back(self.start(run));
-    }
-
-    /// Writes the pieces that are ready, and waits for more until the rest weigh at most `weight`.
-    pub fn land(&mut self, weight: usize, monitor: &dyn Monitor) -> Result<()> {
-        loop {
-            let flying: usize = self.queue.iter().map(|flight| flight.weight.max(1)).sum();
-            let crowded = flying > weight || self.queue.len() > 4 * self.pool.threads();
-            let Some(oldest) = self.queue.front_mut() else { return Ok(()) };
-            let piece = match (&mut oldest.piece).now_or_never() {
-                Some(piece) => piece?,
-                None if crowded => wait(monitor, &mut oldest.piece)??,
-                None => return Ok(()),
-            };
-            match self.queue.pop_front().and_then(|flight| flight.run) {
-                Some(run) if run.rows > 1 && !self.writer.fits_a_part(&piece)? => {
-                    for half in run.halves().into_iter().rev() {
-                        self.queue.push_front(self.start(half));
-                    }
-                }
-                _ => self.writer.append(piece, monitor)?,
-            }
-        }
-    }
 }

@@ -4,8 +4,11 @@
 //! knowing its place, and one `Writer` appends the pieces inside their format's `Frame`.
 
 mod cluster;
+mod codec;
 mod convert;
 mod encoder;
+mod flights;
+mod format;
 mod ipc;
 mod options;
 mod outlet;
@@ -20,6 +23,7 @@ mod types;
 mod writer;
 
 pub(super) use cluster::FileJob;
-pub use options::{FileFormat, FileOptions};
+pub use format::FileFormat;
+pub use options::FileOptions;
 pub use outlet::Destination;
 pub(crate) use parts::UNFINISHED;

@@ -1,155 +1,13 @@
 //! What the user asks of a file, and what follows from its name.
 
-use std::fmt;
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
 
-use super::Destination;
+pub(super) use super::codec::{Codec, Family};
+use super::format::extensions;
+use super::{Destination, FileFormat};
 use crate::{Error, Existing, Result, Size};
 
 const SMALLEST_PART: Size = Size(4 << 10);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum FileFormat {
-    Parquet,
-    Csv,
-    Tsv,
-    Jsonl,
-    Ipc,
-}
-
-/// Name and extensions, in the order of [`FileFormat`]. Parts get the first extension.
-static FORMATS: [(FileFormat, &str, &[&str]); 5] = [
-    (FileFormat::Parquet, "parquet", &["parquet", "parq", "pq"]),
-    (FileFormat::Csv, "csv", &["csv"]),
-    (FileFormat::Tsv, "tsv", &["tsv"]),
-    (FileFormat::Jsonl, "jsonl", &["jsonl", "ndjson", "json"]),
-    (FileFormat::Ipc, "ipc", &["arrow", "arrows", "feather", "ipc"]),
-];
-
-/// Some are known only so that they are refused, and not taken for the name of an MDS dataset.
-const PACKED_EXTENSIONS: [&str; 9] = ["gz", "gzip", "zst", "zstd", "bz2", "xz", "lz4", "br", "zip"];
-
-impl FileFormat {
-    pub fn name(self) -> &'static str {
-        FORMATS[self as usize].1
-    }
-
-    pub fn names() -> impl Iterator<Item = &'static str> {
-        FORMATS.iter().map(|format| format.1)
-    }
-
-    /// The format that a file's name stands for, compressed or not.
-    pub fn of_name(name: &str) -> Option<Self> {
-        let (extension, _) = extensions(name);
-        FORMATS.iter().find(|format| format.2.contains(&&*extension)).map(|format| format.0)
-    }
-
-    pub fn is_text(self) -> bool {
-        matches!(self, Self::Csv | Self::Tsv | Self::Jsonl)
-    }
-
-    fn codecs(self) -> &'static [Family] {
-        use Family::*;
-        match self {
-            Self::Parquet => &[Zstd, Snappy, Gzip, Lz4, Brotli, None],
-            Self::Ipc => &[None, Zstd, Lz4],
-            Self::Csv | Self::Tsv | Self::Jsonl => &[None, Zstd, Gzip],
-        }
-    }
-}
-
-impl FromStr for FileFormat {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let found = FORMATS.iter().find(|format| format.1.eq_ignore_ascii_case(text));
-        found.map(|format| format.0).ok_or_else(|| Error::usage(format!("no format {text:?}")))
-    }
-}
-
-/// The extension that tells the format, and the one after it that tells the compression.
-fn extensions(name: &str) -> (String, Option<String>) {
-    let mut endings = name.split('.').skip(1).map(str::to_ascii_lowercase).collect::<Vec<_>>();
-    let packed = endings.pop_if(|last| PACKED_EXTENSIONS.contains(&last.as_str()));
-    (endings.pop().unwrap_or_default(), packed)
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Family {
-    None,
-    Zstd,
-    Gzip,
-    Snappy,
-    Lz4,
-    Brotli,
-}
-
-impl Family {
-    fn names(self) -> &'static [&'static str] {
-        match self {
-            Self::None => &["none", "uncompressed"],
-            Self::Zstd => &["zstd", "zst"],
-            Self::Gzip => &["gz", "gzip"],
-            Self::Snappy => &["snappy"],
-            Self::Lz4 => &["lz4"],
-            Self::Brotli => &["br", "brotli"],
-        }
-    }
-
-    /// The lowest, the default and the highest.
-    fn levels(self) -> Option<[u32; 3]> {
-        match self {
-            Self::Zstd => Some([1, 3, 22]),
-            Self::Gzip => Some([0, 6, 9]),
-            Self::Brotli => Some([0, 4, 11]),
-            Self::None | Self::Snappy | Self::Lz4 => None,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Codec {
-    pub family: Family,
-    pub chosen_level: Option<u32>,
-}
-
-impl Codec {
-    fn parse(text: &str, format: FileFormat) -> Result<Self> {
-        let (name, level) = text.split_once(':').map_or((text, None), |(a, b)| (a, Some(b)));
-        let is_named = |family: &&Family| family.names().contains(&&*name.to_ascii_lowercase());
-        let Some(&family) = format.codecs().iter().find(is_named) else {
-            let names: Vec<_> = format.codecs().iter().map(|family| family.names()[0]).collect();
-            return Err(Error::usage(format!(
-                "{} cannot be written with {name:?} compression; use one of {}",
-                format.name(),
-                names.join(", ")
-            )));
-        };
-        let check = |level: &str| match family.levels() {
-            Some([least, _, most]) => {
-                level.parse().ok().filter(|level| (least..=most).contains(level)).ok_or_else(|| {
-                    Error::usage(format!("the levels of {name} go from {least} to {most}"))
-                })
-            }
-            None => Err(Error::usage(format!("{name} has no levels; leave out \":{level}\""))),
-        };
-        Ok(Self { family, chosen_level: level.map(check).transpose()? })
-    }
-
-    pub fn level(self) -> u32 {
-        self.chosen_level.or(self.family.levels().map(|levels| levels[1])).unwrap_or(0)
-    }
-}
-
-impl fmt::Display for Codec {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.family.names()[0])
-    }
-}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -185,7 +43,7 @@ impl Settings {
     }
 
     pub fn part_extension(&self) -> String {
-        let extension = FORMATS[self.format as usize].2[usize::from(self.ipc_stream)];
+        let extension = self.format.extensions()[usize::from(self.ipc_stream)];
         match self.codec().family {
             Family::Gzip if self.format.is_text() => format!("{extension}.gz"),
             Family::Zstd if self.format.is_text() => format!("{extension}.zst"),

@@ -29,7 +29,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(out: Location, options: &MdsOptions) -> Self {
+    pub(crate) fn new(out: Location, options: &MdsOptions) -> Self {
         Self { out, options: options.clone(), indexes: Indexes::Root, mirror: None, attempts: None }
     }
 }

@@ -27,7 +27,7 @@ const TINY_FILE: u64 = 16 << 10;
 const LOCAL_AHEAD: usize = 8 << 20;
 const REMOTE_FETCH: u64 = 4 << 20;
 
-pub struct Copying {
+pub(crate) struct Copying {
     source: Source,
     resources: Resources,
     columns: SchemaDescPtr,
