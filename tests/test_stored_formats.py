@@ -11,7 +11,7 @@ import pytest
 
 import shardmill as sm
 from command import failure, run
-from folders import files_of, index_of
+from folders import files_of, index_of, save
 from tables import assert_same
 
 VERSION_1 = Path(__file__).with_name("fixtures") / "v1"
@@ -33,11 +33,32 @@ def test_version_1_dataset_keeps_its_types():
     run("verify", VERSION_1 / "dataset")
 
 
-def test_version_1_job_is_recognised_and_cleaned(source, out):
-    shutil.copytree(VERSION_1 / "unfinished", out)
+@pytest.mark.parametrize("job", ["unfinished", "unfinished-cluster"])
+def test_version_1_job_is_recognised_and_cleaned(source, out, job):
+    shutil.copytree(VERSION_1 / job, out)
     assert "unfinished work of another job" in failure("convert", source, "-o", out, "--resume")
     run("clean", out)
     assert files_of(out) == {}
+
+
+@pytest.mark.parametrize(("folder", "generation"), [("parts", 1), ("unfinished-parts", 2)])
+def test_version_1_parts_are_recognised_and_replaced(out, folder, generation):
+    shutil.copytree(VERSION_1 / folder, out)
+    sm.from_arrow(ROWS).write_jsonl(out, max_file_size="1MiB", overwrite=True)
+    assert list(files_of(out)) == ["_SUCCESS", f"part-000000-{generation}.jsonl"]
+
+
+def test_version_1_unfinished_parts_are_neither_read_nor_called_clean(out):
+    before = files_of(shutil.copytree(VERSION_1 / "unfinished-parts", out))
+    assert "unfinished" in failure("head", out)
+    assert "--overwrite" in failure("clean", out)
+    assert files_of(out) == before
+
+
+def test_parts_of_a_later_version_ask_for_an_upgrade(out):
+    save({"_SUCCESS": b'{"shardmill": 2}'}, out)
+    with pytest.raises(sm.ShardmillError, match="upgrade"):
+        sm.from_arrow(ROWS).write_jsonl(out, max_file_size="1MiB", overwrite=True)
 
 
 def test_dataset_of_a_later_version_asks_for_an_upgrade(out):
