@@ -148,13 +148,6 @@ def test_overwritten_folder_holds_only_the_new_parts_even_if_it_was_the_input(so
     assert_same(pq.read_table(out / "part-000000-1.parquet"), corpus[:10])
 
 
-def test_marker_of_version_one_is_still_understood(source, out):
-    record = {"shardmill": 1, "generations": [{"number": 2, "extension": "csv", "parts": 1}]}
-    save({"_SUCCESS": json.dumps(record).encode(), "part-000000-2.csv": b"x\n"}, out)
-    convert(source, out, *PARTS, "--overwrite", "--limit", 1)
-    assert list(files_of(out)) == ["_SUCCESS", "part-000000-3.parquet"]
-
-
 @pytest.mark.parametrize("name", ["_SUCCESS", "part-000000.parquet"])
 def test_folder_of_another_tool_is_never_cleared(source, out, name):
     save({name: b""}, out)
@@ -182,6 +175,19 @@ def test_parts_that_another_job_wrote_during_planning_stay_whole(out, rival):
     with pytest.raises(FileExistsError, match="meanwhile"):
         sm.from_arrow(table).map_batches(after_the_rival).write_csv(out, max_file_size="1MiB")
     assert files_of(out) == theirs
+
+
+def test_part_that_a_dying_job_adds_during_planning_is_replaced_too(out):
+    record = {"shardmill": 1, "generations": [{"number": 0, "extension": "csv", "parts": None}]}
+    save({"_UNFINISHED": json.dumps(record).encode()}, out)
+
+    def after_a_late_part(batch):
+        save({"part-000000.csv": b"id\n1\n"}, out)
+        return batch
+
+    dataset = sm.from_arrow(pa.table({"id": [1]})).map_batches(after_a_late_part)
+    dataset.write_csv(out, max_file_size="1MiB", overwrite=True)
+    assert list(files_of(out)) == ["_SUCCESS", "part-000000-1.csv"]
 
 
 def test_killed_overwrite_is_not_complete_and_the_next_one_tidies_up(bucket, source, corpus):

@@ -57,7 +57,7 @@ impl Dataset {
         Ok((Job { dataset: self, schema, settings, vacancy }, plan))
     }
 
-    /// Plans as [`Self::write_file`] would, and writes nothing.
+    /// Plans as [`Self::write`] would, and writes nothing.
     pub fn plan_file(
         &self,
         out: &Destination,

@@ -54,13 +54,17 @@ impl Generation {
     }
 }
 
+fn is_ours(generations: &[Generation], name: &str) -> bool {
+    generations.iter().any(|generation| generation.owns(name))
+        || (is_temporary(name) && !name.contains('/'))
+}
+
 /// What a folder holds before a job.
 pub(super) struct Found {
     folder: Location,
     finished: Option<(Record, Stat)>,
     claim: Option<Stat>,
     generations: Vec<Generation>,
-    replaced: Vec<String>,
 }
 
 impl Found {
@@ -107,12 +111,9 @@ impl Found {
         let (finished, unfinished) = (record(SUCCESS)?, record(UNFINISHED)?);
         let records = finished.iter().chain(&unfinished);
         let generations: Vec<_> = records.flat_map(|found| found.0.generations.clone()).collect();
-        let (replaced, others): (Vec<_>, _) = names.into_iter().partition(|name| {
-            generations.iter().any(|generation| generation.owns(name))
-                || (is_temporary(name) && !name.contains('/'))
-        });
         // Readers would take it for one of the parts.
-        if let Some(data) = others.iter().find(|name| FileFormat::of_name(name).is_some()) {
+        let mut others = names.iter().filter(|name| !is_ours(&generations, name));
+        if let Some(data) = others.find(|name| FileFormat::of_name(name).is_some()) {
             return Err(foreign(data));
         }
         Ok(Self {
@@ -120,7 +121,6 @@ impl Found {
             finished,
             claim: unfinished.map(|found| found.1),
             generations,
-            replaced,
         })
     }
 
@@ -152,6 +152,17 @@ impl Found {
              --overwrite"
         );
         Err(Error::new(ErrorKind::Exists, message))
+    }
+
+    /// Listed anew, since a job that has lost its claim may have added parts after the inspection.
+    fn replaced(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        let mut visit = |name: &str, _| {
+            names.extend(is_ours(&self.generations, name).then(|| name.to_owned()));
+            ControlFlow::Continue(())
+        };
+        wait(&(), self.folder.list(&|_| false, &mut visit))??;
+        Ok(names)
     }
 
     fn put(&self, name: &str, record: &Record, condition: Condition) -> Result<Stat> {
@@ -205,9 +216,10 @@ impl Folder {
     }
 
     pub fn commit(&mut self) -> Result<()> {
+        let replaced = self.found.replaced()?;
         self.check_claim()?;
         self.committing = true;
-        self.found.delete(&self.found.replaced)?;
+        self.found.delete(replaced)?;
         let generations = vec![Generation { parts: Some(self.parts), ..self.own.clone() }];
         let record = Record { shardmill: VERSION, generations, run: None };
         self.found.put(SUCCESS, &record, Condition::Any)?;

@@ -24,13 +24,13 @@ const MAGIC: &[u8] = b"PAR1";
 
 /// A row group whose chunks lie end to end. Their offsets are still those of where they came from.
 #[derive(Clone)]
-pub struct Group {
+pub(crate) struct Group {
     pub rows: i64,
     pub chunks: Vec<Chunk>,
 }
 
 #[derive(Clone)]
-pub struct Chunk {
+pub(crate) struct Chunk {
     pub metadata: ColumnChunkMetaData,
     pub column_index: Option<ColumnIndexMetaData>,
     pub offset_index: Option<OffsetIndexMetaData>,
@@ -67,7 +67,7 @@ impl Chunk {
     }
 }
 
-pub struct ParquetFrame {
+pub(crate) struct ParquetFrame {
     columns: SchemaDescPtr,
     notes: Vec<KeyValue>,
     empty_footer: u64,
