@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import sys
+import types
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +14,7 @@ import shardmill as sm
 from command import convert, failure, started, wait_until
 from folders import files_of, save
 from servers import FaultProxy, FlipByte, GcsMock, Hold, KeepHalf, KeepNothing, LoseReply, Status
+from shardmill import _native
 from tables import assert_same, parquet_file
 from test_one_file import NAMES, ids_in
 from test_uploads import limit_files_to
@@ -25,6 +28,19 @@ def large(tmp_path_factory):
     """Enough for a multipart upload."""
     table = {"x": [os.urandom(1 << 20) for _ in range(18)]}
     return parquet_file(tmp_path_factory.mktemp("large"), table)
+
+
+@pytest.fixture
+def executor(monkeypatch):
+    """Stands in for Ray, and runs the tasks here, the last first."""
+
+    def outcomes(dataset, order, tasks):
+        yield from (_native.run_order(order, task, dataset) for task in reversed(tasks))
+        module.afterwards()
+
+    module = types.SimpleNamespace(TASK_BYTES=50_000, outcomes=outcomes, afterwards=lambda: None)
+    monkeypatch.setitem(sys.modules, "shardmill._ray_executor", module)
+    return module
 
 
 def failing_at_the_end(table):
@@ -119,6 +135,27 @@ def test_stopped_upload_leaves_the_old_file(large, stop):
             outcome = process.wait(), proxy.open_uploads()
         assert proxy.get("all.parquet") == b"old"
     assert outcome == ((130, 0) if stop == signal.SIGINT else (-stop, 1))
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "jsonl", "ipc"])
+def test_staged_pieces_join_in_order_past_empty_tasks(executor, source, corpus, out, kind):
+    name = f"all.{kind}".replace("ipc", "arrow")
+    dataset = sm.read(source).filter(lambda batch: batch["id"] >= 500)
+    getattr(dataset, f"write_{kind}")(out / name, executor="ray")
+    assert os.listdir(out) == [name] and ids_in(out / name) == list(range(500, len(corpus)))
+
+
+@pytest.mark.parametrize("kept", [slice(0), slice(-1), slice(1, None)], ids=str)
+def test_damaged_staged_file_leaves_the_old_file_and_no_other(executor, source, out, kept):
+    def damage():
+        (staged,) = out.glob("_shardmill-*/00001-*")
+        staged.write_bytes(staged.read_bytes()[kept])
+
+    executor.afterwards = damage
+    save({"a.csv": b"old"}, out)
+    with pytest.raises(sm.ShardmillError, match="staged rows"):
+        sm.read(source).write_csv(out / "a.csv", overwrite=True, executor="ray")
+    assert files_of(out) == {"a.csv": b"old"}
 
 
 @pytest.mark.parametrize("name", NAMES)
