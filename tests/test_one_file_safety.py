@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import sys
+import types
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +14,7 @@ import shardmill as sm
 from command import convert, failure, started, wait_until
 from folders import files_of, save
 from servers import FaultProxy, FlipByte, GcsMock, Hold, KeepHalf, KeepNothing, LoseReply, Status
+from shardmill import _native
 from tables import assert_same, parquet_file
 from test_one_file import NAMES, ids_in
 from test_uploads import limit_files_to
@@ -25,6 +28,19 @@ def large(tmp_path_factory):
     """Enough for a multipart upload."""
     table = {"x": [os.urandom(1 << 20) for _ in range(18)]}
     return parquet_file(tmp_path_factory.mktemp("large"), table)
+
+
+@pytest.fixture
+def executor(monkeypatch):
+    """Stands in for Ray, and runs the tasks here, the last first."""
+
+    def outcomes(dataset, order, tasks):
+        yield from (_native.run_order(order, task, dataset) for task in reversed(tasks))
+        module.afterwards()
+
+    module = types.SimpleNamespace(TASK_BYTES=50_000, outcomes=outcomes, afterwards=lambda: None)
+    monkeypatch.setitem(sys.modules, "shardmill._ray_executor", module)
+    return module
 
 
 def failing_at_the_end(table):
@@ -121,6 +137,27 @@ def test_stopped_upload_leaves_the_old_file(large, stop):
     assert outcome == ((130, 0) if stop == signal.SIGINT else (-stop, 1))
 
 
+@pytest.mark.parametrize("kind", ["parquet", "csv", "jsonl", "ipc"])
+def test_staged_pieces_join_in_order_past_empty_tasks(executor, source, corpus, out, kind):
+    name = f"all.{kind}".replace("ipc", "arrow")
+    dataset = sm.read(source).filter(lambda batch: batch["id"] >= 500)
+    getattr(dataset, f"write_{kind}")(out / name, executor="ray")
+    assert os.listdir(out) == [name] and ids_in(out / name) == list(range(500, len(corpus)))
+
+
+@pytest.mark.parametrize("kept", [slice(0), slice(-1), slice(1, None)], ids=str)
+def test_damaged_staged_file_leaves_the_old_file_and_no_other(executor, source, out, kept):
+    def damage():
+        (staged,) = out.glob("_shardmill-*/00001-*")
+        staged.write_bytes(staged.read_bytes()[kept])
+
+    executor.afterwards = damage
+    save({"a.csv": b"old"}, out)
+    with pytest.raises(sm.ShardmillError, match="staged rows"):
+        sm.read(source).write_csv(out / "a.csv", overwrite=True, executor="ray")
+    assert files_of(out) == {"a.csv": b"old"}
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_parts_are_ordered_and_none_passes_the_limit(source, corpus, tmp_path, name):
     folder = tmp_path / name
@@ -148,13 +185,6 @@ def test_overwritten_folder_holds_only_the_new_parts_even_if_it_was_the_input(so
     assert_same(pq.read_table(out / "part-000000-1.parquet"), corpus[:10])
 
 
-def test_marker_of_version_one_is_still_understood(source, out):
-    record = {"shardmill": 1, "generations": [{"number": 2, "extension": "csv", "parts": 1}]}
-    save({"_SUCCESS": json.dumps(record).encode(), "part-000000-2.csv": b"x\n"}, out)
-    convert(source, out, *PARTS, "--overwrite", "--limit", 1)
-    assert list(files_of(out)) == ["_SUCCESS", "part-000000-3.parquet"]
-
-
 @pytest.mark.parametrize("name", ["_SUCCESS", "part-000000.parquet"])
 def test_folder_of_another_tool_is_never_cleared(source, out, name):
     save({name: b""}, out)
@@ -168,6 +198,33 @@ def test_failed_overwrite_puts_the_folder_back(source, corpus, out):
     with pytest.raises(RuntimeError, match="last row"):
         failing_at_the_end(corpus).write_csv(out, max_file_size="1MiB", overwrite=True)
     assert files_of(out) == before
+
+
+@pytest.mark.parametrize("rival", ["write_csv", "write_jsonl"])
+def test_parts_that_another_job_wrote_during_planning_stay_whole(out, rival):
+    table, theirs = pa.table({"id": [1]}), {}
+
+    def after_the_rival(batch):
+        getattr(sm.from_arrow(table), rival)(out, max_file_size="1MiB")
+        theirs.update(files_of(out))
+        return batch
+
+    with pytest.raises(FileExistsError, match="meanwhile"):
+        sm.from_arrow(table).map_batches(after_the_rival).write_csv(out, max_file_size="1MiB")
+    assert files_of(out) == theirs
+
+
+def test_part_that_a_dying_job_adds_during_planning_is_replaced_too(out):
+    record = {"shardmill": 1, "generations": [{"number": 0, "extension": "csv", "parts": None}]}
+    save({"_UNFINISHED": json.dumps(record).encode()}, out)
+
+    def after_a_late_part(batch):
+        save({"part-000000.csv": b"id\n1\n"}, out)
+        return batch
+
+    dataset = sm.from_arrow(pa.table({"id": [1]})).map_batches(after_a_late_part)
+    dataset.write_csv(out, max_file_size="1MiB", overwrite=True)
+    assert list(files_of(out)) == ["_SUCCESS", "part-000000-1.csv"]
 
 
 def test_killed_overwrite_is_not_complete_and_the_next_one_tidies_up(bucket, source, corpus):

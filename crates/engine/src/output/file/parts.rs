@@ -6,11 +6,13 @@
 use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use shardmill_store::{self as store, Condition, Location, Stat, is_temporary};
 
 use super::FileFormat;
 use crate::flow::wait;
 use crate::input::listing::is_hidden;
+use crate::output::delete::delete_files;
 use crate::{Error, ErrorKind, Monitor, Result};
 
 const SUCCESS: &str = "_SUCCESS";
@@ -18,7 +20,6 @@ pub(crate) const UNFINISHED: &str = "_UNFINISHED";
 const VERSION: u32 = 1;
 /// With more, names of six digits would no longer sort in order.
 const MOST_PARTS: u64 = 1_000_000;
-const CONCURRENT_DELETES: usize = 32;
 
 /// What both marker files hold.
 #[derive(Serialize, Deserialize)]
@@ -53,13 +54,17 @@ impl Generation {
     }
 }
 
+fn is_ours(generations: &[Generation], name: &str) -> bool {
+    generations.iter().any(|generation| generation.owns(name))
+        || (is_temporary(name) && !name.contains('/'))
+}
+
 /// What a folder holds before a job.
 pub(super) struct Found {
     folder: Location,
-    finished: Option<Record>,
+    finished: Option<(Record, Stat)>,
     claim: Option<Stat>,
     generations: Vec<Generation>,
-    replaced: Vec<String>,
 }
 
 impl Found {
@@ -95,31 +100,27 @@ impl Found {
                 return Ok(None);
             }
             let (bytes, stat) = wait(monitor, folder.join(name).read())??;
-            let record: Record = serde_json::from_slice(&bytes).map_err(|_| foreign(name))?;
-            if record.shardmill != VERSION {
+            let record: Value = serde_json::from_slice(&bytes).map_err(|_| foreign(name))?;
+            if record["shardmill"].as_u64() > Some(VERSION.into()) {
                 return Err(taken(
                     "was written by a newer shardmill; upgrade to replace it".into(),
                 ));
             }
-            Ok(Some((record, stat)))
+            Ok(Some((serde_json::from_value(record).map_err(|_| foreign(name))?, stat)))
         };
         let (finished, unfinished) = (record(SUCCESS)?, record(UNFINISHED)?);
         let records = finished.iter().chain(&unfinished);
         let generations: Vec<_> = records.flat_map(|found| found.0.generations.clone()).collect();
-        let (replaced, others): (Vec<_>, _) = names.into_iter().partition(|name| {
-            generations.iter().any(|generation| generation.owns(name))
-                || (is_temporary(name) && !name.contains('/'))
-        });
         // Readers would take it for one of the parts.
-        if let Some(data) = others.iter().find(|name| FileFormat::of_name(name).is_some()) {
+        let mut others = names.iter().filter(|name| !is_ours(&generations, name));
+        if let Some(data) = others.find(|name| FileFormat::of_name(name).is_some()) {
             return Err(foreign(data));
         }
         Ok(Self {
             folder: folder.clone(),
-            finished: finished.map(|found| found.0),
+            finished,
             claim: unfinished.map(|found| found.1),
             generations,
-            replaced,
         })
     }
 
@@ -132,7 +133,36 @@ impl Found {
         let record = Record { shardmill: VERSION, generations, run: Some(run) };
         let condition = self.claim.map_or(Condition::Absent, Condition::Unchanged);
         let claim = self.put(UNFINISHED, &record, condition)?;
-        Ok(Folder { found: self, own, claim, parts: 0, opened: false, committing: false })
+        let folder = Folder { found: self, own, claim, parts: 0, opened: false, committing: false };
+        match folder.found.check_unchanged() {
+            Ok(()) => Ok(folder),
+            Err(error) => Err(folder.abort(error)),
+        }
+    }
+
+    /// A job that began and ended since the inspection has left no claim, and may have taken the
+    /// names of this one's parts.
+    fn check_unchanged(&self) -> Result<()> {
+        let (folder, seen) = (&self.folder, self.finished.as_ref().map(|found| found.1));
+        if self.claim.is_some() || wait(&(), folder.join(SUCCESS).stat())?? == seen {
+            return Ok(());
+        }
+        let message = format!(
+            "another job has written {folder} meanwhile; choose another output, or run again with \
+             --overwrite"
+        );
+        Err(Error::new(ErrorKind::Exists, message))
+    }
+
+    /// Listed anew, since a job that has lost its claim may have added parts after the inspection.
+    fn replaced(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        let mut visit = |name: &str, _| {
+            names.extend(is_ours(&self.generations, name).then(|| name.to_owned()));
+            ControlFlow::Continue(())
+        };
+        wait(&(), self.folder.list(&|_| false, &mut visit))??;
+        Ok(names)
     }
 
     fn put(&self, name: &str, record: &Record, condition: Condition) -> Result<Stat> {
@@ -145,13 +175,8 @@ impl Found {
         })
     }
 
-    fn delete(&self, names: &[impl AsRef<str>]) -> Result<()> {
-        for names in names.chunks(CONCURRENT_DELETES) {
-            let files: Vec<_> = names.iter().map(|name| self.folder.join(name.as_ref())).collect();
-            let deleted = wait(&(), futures::future::join_all(files.iter().map(Location::delete)))?;
-            deleted.into_iter().collect::<Result<(), _>>()?;
-        }
-        Ok(())
+    fn delete(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+        delete_files(&self.folder, names, &())
     }
 
     fn contested(&self) -> Error {
@@ -179,7 +204,7 @@ impl Folder {
         }
         self.check_claim()?;
         if !std::mem::replace(&mut self.opened, true) {
-            self.found.delete(&[SUCCESS])?;
+            self.found.delete([SUCCESS])?;
         }
         self.parts += 1;
         Ok(self.found.folder.join(&self.own.name(self.parts - 1)))
@@ -191,13 +216,14 @@ impl Folder {
     }
 
     pub fn commit(&mut self) -> Result<()> {
+        let replaced = self.found.replaced()?;
         self.check_claim()?;
         self.committing = true;
-        self.found.delete(&self.found.replaced)?;
+        self.found.delete(replaced)?;
         let generations = vec![Generation { parts: Some(self.parts), ..self.own.clone() }];
         let record = Record { shardmill: VERSION, generations, run: None };
         self.found.put(SUCCESS, &record, Condition::Any)?;
-        self.found.delete(&[UNFINISHED])
+        self.found.delete([UNFINISHED])
     }
 
     /// Puts the folder back as it was, if it can, and says so if it cannot.
@@ -211,18 +237,17 @@ impl Folder {
     }
 
     fn undo(&self) -> Result<()> {
-        let own: Vec<_> = (0..self.parts).map(|part| self.own.name(part)).collect();
-        self.found.delete(&own)?;
+        self.found.delete((0..self.parts).map(|part| self.own.name(part)))?;
         match self.check_claim() {
             Err(error) if error.kind() == ErrorKind::Exists => return Ok(()),
             held => held?,
         }
         // What an earlier job left unfinished stays so.
         if self.found.claim.is_none() {
-            if let Some(finished) = self.found.finished.as_ref().filter(|_| self.opened) {
+            if let Some((finished, _)) = self.found.finished.as_ref().filter(|_| self.opened) {
                 self.found.put(SUCCESS, finished, Condition::Any)?;
             }
-            self.found.delete(&[UNFINISHED])?;
+            self.found.delete([UNFINISHED])?;
             wait(&(), self.found.folder.remove_folder())?.ok();
         }
         Ok(())

@@ -5,6 +5,7 @@ mod dictionary;
 mod encode;
 mod frame;
 mod pages;
+mod notes;
 mod survey;
 
 pub(super) use copy::Copying;
