@@ -14,7 +14,7 @@ KEEP_EVERY = 50
 
 def shardmill(worker: Worker, *, source: str) -> None:
     import shardmill as sm
-    import shardmill.torch
+    import shardmill._torch
 
     with worker.timed():
         _consume(worker, sm.read(source, threads=2).loader(batch_size=BATCH, drop_last=False))

@@ -4,6 +4,7 @@ from ._dataset import Dataset
 from ._errors import ShardmillError, ShardmillWarning
 from ._merge import merge_index
 from ._native import __version__
+from ._polars import from_polars
 from ._read import (
     read,
     read_binary_files,
@@ -18,7 +19,6 @@ from ._read import (
 from ._sources import from_arrow, read_files
 from ._write import Report
 from ._writer import MDSWriter
-from .polars import from_polars
 
 __all__ = [
     "Dataset",

@@ -115,7 +115,7 @@ class Dataset(Loadable, Writable):
 
     def to_polars(self) -> pl.LazyFrame:
         """A lazy scan, which honours the query's projection, predicate and limit."""
-        from .polars import scan
+        from ._polars import scan
 
         return scan(self)
 

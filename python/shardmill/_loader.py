@@ -64,7 +64,7 @@ class Loadable:
         ranks = _ranks.given(rank, world_size)
         setup = _Setup(cast("Dataset", self), options, ranks, batch_format, transform, unpickle)
         if batch_format == "torch" or sys.modules.get("torch"):
-            from .torch import TorchLoader
+            from ._torch import TorchLoader
 
             return TorchLoader(setup)
         return Loader(setup)

@@ -17,8 +17,6 @@ except ImportError as error:
         'tensors need torch; run `pip install torch`, or pass batch_format="numpy"'
     ) from error
 
-__all__: list[str] = []
-
 
 class TorchLoader(Loader, IterableDataset[Any]):
     """A loader that `DataLoader(loader, batch_size=None)` divides among its workers."""

@@ -21,8 +21,6 @@ from ._read import read_parquet
 if TYPE_CHECKING:
     import polars as pl
 
-__all__ = ["from_polars"]
-
 
 def from_polars(
     lazy_frame: pl.LazyFrame | pl.DataFrame,
