@@ -18,7 +18,7 @@ from servers import Throttle
 from tables import DOCUMENT_ENCODINGS, assert_same, parquet_file
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "data"
-COMMANDS = ["convert", "info", "head", "verify", "merge-index", "clean"]
+COMMANDS = ["convert", "info", "head", "verify", "merge-index", "clean", "completions"]
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +139,32 @@ def test_help_has_examples(name):
 def test_module_runs_the_same_command():
     line = [sys.executable, "-m", "shardmill", "--version"]
     assert subprocess.check_output(line, text=True) == run("--version").stdout
-    assert sm.__version__ in run("--version").stdout
+    assert run("--version").stdout == f"shardmill {sm.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("mer", "merge-index"),
+        ("convert data --sha", "--shard-size"),
+        ("convert data --nulls d", "drop"),
+        ("merge-index out --an", "--anonymous"),
+    ],
+)
+def test_bash_completes_commands_flags_and_values(typed, offered):
+    press_tab = """
+        COMP_WORDS=(shardmill "$@") COMP_CWORD=$#
+        [[ $(complete -p shardmill) =~ -F\\ ([^ ]+) ]]
+        "${BASH_REMATCH[1]}" shardmill "${COMP_WORDS[$#]}" "${COMP_WORDS[$# - 1]}"
+        echo "${COMPREPLY[@]}"
+    """
+    line = ["bash", "-c", run("completions", "bash").stdout + press_tab, "bash", *typed.split()]
+    assert subprocess.check_output(line, text=True).split() == [offered]
+
+
+@pytest.mark.parametrize("shell", ["zsh", "fish", "elvish", "powershell"])
+def test_other_shells_get_the_flags(shell):
+    assert "shard-size" in run("completions", shell).stdout
 
 
 @pytest.mark.parametrize(

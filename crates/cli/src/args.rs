@@ -4,7 +4,7 @@ use clap::{Args, Parser, Subcommand};
 use shardmill::store::Options;
 use shardmill::{Resources, Size};
 
-use crate::{convert, inspect, maintain};
+use crate::{completions, convert, inspect, maintain};
 
 /// Streams any number of files, of any size, into MDS shards or one file, with verified writes.
 #[derive(Parser)]
@@ -41,6 +41,9 @@ pub enum Command {
     /// Remove what an unfinished job has written, and leave a published dataset whole
     #[command(after_help = "Example:\n  shardmill clean s3://bucket/mds")]
     Clean(maintain::Folder),
+    /// Print a script with which a shell completes these commands and their flags
+    #[command(after_help = completions::EXAMPLES)]
+    Completions(completions::Completions),
 }
 
 /// Splits `KEY=VALUE`.
@@ -49,10 +52,14 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.into(), value.into()))
 }
 
+/// Splits `COLUMN=KIND`. A column's name may hold an equals sign; a type or an encoding does not.
+pub fn column_and_kind(text: &str) -> Result<(String, String), &'static str> {
+    let (column, kind) = text.rsplit_once('=').ok_or("it needs an equals sign")?;
+    Ok((column.into(), kind.into()))
+}
+
 /// Storage options are not parsed by clap, whose message would repeat a secret.
-pub fn storage_options<'a>(
-    pairs: impl IntoIterator<Item = &'a String>,
-) -> shardmill::Result<Options> {
+fn storage_options<'a>(pairs: impl IntoIterator<Item = &'a String>) -> shardmill::Result<Options> {
     let pairs = pairs.into_iter().map(|text| pair(text)).collect::<Result<_, _>>();
     pairs.map_err(|_| shardmill::Error::usage("a storage option is written KEY=VALUE"))
 }

@@ -11,7 +11,7 @@ use shardmill::mds::format::NullPolicy;
 use shardmill::store::Location;
 use shardmill::{Error, Existing, Report, Result, Size, counted};
 
-use crate::args::{ResourceFlags, StoreFlags, pair};
+use crate::args::{ResourceFlags, StoreFlags, column_and_kind, pair};
 use crate::input::InputFlags;
 use crate::output;
 use crate::terminal::Terminal;
@@ -31,7 +31,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Convert {
-    /// Files, folders, patterns or URLs
+    /// Files, folders, patterns, URLs, MDS datasets, @list-file, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<String>,
     /// A file, the folder of an MDS dataset, a URL of either, or - for a pipe
@@ -102,7 +102,7 @@ struct MdsFlags {
     #[arg(long, value_name = "NAME")]
     hash: Vec<String>,
     /// A column's MDS encoding, such as label=uint8 or image=jpeg; may be repeated
-    #[arg(long, value_name = "COLUMN=ENCODING", value_parser = encoding)]
+    #[arg(long, value_name = "COLUMN=ENCODING", value_parser = column_and_kind)]
     encoding: Vec<(String, String)>,
     /// What to do about nulls [default: keep]
     #[arg(long, value_name = "POLICY")]
@@ -120,12 +120,6 @@ enum Nulls {
     Drop,
     /// Fail at the first
     Error,
-}
-
-/// A column's name may hold an equals sign; an encoding does not.
-fn encoding(text: &str) -> Result<(String, String), &'static str> {
-    let (column, encoding) = text.rsplit_once('=').ok_or("it needs an equals sign")?;
-    Ok((column.into(), encoding.into()))
 }
 
 impl MdsFlags {

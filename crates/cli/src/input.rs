@@ -6,6 +6,8 @@ use shardmill::input::{BadRows, CsvOptions};
 use shardmill::store::Options;
 use shardmill::{Dataset, Error, Format, Monitor, ReadOptions, Resources, Result};
 
+use crate::args::column_and_kind;
+
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputFlags {
@@ -19,7 +21,7 @@ pub struct InputFlags {
     #[arg(long)]
     natural_order: bool,
     /// A column's type, such as score=float32 or 'tokens=list<int32>'; may be repeated
-    #[arg(long, value_name = "COLUMN=TYPE", value_parser = column_and_type)]
+    #[arg(long, value_name = "COLUMN=TYPE", value_parser = column_and_kind)]
     schema: Vec<(String, String)>,
     /// Take the columns and types from all the data, in a pass of its own, and not from a sample
     #[arg(long)]
@@ -78,13 +80,6 @@ struct CsvFlags {
     /// Read a row without values as a row of nulls
     #[arg(long)]
     keep_blank_rows: bool,
-}
-
-/// A column's name may hold an equals sign; a type does not.
-fn column_and_type(text: &str) -> Result<(String, String), &'static str> {
-    text.rsplit_once('=')
-        .map(|(name, of)| (name.into(), of.into()))
-        .ok_or("it needs an equals sign")
 }
 
 impl CsvFlags {
