@@ -298,7 +298,7 @@ def test_the_datasink_survives_a_killed_worker_and_not_an_error(ray_cluster, sto
 
 
 def test_to_ray_gives_every_row_from_small_tasks(corpus, source, ray_cluster, tmp_path):
-    from shardmill.ray import _Source
+    from shardmill._ray_source import _Source
 
     rows = sm.read(source).select("id", "text").to_ray().take_all()
     assert sorted(rows, key=lambda row: row["id"]) == corpus.select(["id", "text"]).to_pylist()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _native
 from ._errors import InvalidError
@@ -16,9 +16,11 @@ from ._paths import InputFiles
 from ._write import Writable
 
 if TYPE_CHECKING:
+    import pandas as pd
     import polars as pl
     import pyarrow as pa
-    import ray
+    import pyarrow.compute as pc
+    import ray.data
 
     from ._formats import BatchFormat
 
@@ -73,7 +75,12 @@ class Dataset(Loadable, Writable):
             Dataset(part) for part in self._native.split(whole_number("the number of parts", n))
         ]
 
-    def filter(self, predicate: Any, *, batch_format: BatchFormat = "numpy") -> Dataset:
+    def filter(
+        self,
+        predicate: pc.Expression | Callable[[Any], Any],
+        *,
+        batch_format: BatchFormat = "numpy",
+    ) -> Dataset:
         """The rows that pass a pyarrow expression, or a function from a batch to a mask."""
         if not callable(predicate) and type(predicate).__module__ != "pyarrow._compute":
             raise InvalidError(
@@ -98,6 +105,21 @@ class Dataset(Loadable, Writable):
         function = Map(fn, _batch_size(batch_size), checked_format(batch_format))
         return Dataset(self._native.apply(function))
 
+    @overload
+    def iter_batches(
+        self, *, batch_size: int | None = None, batch_format: Literal["numpy", "torch"] = "numpy"
+    ) -> Iterator[dict[str, Any]]: ...
+
+    @overload
+    def iter_batches(
+        self, *, batch_size: int | None = None, batch_format: Literal["arrow"]
+    ) -> Iterator[pa.RecordBatch]: ...
+
+    @overload
+    def iter_batches(
+        self, *, batch_size: int | None = None, batch_format: Literal["pandas"]
+    ) -> Iterator[pd.DataFrame]: ...
+
     def iter_batches(
         self, *, batch_size: int | None = None, batch_format: BatchFormat = "numpy"
     ) -> Iterator[Any]:
@@ -121,9 +143,9 @@ class Dataset(Loadable, Writable):
 
     def to_ray(self) -> ray.data.Dataset:
         """A lazy Ray dataset, whose read tasks carry no list of files and yield block by block."""
-        from .ray import read
+        from ._ray_source import read
 
-        return read(self)
+        return read(self._native)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         import pyarrow as pa

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import warnings
+from functools import partial
 from types import FrameType
 
 
@@ -36,33 +37,58 @@ class ShardmillWarning(UserWarning):
     """Something was done that you may not have meant."""
 
 
-# The engine's remedies name the command's flags.
+# The engine's remedies name the command's flags. The first pattern that fits counts.
 _ARGUMENTS = {
+    r"--bad-rows (skip|error)": r'bad_rows="\1"',
+    r"--comment": "comment=",
+    r'--decimal(?: ("."))?': r"decimal=\1",
+    r"--delimiter": "delimiter=",
     r"--encoding (.+?)=json": r'encodings={"\1": "json"}',
+    r"--encoding": "encoding",
+    r"--escape": "escape=",
+    r"--escape-formulas": "escape_formulas=True",
+    r"--file-column": "file_column=",
     r"--fill (.+?)=VALUE": r'fill={"\1": VALUE}',
-    r"--(nulls|bad-rows) (\w+)": lambda flag: f'{flag[1].replace("-", "_")}="{flag[2]}"',
+    r"--from parquet": 'format="parquet"',
+    r"--from": "format=",
+    r"--infer-all": "infer_all=True",
+    r"--keep-blank-rows": "keep_blank_rows=True",
+    r"--max-file-size": "max_file_size=",
     r"--memory (\d+MiB)": r'memory="\1"',
-    r"--(overwrite|resume|natural-order)": lambda flag: f"{flag[1].replace('-', '_')}=True",
-    r"--(memory|threads|schema|shard-size)": lambda flag: f"{flag[1].replace('-', '_')}=",
-    r"--(infer-all|keep-blank-rows)": lambda flag: f"{flag[1].replace('-', '_')}=True",
-    r"--(text-encoding|skip-lines|file-column)": lambda flag: f"{flag[1].replace('-', '_')}=",
-    r"--quote none": "quote=None",
-    r"--(delimiter|quote|escape|comment|decimal)": r"\1=",
+    r"--memory": "memory=",
+    r"--natural-order": "natural_order=True",
     r"--no-header": "header=False",
     r"--null-value": "null_values=",
-    r"--escape-formulas": "escape_formulas=True",
-    r"--max-file-size": "max_file_size=",
-    r"--encoding": "encoding",
+    r"--nulls (keep|drop|error)": r'nulls="\1"',
+    r"--overwrite": "overwrite=True",
+    r"--quote none": "quote=None",
+    r"--quote": "quote=",
+    r"--resume": "resume=True",
+    r"--schema": "schema=",
     r"--select": "columns=",
-    r"--from": "format=",
+    r"--shard-size": "shard_size=",
+    r"--skip-lines": "skip_lines=",
+    r"--text-encoding": "text_encoding=",
+    r"--threads": "threads=",
 }
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
 
 
 def in_python(message: str) -> str:
-    """The engine's message, with arguments in the place of flags."""
+    """The engine's message, with arguments in the place of flags. Quoted data stays as it is."""
     for flag, argument in _ARGUMENTS.items():
-        message = re.sub(rf"(?<= ){flag}(?![\w-])", argument, message)  # type: ignore[call-overload]
+        pattern = rf"{_QUOTED}|(?<![^ (]){flag}(?![\w-])"
+        message = re.sub(pattern, partial(_replaced, argument), message)
     return message
+
+
+def _replaced(argument: str, found: re.Match[str]) -> str:
+    return found[0] if found[0].startswith('"') else found.expand(argument)
+
+
+def without_resume(error: ExistsError, overwrite: str = "overwrite") -> None:
+    """Mends the remedy for a writer that cannot resume, and has this name for overwriting."""
+    error.args = (re.sub(r"(resume=True or )?overwrite=", f"{overwrite}=", str(error)),)
 
 
 def add_note(error: BaseException, note: str) -> None:

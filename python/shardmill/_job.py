@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native
 from ._encoders import ColumnEncoder
-from ._errors import add_note, in_python
+from ._errors import ExistsError, add_note, in_python, without_resume
 from ._functions import Batches, Call
 from ._options import Path, encoded
 from ._write import Report
@@ -37,9 +37,12 @@ class Job:
     ) -> Job:
         """Claims `out`. `how` is what `mds_options` returns."""
         placement = encoded(out=os.fspath(out), indexes=indexes, mirror=mirror, attempts=attempts)
-        if isinstance(rows, str):
-            return cls(_native.plan_job(placement, how, None, rows == "samples"))
-        return cls(_native.plan_job(placement, how, rows, False))
+        schema, samples = (None, rows == "samples") if isinstance(rows, str) else (rows, False)
+        try:
+            return cls(_native.plan_job(placement, how, schema, samples))
+        except ExistsError as error:
+            without_resume(error)
+            raise
 
     def write_batches(self, task: int, batches: Iterable[pa.RecordBatch], threads: int) -> str:
         """One attempt at a task. Returns its token."""

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from typing import Any, overload
 
 from . import _native
 from ._destination import Destination, Out
 from ._errors import InvalidError
-from ._options import storage
+from ._options import StorageOptions, storage
 
 
 @overload
@@ -20,7 +19,7 @@ def merge_index(
     keep_local: bool = True,
     download_timeout: int = 60,
     *,
-    storage_options: Mapping[str, str] | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> None: ...
 
 
@@ -30,13 +29,11 @@ def merge_index(
     keep_local: bool = True,
     download_timeout: int = 60,
     *,
-    storage_options: Mapping[str, str] | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> None: ...
 
 
-def merge_index(
-    *args: Any, storage_options: Mapping[str, str] | None = None, **kwargs: Any
-) -> None:
+def merge_index(*args: Any, storage_options: StorageOptions | None = None, **kwargs: Any) -> None:
     """Writes an `index.json` at `out` that joins the MDS datasets in the folders below it.
 
     `merge_index(out)` finds them itself, and takes them in numeric order.

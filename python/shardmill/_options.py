@@ -27,6 +27,12 @@ def encoded(**options: Any) -> str:
         raise InvalidError(f"an option has the wrong type: {error}") from None
 
 
+def refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:
+    """Does for `**options` what Python does for named arguments."""
+    if unknown := set(given).difference(known):
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
 def path_list(paths: Paths) -> list[str]:
     if isinstance(paths, str | bytes | os.PathLike):
         return [os.fsdecode(paths)]

@@ -9,11 +9,23 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from . import _native
 from ._dataset import Dataset
 from ._errors import InvalidError
-from ._options import Path, Paths, Size, StorageOptions, encoded, name_list, path_list, storage
+from ._options import (
+    Path,
+    Paths,
+    Size,
+    StorageOptions,
+    encoded,
+    name_list,
+    path_list,
+    refuse_unknown,
+    storage,
+)
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from typing_extensions import Unpack
+
+_Format = Literal["parquet", "mds", "jsonl", "csv", "tsv", "ipc", "text", "binary", "webdataset"]
 
 
 class _Common(TypedDict, total=False):
@@ -37,7 +49,7 @@ class _Text(_Common, total=False):
 def read(
     paths: Paths,
     *,
-    format: str | None = None,
+    format: _Format | None = None,
     columns: Sequence[str] | None = None,
     schema: pa.Schema | Mapping[str, pa.DataType | str] | None = None,
     infer_all: bool = False,
@@ -72,45 +84,45 @@ def read(
     )
 
 
-def read_parquet(paths: Paths, **options: Unpack[_Common]) -> Dataset:
+def read_parquet(paths: Paths, **read_options: Unpack[_Common]) -> Dataset:
     """Parquet files, a page at a time. Takes the options of `read`."""
-    return read(paths, format="parquet", **options)
+    return read(paths, format="parquet", **read_options)
 
 
-def read_mds(paths: Paths, **options: Unpack[_Common]) -> Dataset:
+def read_mds(paths: Paths, **read_options: Unpack[_Common]) -> Dataset:
     """MDS datasets, each named by its folder. Takes the options of `read`."""
-    return read(paths, format="mds", **options)
+    return read(paths, format="mds", **read_options)
 
 
-def read_ipc(paths: Paths, **options: Unpack[_Common]) -> Dataset:
+def read_ipc(paths: Paths, **read_options: Unpack[_Common]) -> Dataset:
     """Arrow IPC files and streams. Takes the options of `read`."""
-    return read(paths, format="ipc", **options)
+    return read(paths, format="ipc", **read_options)
 
 
-def read_binary_files(paths: Paths, **options: Unpack[_Common]) -> Dataset:
+def read_binary_files(paths: Paths, **read_options: Unpack[_Common]) -> Dataset:
     """One row of `path` and `bytes` for each file. Takes the options of `read`."""
-    return read(paths, format="binary", **options)
+    return read(paths, format="binary", **read_options)
 
 
-def read_webdataset(paths: Paths, **options: Unpack[_Common]) -> Dataset:
+def read_webdataset(paths: Paths, **read_options: Unpack[_Common]) -> Dataset:
     """Tar archives: `__key__`, and a column for each extension. Takes the options of `read`."""
-    return read(paths, format="webdataset", **options)
+    return read(paths, format="webdataset", **read_options)
 
 
-def read_jsonl(paths: Paths, **options: Unpack[_Text]) -> Dataset:
+def read_jsonl(paths: Paths, **text_options: Unpack[_Text]) -> Dataset:
     """JSON objects, one a line or in one array.
 
     Takes the options of `read`, and `text_encoding` and `skip_lines`.
     """
-    return _open(paths, {"format": "jsonl"}, **options)
+    return _open(paths, {"format": "jsonl"}, **text_options)
 
 
-def read_text(paths: Paths, **options: Unpack[_Text]) -> Dataset:
+def read_text(paths: Paths, **text_options: Unpack[_Text]) -> Dataset:
     """One row of `text` for each line.
 
     Takes the options of `read`, and `text_encoding` and `skip_lines`.
     """
-    return _open(paths, {"format": "text"}, **options)
+    return _open(paths, {"format": "text"}, **text_options)
 
 
 def read_csv(
@@ -125,7 +137,7 @@ def read_csv(
     null_values: Sequence[str] = (),
     decimal: Literal[".", ","] | None = None,
     keep_blank_rows: bool = False,
-    **options: Unpack[_Text],
+    **text_options: Unpack[_Text],
 ) -> Dataset:
     """Delimited text. The delimiter and the decimal mark are detected unless they are given.
 
@@ -142,12 +154,11 @@ def read_csv(
         "decimal": decimal,
         "keep_blank_rows": keep_blank_rows,
     }
-    return _open(paths, {"format": "csv", "csv": csv}, **options)
+    return _open(paths, {"format": "csv", "csv": csv}, **text_options)
 
 
 def _open(paths: Paths, how: dict[str, Any], **options: Unpack[_Text]) -> Dataset:
-    if unknown := options.keys() - _Text.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    refuse_unknown(options, _Text.__optional_keys__)
     columns, schema = options.pop("columns", None), options.pop("schema", None)
     resources = encoded(memory=options.pop("memory", None), threads=options.pop("threads", None))
     how["storage_options"] = storage(options.pop("storage_options", None))

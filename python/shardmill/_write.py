@@ -7,13 +7,16 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from ._errors import InvalidError
 from ._native import Dataset as Native
 from ._native import write
 from ._options import Path, Size, StorageOptions, encoded, name_list, storage
 from ._progress import meter
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Executor = Literal["local", "ray"]
 
@@ -162,31 +165,31 @@ class Writable:
         return nullcontext(self._native)
 
 
-def mds_options(
-    *,
-    compression: str | None = None,
-    hashes: Sequence[str] | None = ("xxh3_64",),
-    shard_size: Size | None = "64MiB",
-    encodings: Mapping[str, str] | None = None,
-    nulls: str = "keep",
-    fill: Mapping[str, Any] | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-    storage_options: StorageOptions | None = None,
-) -> str:
-    """The arguments of `write_mds`, as the engine takes them."""
-    return encoded(
-        compression=compression,
-        hashes=name_list(hashes or ()),
-        shard_size=shard_size,
-        mapping={
-            "encodings": dict(encodings or {}),
-            "nulls": nulls,
-            "fill": {name: list(_spelled(value)) for name, value in (fill or {}).items()},
-        },
-        existing=_existing(overwrite, resume),
-        storage_options=storage(storage_options),
-    )
+class MdsKeywords(TypedDict, total=False):
+    compression: str | None
+    hashes: Sequence[str] | None
+    shard_size: Size | None
+    encodings: Mapping[str, str] | None
+    nulls: Literal["keep", "drop", "error"]
+    fill: Mapping[str, Any] | None
+    overwrite: bool
+    storage_options: StorageOptions | None
+
+
+def mds_options(*, resume: bool = False, **given: Unpack[MdsKeywords]) -> str:
+    """The arguments of `write_mds`, as the engine takes them. It has the defaults for the rest."""
+    how: dict[str, Any] = dict(given)
+    mapping = {
+        "encodings": dict(how.pop("encodings", None) or {}),
+        "fill": {name: list(_spelled(it)) for name, it in (how.pop("fill", None) or {}).items()},
+    }
+    if "nulls" in how:
+        mapping["nulls"] = how.pop("nulls")
+    if "hashes" in how:
+        how["hashes"] = name_list(how["hashes"] or ())
+    how["existing"] = _existing(how.pop("overwrite", False), resume)
+    how["storage_options"] = storage(how.get("storage_options"))
+    return encoded(**how, mapping=mapping)
 
 
 def _existing(overwrite: bool, resume: bool) -> str:

@@ -10,13 +10,13 @@ import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from . import _native
 from ._destination import Destination, Out
 from ._encoders import ColumnEncoder
-from ._errors import ExistsError, InvalidError, warn
-from ._options import storage
+from ._errors import ExistsError, InvalidError, warn, without_resume
+from ._options import StorageOptions, storage
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -68,8 +68,8 @@ class MDSWriter:
         max_workers: int | None = None,
         retry: int | None = None,
         progress_bar: bool = False,
-        storage_options: Mapping[str, str] | None = None,
-        **unknown: Any,
+        storage_options: StorageOptions | None = None,
+        **unknown: NoReturn,
     ) -> None:
         if unknown:
             raise InvalidError(f"MDSWriter has no argument named {', '.join(unknown)}")
@@ -112,7 +112,7 @@ class MDSWriter:
                 with suppress(OSError):
                     os.rmdir(made)
             if isinstance(error, ExistsError):
-                error.args = (re.sub(r"(resume=True or )?overwrite=", "exist_ok=", str(error)),)
+                without_resume(error, "exist_ok")
             raise
         # This also runs at exit, while the interpreter can still wait for the clean-up.
         self._unfinished = weakref.finalize(self, _discard, self._native)

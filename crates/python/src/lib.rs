@@ -69,6 +69,10 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(worker::stop_workers, module)?)?;
     module.add_function(wrap_pyfunction!(sink::write, module)?)?;
     module.add_class::<dataset::Dataset>()?;
+    module.add_class::<dataset::Batches>()?;
+    module.add_class::<file::OpenFile>()?;
     module.add_class::<loader::Loader>()?;
+    module.add_class::<loader::LoaderBatches>()?;
+    module.add_class::<worker::Line>()?;
     module.add_class::<writer::RowWriter>()
 }
