@@ -14,6 +14,7 @@ import reference
 import shardmill as sm
 from cluster_checks import PATIENCE, assert_only_dataset, attempts, bytes_below, eventually
 from folders import encodings_of, files_of, index_of, shard_names
+from manual import follow
 from servers import Before, Hold, KeepNothing, Status
 from shardmill import spark as adapter
 from shardmill.spark import dataframe_to_mds, infer_dataframe_schema
@@ -90,6 +91,11 @@ def test_the_dataset_is_that_of_the_original(spark, tmp_path):
         theirs[name] for name in shard_names(theirs)
     ]
     assert sorted(map(os.path.basename, ours)) == sorted(map(os.path.basename, theirs))
+
+
+@pytest.mark.skipif(not HAS_SPARK_4, reason="the page also shows Spark 4's data source")
+def test_the_manuals_examples_run(spark, tmp_path):
+    follow("spark.md", tmp_path)
 
 
 def test_rows_keep_partition_order_and_are_computed_once(session, out, tmp_path):
