@@ -12,6 +12,8 @@ import shardmill as sm
 from command import convert
 from folders import index_of
 from shardmill._errors import in_python
+from shardmill._job import Job
+from shardmill._write import mds_options
 
 CRATES = Path(__file__).parents[1] / "crates"
 
@@ -84,6 +86,12 @@ def test_every_flag_in_a_message_becomes_an_argument_that_exists():
 )
 def test_flags_are_respelled_with_their_values_and_data_is_not(message, said):
     assert in_python(message) == said
+
+
+def test_a_cluster_job_is_not_told_to_resume(out):
+    Job.plan(out, mds_options(), "unknown")
+    with pytest.raises(FileExistsError, match="stopped; pass overwrite=True, or run"):
+        Job.plan(out, mds_options(), "unknown")
 
 
 def test_stubs_describe_the_native_module(tmp_path):
