@@ -23,7 +23,7 @@ Call = Callable[[Any], Batches]
 
 class Function(Protocol):
     @property
-    def role(self) -> Literal["source", "reader", "filter", "map", "stateful"]: ...
+    def role(self) -> Literal["source", "reader", "filter", "map", "class", "object"]: ...
 
     @property
     def batch_size(self) -> int | None: ...
@@ -79,8 +79,10 @@ class Map:
     batch_format: BatchFormat
 
     @property
-    def role(self) -> Literal["map", "stateful"]:
-        return "map" if inspect.isroutine(self._target) else "stateful"
+    def role(self) -> Literal["map", "class", "object"]:
+        if inspect.isroutine(self._target):
+            return "map"
+        return "class" if isinstance(self._target, type) else "object"
 
     @property
     def _target(self) -> Any:
@@ -88,7 +90,7 @@ class Map:
         return function.func if isinstance(function, functools.partial) else function
 
     def start(self) -> Call:
-        function = self.function() if isinstance(self._target, type) else self.function
+        function = self.function() if self.role == "class" else self.function
         return functools.partial(self._call, function)
 
     def _call(self, function: Any, batch: pa.RecordBatch | None) -> Batches:

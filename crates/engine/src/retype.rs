@@ -4,27 +4,46 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 
+type Change = fn(DataType) -> DataType;
+
 /// Applies `change` at every depth, from the inside out.
-pub(crate) fn retyped(field: &FieldRef, change: fn(DataType) -> DataType) -> FieldRef {
-    fn apply(data_type: &DataType, change: fn(DataType) -> DataType) -> DataType {
+pub(crate) fn retyped(field: &FieldRef, change: Change) -> FieldRef {
+    retyped_within(field, |_| true, change)
+}
+
+/// Like [`retyped`], but looks only inside the types that it `enters`.
+pub(crate) fn retyped_within(
+    field: &FieldRef,
+    enters: fn(&DataType) -> bool,
+    change: Change,
+) -> FieldRef {
+    fn apply(data_type: &DataType, enters: fn(&DataType) -> bool, change: Change) -> DataType {
         use DataType::*;
+        let inner = |field: &FieldRef| retyped_within(field, enters, change);
         change(match data_type {
-            List(item) => List(retyped(item, change)),
-            LargeList(item) => LargeList(retyped(item, change)),
-            ListView(item) => ListView(retyped(item, change)),
-            LargeListView(item) => LargeListView(retyped(item, change)),
-            FixedSizeList(item, size) => FixedSizeList(retyped(item, change), *size),
-            Map(entries, sorted) => Map(retyped(entries, change), *sorted),
-            Struct(members) => Struct(members.iter().map(|f| retyped(f, change)).collect()),
-            Dictionary(keys, values) => Dictionary(keys.clone(), apply(values, change).into()),
-            RunEndEncoded(_, values) => return apply(values.data_type(), change),
+            other if !enters(other) => other.clone(),
+            List(item) => List(inner(item)),
+            LargeList(item) => LargeList(inner(item)),
+            ListView(item) => ListView(inner(item)),
+            LargeListView(item) => LargeListView(inner(item)),
+            FixedSizeList(item, size) => FixedSizeList(inner(item), *size),
+            Map(entries, sorted) => Map(inner(entries), *sorted),
+            Struct(members) => Struct(members.iter().map(inner).collect()),
+            Dictionary(keys, values) => {
+                Dictionary(keys.clone(), apply(values, enters, change).into())
+            }
+            RunEndEncoded(_, values) => return apply(values.data_type(), enters, change),
             other => other.clone(),
         })
     }
-    Arc::new(Field::clone(field).with_data_type(apply(field.data_type(), change)))
+    let data_type = apply(field.data_type(), enters, change);
+    if data_type == *field.data_type() {
+        return field.clone();
+    }
+    Arc::new(Field::clone(field).with_data_type(data_type))
 }
 
-pub(crate) fn retyped_schema(schema: &Schema, change: fn(DataType) -> DataType) -> Schema {
+pub(crate) fn retyped_schema(schema: &Schema, change: Change) -> Schema {
     let fields: Vec<_> = schema.fields().iter().map(|field| retyped(field, change)).collect();
     Schema::new_with_metadata(fields, schema.metadata().clone())
 }

@@ -7,7 +7,7 @@ use arrow_pyarrow::PyArrowType;
 use arrow_schema::{FieldRef, Schema};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
-use shardmill::dataset::{BatchIterator, Origin};
+use shardmill::dataset::BatchIterator;
 use shardmill::flow::lock;
 use shardmill::input::Scan;
 use shardmill::mds::format::index::encode_schema;
@@ -41,8 +41,7 @@ impl Dataset {
     #[staticmethod]
     fn source(function: &Bound<PyAny>, resources: &str) -> PyResult<Self> {
         let resources: Resources = options(resources)?;
-        resources.check().map_err(raise)?;
-        Ok(Self(shardmill::Dataset::new(Origin::Function(Code::of(function)?), resources)))
+        shardmill::Dataset::produced_by(Code::of(function)?, resources).map(Self).map_err(raise)
     }
 
     fn apply(&self, function: &Bound<PyAny>) -> PyResult<Self> {
@@ -115,8 +114,7 @@ impl Drop for Dataset {
     fn drop(&mut self) {
         // A run that was started for the schema needs the GIL to close its generators.
         if !self.0.is_repeatable() {
-            let dataset = std::mem::take(&mut self.0);
-            Python::try_attach(|py| py.detach(|| drop(dataset)));
+            Python::try_attach(|py| py.detach(|| self.0.stop_unshared()));
         }
     }
 }

@@ -37,8 +37,11 @@ pub fn steps(py: Python, dataset: &Dataset) -> PyResult<Vec<(&'static str, Py<Py
     }
     steps.push(match origin {
         Origin::Scan(scan) => ("files", (scan.files.format.name(), &scan.columns).into_py_any(py)?),
-        Origin::Function(function) => ("source", python(&**function)?),
-        _ => ("pipe", py.None()),
+        Origin::Producer(producer) => match producer.function() {
+            Some(function) => ("source", python(function)?),
+            None => ("pipe", py.None()),
+        },
+        Origin::Stage(..) => unreachable!("the loop has passed every stage"),
     });
     steps.reverse();
     Ok(steps)

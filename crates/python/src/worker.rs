@@ -61,7 +61,8 @@ impl Code {
             "reader" => Role::Reader,
             "filter" => Role::Filter,
             "map" => Role::Map,
-            _ => Role::StatefulMap,
+            "class" => Role::Class,
+            _ => Role::Object,
         };
         let batch_rows = function.getattr("batch_size")?.extract()?;
         Ok(Arc::new(Self { function: Arc::new(function.clone().unbind()), role, batch_rows }))
@@ -102,7 +103,7 @@ impl Crew {
         }
         let ((orders, ordered), (replied, replies)) = (channel(), channel());
         // Users reuse their buffers, and a small view would keep a large array alive.
-        let copies = matches!(self.code.role, Role::Reader | Role::Map | Role::StatefulMap);
+        let copies = !matches!(self.code.role, Role::Source | Role::Filter);
         let line = Line { orders: Mutex::new(ordered), replies: replied, copies };
         let start = |py: Python| {
             py.import("shardmill._workers")?

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::input::{Block, Wanted, conform};
 use crate::retype::{retyped_schema, with_wide_keys};
 
-pub struct Batcher {
+pub(super) struct Batcher {
     size: Option<usize>,
     waiting: VecDeque<RecordBatch>,
     rows: usize,

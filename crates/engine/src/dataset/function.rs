@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 
-use super::Batcher;
+use super::{Batcher, Producer};
 use crate::flow::{Pipeline, Split, Step, Weigh};
 use crate::input::{Block, InputFile, Scan, Tally, take_block};
 use crate::{Error, Monitor, Result};
@@ -24,8 +24,11 @@ pub enum Role {
     Filter,
     /// Called for each batch, several at once.
     Map,
-    /// Called for each batch in turn, and at the end with [`Argument::Nothing`].
-    StatefulMap,
+    /// Called for each batch in turn, and at the end with [`Argument::Nothing`]. Each pass has a
+    /// state of its own.
+    Class,
+    /// Called as a [`Self::Class`] is, but all passes share one state.
+    Object,
 }
 
 pub enum Argument {
@@ -52,6 +55,10 @@ pub trait Caller: Send + Sync {
 /// What one call gives. Dropping it early lets the code tidy up.
 pub trait Batches: Send {
     fn next(&mut self, monitor: &dyn Monitor) -> Result<Option<RecordBatch>>;
+}
+
+fn counts_alone(tally: Tally) -> Step<Block> {
+    Step::ready(Block { data: RecordBatch::new_empty(Schema::empty().into()), tally })
 }
 
 /// One call as a split.
@@ -89,8 +96,7 @@ impl Split<Block> for Call {
             None => {
                 let Some(batch) = batches.next(monitor).map_err(|error| self.blame(error))? else {
                     self.batches = None;
-                    let data = RecordBatch::new_empty(Schema::empty().into());
-                    return Ok(Step::ready(Block { data, tally: self.tally.clone() }));
+                    return Ok(counts_alone(self.tally.clone()));
                 };
                 self.rest = Some(batch);
                 self.rest.take_if(|batch| batch.weight() <= LARGEST_BATCH)
@@ -105,9 +111,15 @@ impl Split<Block> for Call {
     }
 }
 
-pub(super) fn source(function: &dyn Function) -> Box<dyn Split<Block>> {
-    let batches = Some(function.start().call(Argument::Nothing));
-    Box::new(Call { batches, rest: None, tally: Tally::default(), argument_bytes: 0, files: None })
+impl Producer for Arc<dyn Function> {
+    fn open(&self) -> Result<Box<dyn Split<Block>>> {
+        let (batches, tally) = (Some(self.start().call(Argument::Nothing)), Tally::default());
+        Ok(Box::new(Call { batches, rest: None, tally, argument_bytes: 0, files: None }))
+    }
+
+    fn function(&self) -> Option<&dyn Function> {
+        Some(&**self)
+    }
 }
 
 pub(super) fn reader(function: &dyn Function, scan: &Scan) -> Box<dyn Split<Block>> {
@@ -119,13 +131,12 @@ pub(super) fn reader(function: &dyn Function, scan: &Scan) -> Box<dyn Split<Bloc
             let Some((index, _)) = shares.find(|(_, share)| share.start == 0) else {
                 return Ok(Step::Done);
             };
-            let (location, stat) =
-                (scan.files.manifest.location(index)?, scan.files.manifest.stat(index));
-            let file = InputFile { index, location, stat, share: 0..stat.size };
+            let size = scan.files.manifest.stat(index).size;
+            let file = scan.files.file(index, 0..size)?;
             Ok(Step::fork(Call {
                 batches: Some(caller.clone().call(Argument::File(file))),
                 rest: None,
-                tally: Tally { file: index, input_bytes: stat.size, ..Tally::default() },
+                tally: Tally { file: index, input_bytes: size, ..Tally::default() },
                 argument_bytes: 0,
                 files: Some((scan.clone(), index)),
             }))
@@ -159,7 +170,7 @@ impl Mapping {
             first_file: 0,
             scan,
             caller: function.start(),
-            stateful: function.role() == Role::StatefulMap,
+            stateful: matches!(function.role(), Role::Class | Role::Object),
             ended: false,
             current: None,
         }
@@ -202,10 +213,7 @@ impl Split<Block> for Mapping {
             let tally = std::mem::replace(&mut self.tally, Tally { file, ..Tally::default() });
             self.ended = batch.is_none();
             if self.ended && !self.stateful {
-                return Ok(Step::ready(Block {
-                    data: RecordBatch::new_empty(Schema::empty().into()),
-                    tally,
-                }));
+                return Ok(counts_alone(tally));
             }
             let call = Call {
                 argument_bytes: batch.as_ref().map_or(0, Weigh::weight),

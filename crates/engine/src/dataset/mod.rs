@@ -13,10 +13,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 
-pub use batcher::Batcher;
+use batcher::Batcher;
 pub use function::{Argument, Batches, Caller, Function, Role};
 pub use iterate::BatchIterator;
-pub use stream::{Request, Stream};
+pub(crate) use stream::Request;
+pub use stream::Stream;
 
 use crate::flow::Split;
 use crate::input::{Block, Files, Pipe, Provenance, ReadOptions, Scan};
@@ -24,18 +25,18 @@ use crate::{Error, Monitor, Resources, Result};
 
 /// Rows that do not come from files.
 pub trait Producer: Send + Sync {
-    /// `None` if only the first rows can tell.
-    fn schema(&self) -> Option<SchemaRef>;
-
     fn open(&self) -> Result<Box<dyn Split<Block>>>;
+
+    /// The user's code behind the rows, without which they cannot be had in another process.
+    fn function(&self) -> Option<&dyn Function> {
+        None
+    }
 }
 
 #[derive(Clone)]
 pub enum Origin {
     Scan(Scan),
     Producer(Arc<dyn Producer>),
-    /// A function whose role is [`Role::Source`].
-    Function(Arc<dyn Function>),
     Stage(Dataset, Operation),
 }
 
@@ -58,25 +59,6 @@ struct Node {
     started: Mutex<Option<opening::Started>>,
 }
 
-/// No columns and no rows.
-impl Default for Dataset {
-    fn default() -> Self {
-        struct Nothing;
-
-        impl Producer for Nothing {
-            fn schema(&self) -> Option<SchemaRef> {
-                None
-            }
-
-            fn open(&self) -> Result<Box<dyn Split<Block>>> {
-                Ok(crate::flow::forks(std::iter::empty()))
-            }
-        }
-
-        Self::new(Origin::Producer(Arc::new(Nothing)), Resources::default())
-    }
-}
-
 impl Dataset {
     /// Lists the inputs, and reads none of their data.
     pub fn read(
@@ -94,6 +76,12 @@ impl Dataset {
         let mut files = Files::list(inputs, options, monitor)?;
         files.manifest.provenance = provenance;
         Ok(Self::new(Origin::Scan(Scan::new(Arc::new(files))), resources))
+    }
+
+    /// The rows of a function whose role is [`Role::Source`].
+    pub fn produced_by(function: Arc<dyn Function>, resources: Resources) -> Result<Self> {
+        resources.check()?;
+        Ok(Self::new(Origin::Producer(Arc::new(function)), resources))
     }
 
     pub fn new(origin: Origin, resources: Resources) -> Self {
@@ -117,7 +105,7 @@ impl Dataset {
     pub fn scan(&self) -> Option<&Scan> {
         match self.origin() {
             Origin::Scan(scan) => Some(scan),
-            Origin::Producer(_) | Origin::Function(_) => None,
+            Origin::Producer(_) => None,
             Origin::Stage(parent, _) => parent.scan(),
         }
     }
@@ -171,9 +159,6 @@ impl Dataset {
         }
         let schema = match self.origin() {
             Origin::Scan(scan) => scan.schema(self.resources(), monitor)?,
-            Origin::Producer(producer) => {
-                producer.schema().map_or_else(|| self.first_schema(monitor), Ok)?
-            }
             Origin::Stage(parent, Operation::Limit(_) | Operation::Skip(_)) => {
                 parent.schema(monitor)?
             }
@@ -182,7 +167,7 @@ impl Dataset {
             {
                 parent.schema(monitor)?
             }
-            Origin::Function(_) | Origin::Stage(_, Operation::Apply(_)) => {
+            Origin::Producer(_) | Origin::Stage(_, Operation::Apply(_)) => {
                 self.first_schema(monitor)?
             }
             Origin::Stage(parent, Operation::Select(names)) => {
@@ -194,14 +179,12 @@ impl Dataset {
     }
 
     /// The number of rows, if metadata tells it.
-    pub fn known_count(&self, monitor: &dyn Monitor) -> Result<Option<u64>> {
+    pub(crate) fn known_count(&self, monitor: &dyn Monitor) -> Result<Option<u64>> {
         Ok(match self.origin() {
             Origin::Scan(scan) => {
                 scan.survey(usize::MAX, self.resources(), monitor)?.map(|survey| survey.rows)
             }
-            Origin::Producer(_) | Origin::Function(_) | Origin::Stage(_, Operation::Apply(_)) => {
-                None
-            }
+            Origin::Producer(_) | Origin::Stage(_, Operation::Apply(_)) => None,
             Origin::Stage(parent, Operation::Skip(skipped)) => {
                 parent.known_count(monitor)?.map(|rows| rows.saturating_sub(*skipped))
             }
@@ -227,7 +210,7 @@ impl Dataset {
 
     /// Describes the rows, where reading them twice is sure to give the same: files, with no code
     /// of the user's. Credentials, threads and memory are no part of it.
-    pub fn identity(&self) -> Option<String> {
+    pub(crate) fn identity(&self) -> Option<String> {
         Some(match self.origin() {
             Origin::Scan(Scan { files, columns, span }) => {
                 let options = ReadOptions {
@@ -254,7 +237,7 @@ impl Dataset {
     }
 
     /// The files, if every row is one of theirs as it is stored.
-    pub fn unchanged_scan(&self) -> Option<&Scan> {
+    pub(crate) fn unchanged_scan(&self) -> Option<&Scan> {
         match self.origin() {
             Origin::Stage(_, Operation::Apply(function)) if function.role() != Role::Filter => None,
             Origin::Stage(parent, _) => parent.unchanged_scan(),
@@ -267,6 +250,15 @@ impl Dataset {
         match self.origin() {
             Origin::Stage(_, Operation::Apply(_) | Operation::Skip(_)) => true,
             Origin::Stage(parent, _) => parent.is_rearranged(),
+            _ => false,
+        }
+    }
+
+    /// Whether passes that run side by side would share the state of the user's code.
+    pub(crate) fn has_shared_state(&self) -> bool {
+        match self.origin() {
+            Origin::Stage(_, Operation::Apply(function)) if function.role() == Role::Object => true,
+            Origin::Stage(parent, _) => parent.has_shared_state(),
             _ => false,
         }
     }

@@ -1,11 +1,12 @@
 //! A look at a dataset's first rows. A source that cannot be read twice is not.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 
-use super::{Dataset, Request};
+use super::{Dataset, Origin, Request};
 use crate::flow::{Pipeline, Split, Step, Weigh};
 use crate::input::Block;
 use crate::{Monitor, Result};
@@ -38,6 +39,20 @@ impl Dataset {
             .ok()?
             .take()
             .filter(|started| started.process == std::process::id())
+    }
+
+    /// Stops the run that was started for the schema, for a caller that will not take it over.
+    pub(crate) fn stop_started(&self) {
+        drop(self.take_started());
+    }
+
+    /// Stops the runs that dropping this dataset would stop, so that the caller chooses where.
+    pub fn stop_unshared(&mut self) {
+        let Some(node) = Arc::get_mut(&mut self.0) else { return };
+        node.started = Default::default();
+        if let Origin::Stage(parent, _) = &mut node.origin {
+            parent.stop_unshared();
+        }
     }
 
     /// The first blocks, until they hold `rows` rows or a few mebibytes.
@@ -76,7 +91,7 @@ impl Dataset {
     }
 
     /// The rows from which a writer plans. They do not depend on threads or memory.
-    pub fn opening(&self, monitor: &dyn Monitor) -> Result<Vec<RecordBatch>> {
+    pub(crate) fn opening(&self, monitor: &dyn Monitor) -> Result<Vec<RecordBatch>> {
         self.look(OPENING_ROWS, monitor)
     }
 

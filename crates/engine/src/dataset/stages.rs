@@ -47,7 +47,6 @@ impl Dataset {
                 let input = Some(parent.pipeline(request, own, monitor)?);
                 Ok((Box::new(Slice { input, skip: *rows, left: u64::MAX }), serial(own)))
             }
-            Origin::Function(source) => Ok((function::source(&**source), serial(request.bytes))),
             Origin::Stage(parent, Operation::Apply(applied)) => {
                 // No waiters, so that `threads` bounds the calls that run at once.
                 let calls = |bytes| Allowance { waiters: 0, ..serial(bytes) };

@@ -14,7 +14,7 @@ use crate::{Error, Monitor, Progress, Resources, Result};
 const MOST_WARNINGS: usize = 10;
 
 #[derive(Clone)]
-pub struct Request {
+pub(crate) struct Request {
     pub pool: Pool,
     /// The allowance for reading.
     pub bytes: usize,
@@ -53,7 +53,7 @@ pub struct Stream<T> {
 
 impl Dataset {
     /// Starts reading. `map` runs on all cores, each block while it is still in the cache.
-    pub fn stream<T: Weigh + Send + 'static>(
+    pub(crate) fn stream<T: Weigh + Send + 'static>(
         &self,
         request: Request,
         monitor: &dyn Monitor,
@@ -79,12 +79,13 @@ impl Dataset {
             }
             Ok(Block { data: map(block.data)?, tally: block.tally })
         });
-        let bytes_before = |scan: &Scan, file| {
-            scan.shares()
-                .take_while(|(index, _)| *index < file)
-                .map(|(_, share)| share.end - share.start)
-                .sum()
-        };
+        let (mut done, mut total) = (0, 0);
+        for (index, share) in self.scan().into_iter().flat_map(Scan::shares) {
+            total += share.end - share.start;
+            if index < request.from.file {
+                done = total;
+            }
+        }
         Ok(Stream {
             pipeline: Pipeline::new(split, allowance),
             scan: self.scan().cloned(),
@@ -92,8 +93,8 @@ impl Dataset {
             cursor: Cursor { row: 0, ..request.from },
             rows: request.from.rows_before,
             skipped: request.from.skipped_before,
-            done: self.scan().map_or(0, |scan| bytes_before(scan, request.from.file)),
-            total: self.scan().map(|scan| bytes_before(scan, usize::MAX)),
+            done,
+            total: self.scan().map(|_| total),
             warned: HashSet::new(),
         })
     }
@@ -132,17 +133,17 @@ impl<T: Weigh + Send + 'static> Stream<T> {
 
 impl<T> Stream<T> {
     /// The place of the latest block's first row.
-    pub fn cursor(&self) -> Cursor {
+    pub(crate) fn cursor(&self) -> Cursor {
         self.cursor
     }
 
     /// The rows so far, those before the request's cursor included.
-    pub fn rows(&self) -> u64 {
+    pub(crate) fn rows(&self) -> u64 {
         self.rows
     }
 
     /// The bad rows left out so far.
-    pub fn skipped(&self) -> u64 {
+    pub(crate) fn skipped(&self) -> u64 {
         self.skipped
     }
 
@@ -151,7 +152,7 @@ impl<T> Stream<T> {
     }
 
     /// Names the file of the latest block, and one of its rows, counted from 1.
-    pub fn blame(&self, error: Error, row: Option<usize>) -> Error {
+    pub(crate) fn blame(&self, error: Error, row: Option<usize>) -> Error {
         match (self.file(), row.map(|row| self.cursor.row + row as u64 + 1)) {
             (Some(file), Some(row)) if self.rearranged => {
                 error.at(format_args!("row {row} of those made from {file}"))

@@ -3,31 +3,29 @@
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
-use arrow_schema::{DataType, Field, FieldRef, Schema};
+use arrow_schema::{DataType, FieldRef, Schema};
 use shardmill_values::{cast_field, type_name};
 
 use super::{Block, Wanted};
+use crate::retype::retyped_within;
 use crate::{Error, Result};
 
-/// The same field, with its strings and bytes as views at any depth.
+/// The same field, with its strings and bytes as views, also inside lists and structs.
 pub(super) fn with_views(field: &FieldRef) -> FieldRef {
     use DataType::*;
-    let data_type = match field.data_type() {
+    let view = |data_type| match data_type {
         Utf8 | LargeUtf8 => Utf8View,
         Binary | LargeBinary => BinaryView,
-        List(item) => List(with_views(item)),
-        LargeList(item) => LargeList(with_views(item)),
-        Struct(members) => Struct(members.iter().map(with_views).collect()),
-        _ => return field.clone(),
+        other => other,
     };
-    Arc::new(Field::clone(field).with_data_type(data_type))
+    retyped_within(field, |outer| matches!(outer, List(_) | LargeList(_) | Struct(_)), view)
 }
 
 pub(super) fn absent_column(name: &str) -> String {
     format!("no column {name:?}, so its rows get nulls there")
 }
 
-pub fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
+pub(crate) fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
     let (batch, schema) = (&block.data, &wanted.schema);
     if batch.schema_ref() == schema {
         return Ok(block);

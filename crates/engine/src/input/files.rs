@@ -17,9 +17,9 @@ const CONCURRENT_FETCHES: usize = 32;
 pub struct Files {
     pub manifest: Manifest,
     pub format: Format,
-    pub options: ReadOptions,
+    pub(crate) options: ReadOptions,
     /// The same as the reader, if the files are MDS shards.
-    pub shards: Option<mds::Shards>,
+    pub(crate) shards: Option<mds::Shards>,
     pub(super) reader: Arc<dyn Reader>,
     /// The schema, and the columns of it that come from paths.
     pub(super) settled: OnceLock<(Added, SchemaRef)>,
@@ -33,7 +33,11 @@ pub(super) struct Inferred {
 }
 
 impl Files {
-    pub fn list(inputs: &[String], options: ReadOptions, monitor: &dyn Monitor) -> Result<Self> {
+    pub(crate) fn list(
+        inputs: &[String],
+        options: ReadOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
         // A mistake in the options should not wait for a long listing.
         schema::declared(&options)?;
         if inputs.is_empty() {
@@ -51,7 +55,7 @@ impl Files {
     }
 
     /// For any format but MDS, whose shards are described by an index that [`Self::list`] reads.
-    pub fn new(manifest: Manifest, format: Format, options: ReadOptions) -> Result<Self> {
+    pub(crate) fn new(manifest: Manifest, format: Format, options: ReadOptions) -> Result<Self> {
         Self::assemble(manifest, format, options, None)
     }
 
@@ -73,7 +77,7 @@ impl Files {
         Ok(())
     }
 
-    pub fn allowance(&self, pool: Pool, bytes: usize) -> Allowance {
+    pub(crate) fn allowance(&self, pool: Pool, bytes: usize) -> Allowance {
         Allowance {
             pool,
             bytes,
@@ -81,7 +85,7 @@ impl Files {
         }
     }
 
-    pub(super) fn file(&self, index: usize, share: Range<u64>) -> Result<InputFile> {
+    pub(crate) fn file(&self, index: usize, share: Range<u64>) -> Result<InputFile> {
         let (location, stat) = (self.manifest.location(index)?, self.manifest.stat(index));
         Ok(InputFile { index, location, stat, share })
     }

@@ -20,7 +20,7 @@ const INLINE_BYTES: usize = 1024;
 
 /// How a manifest came about.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Provenance {
+pub(crate) struct Provenance {
     /// The inputs as absolute URLs, unless they are too many to carry.
     pub inputs: Option<Vec<String>>,
     /// A folder that every machine can reach.
@@ -64,12 +64,12 @@ impl Handle {
     /// Publishes a manifest that is too large to carry, unless it is where it belongs already.
     pub fn of(scan: &Scan, monitor: &dyn Monitor) -> Result<Self> {
         let Files { manifest, format, options, .. } = &*scan.files;
-        let size = manifest.saved_size();
+        let saved = manifest.save();
+        let size: usize = saved.iter().map(Bytes::len).sum();
         let handle = Self {
             version: VERSION,
             digest: format!("{:032x}", manifest.digest()),
-            manifest: (size <= INLINE_BYTES)
-                .then(|| BASE64_STANDARD.encode(manifest.save().concat())),
+            manifest: (size <= INLINE_BYTES).then(|| BASE64_STANDARD.encode(saved.concat())),
             provenance: manifest.provenance.clone(),
             options: ReadOptions { format: Some(*format), ..options.clone() },
             columns: scan.columns.clone(),
@@ -81,9 +81,11 @@ impl Handle {
             if let Some(copy) = &shared
                 && wait(monitor, copy.stat())??.is_none_or(|stat| stat.size != size as u64)
             {
-                wait(monitor, copy.put(manifest.save(), Condition::Any))??;
+                wait(monitor, copy.put(saved.clone(), Condition::Any))??;
             }
-            if let Err(error) = shelf::put(&handle.digest, size, || manifest.save()) {
+            if shelf::get(&handle.digest).is_none_or(|found| found.len() != size)
+                && let Err(error) = shelf::put(&handle.digest, saved)
+            {
                 monitor.warn(&format!(
                     "the list of files cannot be shared with this machine's processes: {error}"
                 ));
@@ -171,9 +173,8 @@ impl Handle {
 
     /// The same manifest, mapped from the machine's shelf so that its processes share the memory.
     fn shelved(&self, manifest: Manifest) -> Manifest {
-        let stored = shelf::put(&self.digest, 0, || manifest.save())
-            .ok()
-            .and_then(|()| shelf::get(&self.digest));
+        let stored =
+            shelf::put(&self.digest, manifest.save()).ok().and_then(|()| shelf::get(&self.digest));
         let mapped =
             stored.and_then(|bytes| Manifest::load(bytes, &self.options.storage_options).ok()?);
         mapped.filter(|mapped| mapped.digest() == manifest.digest()).unwrap_or(manifest)

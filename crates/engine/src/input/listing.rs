@@ -3,10 +3,10 @@
 use std::ops::ControlFlow;
 
 use futures::{StreamExt, stream};
-use glob::{MatchOptions, Pattern};
 use shardmill_store::{Location, Options, Stat};
 
 use super::manifest::{Manifest, ManifestBuilder};
+use super::pattern::Glob;
 use super::{Format, ReadOptions, detect, natural};
 use crate::flow::wait;
 use crate::{Error, ErrorKind, Monitor, Progress, Result};
@@ -80,7 +80,7 @@ fn expand(
                 input.split_at(input[..magic].rfind('/').map_or(0, |at| at + 1));
             let folder = if folder.is_empty() { "." } else { folder };
             let folder = Location::parse(folder, &options.storage_options)?;
-            walk(folder, Glob::new(pattern).as_ref().or(Some(&Glob::NOTHING)), files, monitor)?;
+            walk(folder, Some(&Glob::new(pattern)), files, monitor)?;
         }
     }
     if files.count() == first {
@@ -149,35 +149,4 @@ fn walk(
 pub(crate) fn is_hidden(path: &str) -> bool {
     path.split('/')
         .any(|name| name.starts_with('.') || (name.starts_with('_') && !name.contains('=')))
-}
-
-/// One pattern for each level of a path. A folder that matches brings all that is in it.
-struct Glob(Option<Vec<Pattern>>);
-
-impl Glob {
-    const NOTHING: Self = Self(None);
-
-    fn new(pattern: &str) -> Option<Self> {
-        let levels = pattern.split('/').filter(|level| !level.is_empty());
-        levels.map(|level| Pattern::new(level).ok()).collect::<Option<_>>().map(Some).map(Self)
-    }
-
-    /// Whether a file matches, or a folder may hold one that does.
-    fn admits(&self, path: &str, is_file: bool) -> bool {
-        fn rest(levels: &[Pattern], path: &str, is_file: bool) -> bool {
-            let Some((level, below)) = levels.split_first() else { return !is_hidden(path) };
-            if path.is_empty() {
-                return !is_file;
-            }
-            let (name, deeper) = path.split_once('/').unwrap_or((path, ""));
-            if level.as_str() == "**" {
-                return rest(below, path, is_file)
-                    || (!is_hidden(name) && rest(levels, deeper, is_file));
-            }
-            (!is_hidden(name) || level.as_str().starts_with(&name[..1]))
-                && level.matches_with(name, MatchOptions::new())
-                && rest(below, deeper, is_file)
-        }
-        self.0.as_ref().is_some_and(|levels| rest(levels, path, is_file))
-    }
 }

@@ -13,11 +13,11 @@ use crate::flow::Split;
 #[derive(Clone)]
 pub struct InputFile {
     /// The file's index in the manifest.
-    pub index: usize,
+    pub(crate) index: usize,
     pub location: Location,
     pub stat: Stat,
     /// The part to read, in bytes. Shares that tile a file must give each of its rows once.
-    pub share: Range<u64>,
+    pub(crate) share: Range<u64>,
 }
 
 impl InputFile {
@@ -26,7 +26,7 @@ impl InputFile {
     }
 
     /// The share as rows, for a format that knows how many the file has.
-    pub fn share_of(&self, rows: u64) -> Range<u64> {
+    pub(crate) fn share_of(&self, rows: u64) -> Range<u64> {
         let row = |byte| (u128::from(rows) * u128::from(byte)).checked_div(self.stat.size.into());
         row(self.share.start).unwrap_or(0) as u64
             ..row(self.share.end).map_or(rows, |row| row as u64)

@@ -30,7 +30,7 @@ pub struct Scan {
     pub columns: Option<Vec<String>>,
     /// A range of the files laid end to end. Each takes one more than its size, so that an empty
     /// one has a place too.
-    pub span: Range<u64>,
+    pub(crate) span: Range<u64>,
 }
 
 struct Asked<T>(usize, T);
@@ -42,7 +42,7 @@ impl<T> Weigh for Asked<T> {
 }
 
 impl Scan {
-    pub fn new(files: Arc<Files>) -> Self {
+    pub(crate) fn new(files: Arc<Files>) -> Self {
         let span = 0..files.manifest.bytes().saturating_add(files.manifest.count() as u64);
         Self { files, columns: None, span }
     }
@@ -133,7 +133,7 @@ impl Scan {
         Ok(Some(Inferred { schema: encode_schema(schema), added }))
     }
 
-    pub fn schema(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<SchemaRef> {
+    pub(crate) fn schema(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<SchemaRef> {
         let (_, schema) = self.settled(resources, monitor)?;
         self.columns.as_ref().map_or(Ok(schema.clone()), |names| {
             Ok(Arc::new(schema.project(&crate::dataset::column_indices(schema, names)?)?))
@@ -141,7 +141,7 @@ impl Scan {
     }
 
     /// Adds up the metadata of at most `most` files. `None` if the format has none.
-    pub fn survey(
+    pub(crate) fn survey(
         &self,
         most: usize,
         resources: &Resources,
@@ -179,7 +179,7 @@ impl Scan {
     }
 
     /// The blocks of the files from the cursor's on.
-    pub fn split(
+    pub(crate) fn split(
         &self,
         from: Cursor,
         views: bool,
@@ -192,6 +192,28 @@ impl Scan {
             Arc::new(Wanted { schema, chosen, views, first_row: 0, resources: *resources });
         let shares = self.shares().skip_while(move |(index, _)| *index < from.file);
         Ok(run::runs(self.files.clone(), shares, wanted, from))
+    }
+
+    /// The blocks of `rows`, in a file of `total` rows. A few more rows may follow them.
+    pub(crate) fn split_rows(
+        &self,
+        file: usize,
+        rows: Range<u64>,
+        total: u64,
+        schema: SchemaRef,
+        resources: Resources,
+    ) -> Box<dyn Split<Block>> {
+        let size = self.files.manifest.stat(file).size;
+        let end = (u128::from(rows.end) * u128::from(size)).div_ceil(total.into()) as u64;
+        let wanted =
+            Wanted { schema, chosen: self.is_chosen(), views: false, first_row: 0, resources };
+        let from = Cursor { file, row: rows.start, ..Cursor::default() };
+        run::runs(self.files.clone(), [(file, 0..end)].into_iter(), Arc::new(wanted), from)
+    }
+
+    /// Whether the user has named the columns, so that others may be left out.
+    pub(crate) fn is_chosen(&self) -> bool {
+        self.columns.is_some() || self.files.options.names_all_columns()
     }
 }
 

@@ -20,7 +20,7 @@ const MOST_BYTES: u64 = 1 << 30;
 const MOST_FILES: usize = 1024;
 
 /// Where shardmill keeps what it can make again.
-pub fn cache_home() -> PathBuf {
+pub(crate) fn cache_home() -> PathBuf {
     let variable =
         |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let base = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
@@ -47,11 +47,7 @@ pub(super) fn get(digest: &str) -> Option<Bytes> {
     mapped.ok().map(Bytes::from_owner)
 }
 
-/// Stores a manifest, unless a file of `size` bytes has its name.
-pub(super) fn put(digest: &str, size: usize, save: impl FnOnce() -> Vec<Bytes>) -> Result<()> {
-    if get(digest).is_some_and(|found| found.len() == size) {
-        return Ok(());
-    }
+pub(super) fn put(digest: &str, saved: Vec<Bytes>) -> Result<()> {
     let folder = folder();
     let failed = |error| {
         let message = format!(
@@ -64,7 +60,7 @@ pub(super) fn put(digest: &str, size: usize, save: impl FnOnce() -> Vec<Bytes>) 
     DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(failed)?;
     let file =
         Location::parse(&folder.to_string_lossy(), &Default::default())?.join(&file_name(digest));
-    wait(&(), file.put(save(), Condition::Any))??;
+    wait(&(), file.put(saved, Condition::Any))??;
     evict(&folder, MOST_BYTES).map_err(failed)
 }
 

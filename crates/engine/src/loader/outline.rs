@@ -147,7 +147,7 @@ impl Cutter {
     fn add_shards(&mut self, scan: &Scan, shards: &Shards, monitor: &dyn Monitor) -> Result<()> {
         for (index, share) in scan.shares() {
             monitor.check()?;
-            let (file, samples) = (scan.file((index, share))?, shards.samples(index));
+            let (file, samples) = (scan.files.file(index, share)?, shards.samples(index));
             let (raw, zip) = shards.files(index)?;
             let in_place = zip.is_none() && file.location.local_path().is_some();
             let cached = if in_place { 0 } else { raw.bytes + FRAME_BYTES };
@@ -171,9 +171,9 @@ impl Cutter {
         resources: &Resources,
         monitor: &dyn Monitor,
     ) -> Result<()> {
-        let (files, schema) = (scan.clone(), schema.clone());
-        let footers = flow::tasks(scan.shares(), move |share| {
-            let file = files.file(share)?;
+        let (files, schema) = (scan.files.clone(), schema.clone());
+        let footers = flow::tasks(scan.shares(), move |(index, share)| {
+            let file = files.file(index, share)?;
             let groups =
                 guard(|| row_groups(&file, &schema)).map_err(|error| error.at(&file.location))?;
             Ok(Described(file, groups))

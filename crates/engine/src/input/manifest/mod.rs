@@ -77,7 +77,7 @@ pub struct Manifest {
     chunks: Vec<Bytes>,
     bytes: u64,
     digest: OnceLock<u128>,
-    pub provenance: Provenance,
+    pub(crate) provenance: Provenance,
 }
 
 impl Manifest {
@@ -88,7 +88,7 @@ impl Manifest {
     }
 
     /// The URLs of the folders that were listed.
-    pub fn folders(&self) -> Vec<String> {
+    pub(crate) fn folders(&self) -> Vec<String> {
         let folders = self.roots.iter().filter(|root| matches!(root, Root::Folder(_)));
         folders.map(|root| root.location().url()).collect()
     }
@@ -98,7 +98,7 @@ impl Manifest {
     }
 
     /// The size of all files together.
-    pub fn bytes(&self) -> u64 {
+    pub(crate) fn bytes(&self) -> u64 {
         self.bytes
     }
 
@@ -106,7 +106,7 @@ impl Manifest {
         Entry::unpack(&self.records.as_chunks().0[index])
     }
 
-    pub fn stat(&self, index: usize) -> Stat {
+    pub(crate) fn stat(&self, index: usize) -> Stat {
         self.entry(index).stat
     }
 
@@ -122,21 +122,21 @@ impl Manifest {
     }
 
     /// The path below the folder that the file was found in, if it was found by listing one.
-    pub fn listed_name(&self, index: usize) -> Option<&str> {
+    pub(crate) fn listed_name(&self, index: usize) -> Option<&str> {
         let entry = self.entry(index);
         matches!(self.roots[entry.root], Root::Folder(_)).then(|| entry.name(&self.chunks))
     }
 
-    pub fn is_remote(&self) -> bool {
+    pub(crate) fn is_remote(&self) -> bool {
         self.roots.iter().any(|root| root.location().local_path().is_none())
     }
 
-    pub fn retries(&self) -> u64 {
+    pub(crate) fn retries(&self) -> u64 {
         self.roots.iter().map(|root| root.location().retries()).sum()
     }
 
     /// Equal for the same files, at the same versions, in the same order.
-    pub fn digest(&self) -> u128 {
+    pub(crate) fn digest(&self) -> u128 {
         *self.digest.get_or_init(|| self.hash())
     }
 

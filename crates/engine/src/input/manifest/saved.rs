@@ -30,12 +30,8 @@ impl Manifest {
         [head.into(), self.records.clone()].into_iter().chain(self.chunks.iter().cloned()).collect()
     }
 
-    pub fn saved_size(&self) -> usize {
-        self.save().iter().map(Bytes::len).sum()
-    }
-
     /// Copies nothing. `None` if the bytes are no manifest; only the digest tells if they are whole.
-    pub fn load(bytes: Bytes, options: &Options) -> Result<Option<Self>> {
+    pub(crate) fn load(bytes: Bytes, options: &Options) -> Result<Option<Self>> {
         let Some((header, records, chunks)) = take_apart(bytes) else { return Ok(None) };
         let mut roots = Vec::<Root>::new();
         for (url, is_folder) in &header.roots {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 
-pub use pipe::Pipe;
+pub(crate) use pipe::Pipe;
 use source::Source;
 
 use super::schema::{self, Evidence, Findings};

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
 
 use super::source::FromFn;
 use super::{Source, decoder};
@@ -19,7 +18,7 @@ use crate::{Error, Monitor, Resources, Result};
 
 const STANDARD_INPUT: &str = "-";
 
-pub struct Pipe {
+pub(crate) struct Pipe {
     path: String,
     options: ReadOptions,
     resources: Resources,
@@ -63,10 +62,6 @@ impl Pipe {
 }
 
 impl Producer for Pipe {
-    fn schema(&self) -> Option<SchemaRef> {
-        None
-    }
-
     fn open(&self) -> Result<Boxed<Block>> {
         let name = if self.path == STANDARD_INPUT { "standard input" } else { &self.path };
         if self.opened.swap(true, SeqCst) {

@@ -1,0 +1,35 @@
+//! Which paths a pattern such as `data/**/*.csv` stands for.
+
+use glob::{MatchOptions, Pattern};
+
+use super::listing::is_hidden;
+
+/// One pattern for each level of a path. A folder that matches brings all that is in it.
+pub(super) struct Glob(Option<Vec<Pattern>>);
+
+impl Glob {
+    /// A malformed pattern matches nothing.
+    pub fn new(pattern: &str) -> Self {
+        let levels = pattern.split('/').filter(|level| !level.is_empty());
+        Self(levels.map(|level| Pattern::new(level).ok()).collect())
+    }
+
+    /// Whether a file matches, or a folder may hold one that does.
+    pub fn admits(&self, path: &str, is_file: bool) -> bool {
+        fn rest(levels: &[Pattern], path: &str, is_file: bool) -> bool {
+            let Some((level, below)) = levels.split_first() else { return !is_hidden(path) };
+            if path.is_empty() {
+                return !is_file;
+            }
+            let (name, deeper) = path.split_once('/').unwrap_or((path, ""));
+            if level.as_str() == "**" {
+                return rest(below, path, is_file)
+                    || (!is_hidden(name) && rest(levels, deeper, is_file));
+            }
+            (!is_hidden(name) || level.as_str().starts_with(&name[..1]))
+                && level.matches_with(name, MatchOptions::new())
+                && rest(below, deeper, is_file)
+        }
+        self.0.as_ref().is_some_and(|levels| rest(levels, path, is_file))
+    }
+}
