@@ -166,7 +166,9 @@ class Parts(torch.utils.data.IterableDataset):
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_dataloader_workers_read_after_the_parent_has(s3, source, method):
-    dataset = sm.read(s3.upload(source, "in")).map_batches(lambda batch: {"id": batch["id"]})
+    # A fork server keeps the environment of the first test that used it.
+    files = sm.read(s3.upload(source, "in"), storage_options=s3.proxy.options)
+    dataset = files.map_batches(lambda batch: {"id": batch["id"]})
     unfinished = dataset.iter_batches(batch_size=1)
     assert next(unfinished)["id"] == [0] and dataset.schema.names == ["id"]
     loader = torch.utils.data.DataLoader(

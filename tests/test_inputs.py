@@ -1,6 +1,7 @@
 """Schemas, options and folders, across files. The parsers' own cases are in crates/text."""
 
 import datetime
+import gzip
 import json
 import pickle
 import tarfile
@@ -141,7 +142,9 @@ def test_a_wrong_option_is_wrong_usage(tmp_path, flags, cause):
 
 
 def test_a_list_file_keeps_its_order(tmp_path, out):
-    folder(tmp_path, {"a.csv": "n\n1\n", "b c.csv": "n\n2\n", "list": "\ufeffb c.csv\r\n\r\na.csv"})
+    folder(
+        tmp_path, {"a.csv": "n\n1\n", "b c.csv": "n\n2\n", "list": "\ufeffb c.csv \r\n\r\n a.csv"}
+    )
     assert convert("@list", out, cwd=tmp_path)["rows"] == 2
     assert columns(sm.read(out)) == {"n": [2, 1]}
 
@@ -227,6 +230,22 @@ def test_ipc_keeps_types_and_dictionaries_from_polars(tmp_path):
 def test_arrow_streams_joined_end_to_end_are_all_read(tmp_path):
     folder(tmp_path, {"a.arrow": FORMATS["ipc-stream"].write(sample_rows(3)) * 2})
     assert sm.read(tmp_path).count() == 6
+
+
+def test_a_compressed_arrow_file_must_end_with_its_own_footer(tmp_path):
+    whole, file = FORMATS["ipc-file"].write(sample_rows(2)), tmp_path / "a.arrow.gz"
+    file.write_bytes(gzip.compress(whole))
+    assert sm.read(file).count() == 2
+    for data in (whole * 2, whole[:-20]):
+        file.write_bytes(gzip.compress(data))
+        with pytest.raises(ValueError, match="cut short or joined"):
+            sm.read(file).count()
+
+
+def test_a_compressed_arrow_file_from_polars_is_not_called_damaged(tmp_path):
+    data = pl.DataFrame({"n": [1, 2]}).write_ipc(None).getvalue()
+    with pytest.raises(ValueError, match="name it as an uncompressed file"):
+        sm.read(folder(tmp_path, {"a.arrow.gz": gzip.compress(data)})).count()
 
 
 def test_rows_that_omit_most_keys_all_arrive(tmp_path):

@@ -144,7 +144,8 @@ fn with_lists(
         let (mut lines, before) = (list.batches(monitor)?, paths.len());
         while let Some(batch) = lines.next(monitor)? {
             let lines = batch.columns().iter().take(1).flat_map(|text| text.as_string::<i32>());
-            paths.extend(lines.flatten().filter(|line| !line.trim().is_empty()).map(String::from));
+            let lines = lines.flatten().map(str::trim).filter(|line| !line.is_empty());
+            paths.extend(lines.map(String::from));
         }
         if paths.len() == before {
             return Err(Error::data("a list of inputs is empty; put one path or URL on each line"));

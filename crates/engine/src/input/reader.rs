@@ -35,7 +35,7 @@ impl InputFile {
 
 /// What the consumer of a file's blocks asks for.
 #[derive(Clone)]
-pub struct Wanted {
+pub(crate) struct Wanted {
     /// The selected columns. A reader may give them in any order and type that casts exactly.
     pub schema: SchemaRef,
     /// Whether the user chose the columns. If not, a column outside `schema` is an error.
@@ -56,7 +56,7 @@ impl Wanted {
 
 /// What a file's metadata tells without its rows being read.
 #[derive(Debug, Clone, Default)]
-pub struct Survey {
+pub(crate) struct Survey {
     pub rows: u64,
     /// The MDS columns that are known to hold a null.
     pub with_nulls: BTreeSet<String>,
@@ -65,7 +65,7 @@ pub struct Survey {
 }
 
 /// Methods are called on the pool, for many files at once. The caller adds the file to errors.
-pub trait Reader: Send + Sync {
+pub(crate) trait Reader: Send + Sync {
     /// The schema of one file, judged by its metadata or its opening rows.
     fn schema(&self, file: &InputFile) -> Result<SchemaRef>;
 

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// How much text the types are taken from, in all files together.
 pub(super) const SAMPLE_BYTES: u64 = 8 << 20;
 
-pub enum Evidence {
+pub(crate) enum Evidence {
     Schema(SchemaRef),
     Values(Inference),
 }

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, Read};
 
-use arrow_ipc::reader::StreamReader;
+use arrow_ipc::reader::{StreamReader, read_footer_length};
 use arrow_schema::ArrowError;
 
 use super::source::is_ours;
@@ -16,6 +16,9 @@ use crate::{Error, Monitor, Result};
 
 /// Counts what it has handed out, which tells where each batch lies.
 type Bytes = std::io::Take<Box<dyn BufRead + Send>>;
+
+const LARGEST_FOOTER: u64 = 256 << 20;
+const MOST_PADDING: usize = 64;
 
 pub(super) struct ArrowStream;
 
@@ -37,7 +40,32 @@ fn open(mut bytes: Bytes) -> Result<(StreamReader<Bytes>, bool)> {
             bytes.consume(1);
         }
     }
-    Ok((StreamReader::try_new(bytes, None).map_err(failure)?, in_file))
+    // Polars leaves out the frame around a file's first message.
+    let unframed = in_file && bytes.fill_buf()?.first() != Some(&0xff);
+    let stream = StreamReader::try_new(bytes, None).map_err(|error| match error {
+        ArrowError::IoError(_, cause) if is_ours(&cause) => cause.into(),
+        _ if unframed => Error::data(
+            "this Arrow file can be read only from its footer, as those of Polars; name it as an \
+             uncompressed file, or write it as a stream",
+        ),
+        other => failure(other),
+    });
+    Ok((stream?, in_file))
+}
+
+/// Only its footer may follow a file's batches. Anything else means that some would be lost.
+fn check_footer(bytes: &mut Bytes) -> Result<()> {
+    let mut rest = Vec::new();
+    bytes.take(LARGEST_FOOTER).read_to_end(&mut rest)?;
+    let padding = rest
+        .split_last_chunk()
+        .and_then(|(footer, tail)| footer.len().checked_sub(read_footer_length(*tail).ok()?));
+    padding.filter(|&bytes| bytes <= MOST_PADDING).map(drop).ok_or_else(|| {
+        Error::data(
+            "the Arrow file does not end with its footer, so it is cut short or joined to \
+             another; copy it again, or name each file",
+        )
+    })
 }
 
 impl Decoder for ArrowStream {
@@ -63,9 +91,8 @@ impl Decoder for ArrowStream {
                     Some(batch) => {
                         ready = (start >= part.start).then(|| blocks(batch, meter.advance()));
                     }
-                    None if in_file || stream.get_mut().fill_buf()?.is_empty() => {
-                        return Ok(Step::Done);
-                    }
+                    None if in_file => return check_footer(stream.get_mut()).map(|()| Step::Done),
+                    None if stream.get_mut().fill_buf()?.is_empty() => return Ok(Step::Done),
                     // Streams that were joined end to end.
                     None => {
                         let nothing =
