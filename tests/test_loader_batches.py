@@ -17,7 +17,7 @@ from PIL import Image
 import reference
 import shardmill as sm
 from shardmill import _prefetch
-from training import as_mds, as_parquet, ids, loader_of, numbered, state_after
+from training import as_jsonl, as_mds, as_parquet, ids, loader_of, numbered, state_after
 
 NUMBERS = [f"{kind}{bits}" for kind in ("uint", "int", "float") for bits in (8, 16, 32, 64)]
 NUMBERS.remove("float8")
@@ -121,6 +121,60 @@ def test_writing_to_a_batch_changes_no_other(write, tmp_path):
         for step, batch in enumerate(loader):
             assert batch["id"][0] == batch["pair"][0, 0] == 4 * step
             batch["id"][:] = batch["pair"][:] = -1
+
+
+def test_a_time_of_day_is_not_rounded(tmp_path):
+    dataset = as_parquet(pa.table({"at": pa.array([1001], pa.time64("ns"))}), tmp_path / "a", 1)
+    for rows in (loader_of(dataset, shuffle=False), dataset.iter_rows(), dataset.iter_batches()):
+        with pytest.raises(sm.ShardmillError, match="nanoseconds"):
+            list(rows)
+    as_text = sm.read(tmp_path / "a", schema={"at": "string"})
+    assert list(loader_of(as_text, shuffle=False)) == [{"at": ["00:00:00.000001001"]}]
+
+
+def test_tensors_keep_their_axes_beside_a_null_and_when_permuted(tmp_path):
+    grids = np.arange(18).reshape(3, 2, 3)
+    plain = pa.FixedShapeTensorArray.from_numpy_ndarray(grids)
+    turned = pa.FixedShapeTensorArray.from_numpy_ndarray(grids.transpose(0, 2, 1))
+    gap = pa.array([0, None, 2])
+    table = pa.table({"plain": plain.take(gap), "turned": turned, "both": turned.take(gap)})
+    (batch,) = loader_of(sm.from_arrow(table), shuffle=False)
+    assert batch["plain"][1] is batch["both"][1] is None
+    assert batch["plain"][2].tolist() == grids[2].tolist()
+    assert batch["turned"][2].tolist() == batch["both"][2].tolist() == grids[2].T.tolist()
+
+
+@pytest.mark.parametrize("write", [as_parquet, as_jsonl])
+def test_folders_and_files_become_columns(write, tmp_path):
+    for year in (0, 1):
+        write(numbered(60, 60 * year), tmp_path / "data" / f"year={year}", 1)
+    dataset = sm.read(tmp_path / "data", file_column="file")
+    (batch,) = loader_of(dataset, batch_size=120)
+    assert batch["year"].tolist() == (batch["id"] // 60).tolist()
+    assert batch["file"] == [dataset.input_files()[year] for year in batch["year"]]
+    (batch,) = loader_of(dataset.select("year"), batch_size=120)
+    assert sorted(batch["year"]) == [0] * 60 + [1] * 60
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_shards_are_named_in_the_file_column(out, own):
+    if own:
+        as_mds(numbered(120), out)
+    else:
+        with sm.MDSWriter(out=str(out), columns={"id": "int"}, size_limit=600) as writer:
+            for number in range(120):
+                writer.write({"id": number})
+    dataset = sm.read(out, file_column="file")
+    files = [row["file"] for row in dataset.iter_rows()]
+    assert len(set(files)) > 1
+    for chosen in (dataset, dataset.select("file", "id")):
+        (batch,) = loader_of(chosen, batch_size=120)
+        assert list(batch) == chosen.schema.names
+        assert batch["file"] == [files[number] for number in batch["id"]]
+    (batch,) = loader_of(dataset.select("file"), batch_size=120, shuffle=False)
+    assert batch == {"file": files}
+    with pytest.raises(ValueError, match="another name"):
+        loader_of(sm.read(out, file_column="id"))
 
 
 def test_datasets_of_different_encodings_share_batches(tmp_path):

@@ -172,3 +172,15 @@ def test_a_job_goes_on_when_the_one_that_was_fetching_for_it_is_killed(s3, remot
         other.kill()
     assert flat(ids([first, *batches])) == list(range(ROWS))
     assert not list(cache.glob("*/*.part"))
+
+
+def test_a_batch_may_draw_on_more_pieces_than_a_process_may_open_files(out, cache):
+    as_mds(numbered(600), out, shard_size=1, compression="zstd")
+    script = (
+        "import resource, sys, shardmill as sm;"
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400));"
+        "ds = sm.read(sys.argv[1], threads=2);"
+        "(batch,) = ds.loader(batch_size=600, batch_format='numpy', cache_dir=sys.argv[2]);"
+        "assert sorted(batch['id']) == list(range(600))"
+    )
+    subprocess.run([sys.executable, "-c", script, out, cache], check=True)

@@ -1,9 +1,12 @@
 """Loaders over rows whose counts are unknown: text formats, streams and transformed data."""
 
 import itertools
+import threading
+import zlib
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
@@ -95,3 +98,74 @@ def test_resuming_is_exact_beyond_the_first_buffer():
     loader.set_epoch(0)
     loader.load_state_dict(state_after(loader, 13)[1])
     assert ids(loader) == unbroken[13:]
+
+
+def test_the_order_of_version_1_holds_for_wide_rows(tmp_path):
+    """It rests on how rows are weighed and files divided, which the small fixture cannot show."""
+    numbers = range(600)
+    texts = ["x" * (number * 7919 % 5000) for number in numbers]
+    table = pa.table({"id": numbers, "text": texts})
+    pyarrow.csv.write_csv(table, tmp_path / "rows.csv")
+    nested = table.append_column("tokens", [[[1] * (number % 300) for number in numbers]])
+    datasets = [sm.read(tmp_path / "rows.csv"), as_jsonl(nested, tmp_path / "jsonl", 3)]
+    orders = [on_ranks(dataset, 2, steps=8) for dataset in datasets]
+    assert [zlib.crc32(repr(order).encode()) for order in orders] == [2868404534, 1512707485]
+
+
+def test_a_checkpoint_is_refused_by_other_rows_or_columns_of_the_same_files(tmp_path):
+    dataset = as_jsonl(numbered(200), tmp_path)
+    _, state = state_after(loader_of(dataset), 1)
+    for other in (dataset.limit(199), dataset.select("id"), sm.read(tmp_path, file_column="f")):
+        with pytest.raises(ValueError, match="another dataset"):
+            loader_of(other).load_state_dict(state)
+
+
+def test_rows_that_fill_no_batch_are_not_dropped_silently(tmp_path):
+    with pytest.warns(sm.ShardmillWarning, match="10 rows.*drop_last=False"):
+        assert ids(loader_of(as_jsonl(numbered(10), tmp_path))) == []
+
+
+class Unseen:
+    def __init__(self):
+        self.seen, self.threads = set(), set()
+
+    def __call__(self, batch):
+        self.threads.add(threading.current_thread())
+        new = [number for number in batch["id"].tolist() if number not in self.seen]
+        self.seen.update(new)
+        return {"id": np.array(new, np.int64)}
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_an_object_with_state_gets_each_row_once_on_one_thread(tmp_path, ranks):
+    dataset, found = as_jsonl(numbered(ROWS, 1000), tmp_path), []
+    for rank in range(ranks):
+        unseen = Unseen()
+        options = {"rank": rank, "world_size": ranks, "batch_size": 100, "steps": 12 // ranks}
+        with pytest.warns(sm.ShardmillWarning, match="pass its class"):
+            found += flat(ids(loader_of(dataset.map_batches(unseen), **options)))
+        assert len(unseen.threads) == 1
+    assert sorted(found) == list(range(1000, 1000 + ROWS))
+
+
+def test_the_look_for_a_schema_leaves_no_reader_open(tmp_path):
+    closed = threading.Event()
+
+    def endless(_):
+        try:
+            yield from itertools.repeat({"id": np.arange(10_000)})
+        finally:
+            opened.pop()
+            if not opened:
+                closed.set()
+
+    def reader(file):
+        opened.append(file)
+        closed.clear()
+        return endless(file)
+
+    opened = []
+    (tmp_path / "seed").touch()
+    loader = loader_of(sm.read_files(tmp_path, reader), steps=1)
+    assert len(ids(loader)) == 1
+    assert closed.wait(60) and not opened

@@ -1,5 +1,7 @@
 """A loader inside torch's `DataLoader` and torchdata's `StatefulDataLoader`."""
 
+import itertools
+
 import pytest
 
 import shardmill as sm
@@ -37,6 +39,43 @@ def test_workers_move_on_to_the_next_epoch(out, persistent):
     for epoch in range(2):
         loader.set_epoch(epoch)
         assert ids(workers) == ids(alone)
+
+
+@pytest.mark.parametrize("steps", [1, 6])
+def test_persistent_workers_keep_to_one_epoch_after_a_loop_is_left_early(out, steps):
+    dataset = as_mds(numbered(320), out)
+    workers = with_workers(dataset.loader(), persistent_workers=True)
+    assert len(list(itertools.islice(workers, steps))) == steps
+    alone = dataset.loader()
+    alone.set_epoch(1)
+    assert ids(workers) == ids(alone)
+
+
+@pytest.mark.parametrize("steps", [3, 10, 11])
+def test_persistent_workers_resume_and_go_on_to_the_next_epoch(out, steps):
+    dataset = as_mds(numbered(320), out)
+    first, resumed = (with_workers(dataset.loader(), persistent_workers=True) for _ in range(2))
+    seen = ids(itertools.islice(first, steps))
+    resumed.load_state_dict(first.state_dict())
+    alone = dataset.loader()
+    expected = ids(alone) + ids(alone) + ids(alone)
+    seen += ids(resumed) + ids(resumed)
+    assert len(seen) >= 20 and seen == expected[: len(seen)]
+
+
+def test_a_spawned_worker_has_the_rank_of_its_parents_process_group(out, monkeypatch):
+    import torch.distributed as group
+    from torch.utils.data import DataLoader
+
+    dataset = as_mds(numbered(320), out)
+    loader = dataset.loader()
+    # As under Kubeflow, where the variables count machines.
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
+        monkeypatch.setattr(group, name, lambda value=value: value)
+    workers = DataLoader(loader, batch_size=None, num_workers=1, multiprocessing_context="spawn")
+    assert ids(workers) == ids(loader) == ids(dataset.loader(rank=1, world_size=2))
 
 
 @pytest.mark.parametrize("write", [as_mds, as_jsonl])

@@ -62,8 +62,10 @@ def to_numpy(array: pa.Array) -> Any:
     if isinstance(kind, pa.FixedShapeTensorType):
         if array.null_count == 0 and array.storage.flatten().null_count == 0 and len(array):
             return array.to_numpy_ndarray() if kind.permutation else _shaped(array, kind.shape)
-        flat = to_numpy(array.storage)
-        return _objects([row if row is None else row.reshape(kind.shape) for row in flat])
+        flat, axes = to_numpy(array.storage), kind.permutation or list(range(len(kind.shape)))
+        return _objects(
+            [row if row is None else row.reshape(kind.shape).transpose(axes) for row in flat]
+        )
     if isinstance(kind, pa.BaseExtensionType):
         return to_numpy(array.storage)
     if pa.types.is_dictionary(kind):
@@ -72,12 +74,22 @@ def to_numpy(array: pa.Array) -> Any:
         return _masked(array) if array.null_count else array.to_numpy(zero_copy_only=False)
     if holds_numbers(kind) and (is_number(kind.value_type) or _is_dense(array)):
         return _lists(array)
-    if kind == pa.time64("ns"):
-        # Python's times end at microseconds, and this cast refuses to round.
-        array = array.cast(pa.time64("us"))
     if pa.types.is_nested(kind) or pa.types.is_time(kind) or pa.types.is_decimal(kind):
-        return _objects(array.to_pylist())
+        return _objects(_python_list(array))
     return _objects([None] * len(array)) if kind == pa.null() else array.to_numpy(False)
+
+
+def _python_list(array: pa.Array) -> list[Any]:
+    if array.type == pa.time64("ns"):
+        try:
+            array = array.cast(pa.time64("us"))
+        except pa.ArrowInvalid:
+            raise InvalidError(
+                "a time of day has nanoseconds, which Python's times cannot hold; declare its "
+                "column as string with schema=, or use the arrow format"
+            ) from None
+    values: list[Any] = array.to_pylist()
+    return values
 
 
 def holds_numbers(kind: pa.DataType) -> bool:
@@ -182,5 +194,5 @@ def _values(field: pa.Field, array: pa.Array, unpickle: bool) -> list[Any]:
     decode: Callable[[Any], Any] | None = decoder(
         "json" if extension == "arrow.json" else encoding, unpickle=unpickle
     )
-    values: list[Any] = array.to_pylist()
+    values = _python_list(array)
     return list(map(decode, values)) if decode else values

@@ -88,13 +88,15 @@ class Loader:
 
         self._setup = setup
         self._opened: _native.Loader | None = None
-        self._ranks = _ranks.Ranks(0, 1)
+        self._senders_group: _ranks.Ranks | None = None
         self._waits = Waits()
         self._moves = 0
+        self._begun_in_worker = False
         self._move_to(self._native.state(None, self._place()))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_opened": None}
+        # A spawned DataLoader worker has no process group of its own.
+        return {**self.__dict__, "_opened": None, "_senders_group": _ranks.grouped()}
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""
@@ -110,7 +112,12 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """The epoch from its start, or from a checkpoint in it. Finishing it starts the next."""
+        if self._begun_in_worker:
+            self._next_epoch()
         self._move_to(self._start)
+        # Persistent workers never hear of `set_epoch`, and when a loop is left early some may have
+        # finished and others not. Counting iterations keeps them in the same epoch.
+        self._begun_in_worker = self._worker() is not None
         return self._epoch(self._start, self._moves)
 
     def state_dict(self) -> dict[str, Any]:
@@ -130,6 +137,7 @@ class Loader:
         if whole_number("the epoch", epoch, 0) != state["epoch"]:
             state.pop("worker", None)
             self._move_to(encoded(**{**state, "epoch": epoch, "rows": 0}))
+        self._begun_in_worker = False
 
     @property
     def _native(self) -> _native.Loader:
@@ -139,12 +147,18 @@ class Loader:
 
     def _move_to(self, state: str) -> None:
         self._start = self._now = state
+        self._begun_in_worker = False
         self._moves += 1
+
+    def _next_epoch(self) -> None:
+        self.set_epoch(json.loads(self._start)["epoch"] + 1)
 
     def _place(self) -> str:
         # Looked up each time: a loader may be made before the process group, or on another machine.
-        self._ranks = self._setup.ranks or _ranks.launched() or self._ranks
-        return encoded(**self._ranks._asdict(), worker=self._worker())
+        worker = self._worker()
+        group = _ranks.grouped() or (self._senders_group if worker else None)
+        ranks = self._setup.ranks or group or _ranks.launched()
+        return encoded(**ranks._asdict(), worker=worker)
 
     def _worker(self) -> tuple[int, int] | None:
         return None
@@ -162,8 +176,8 @@ class Loader:
                 if moves == self._moves:
                     self._now = state
                 yield batch
-        if moves == self._moves:
-            self.set_epoch(json.loads(start)["epoch"] + 1)
+        if moves == self._moves and not self._worker():
+            self._next_epoch()
 
     def _batches(self, start: str) -> Generator[tuple[Any, str]]:
         from ._prefetch import in_background

@@ -55,6 +55,7 @@ struct Node {
     origin: Origin,
     resources: Resources,
     schema: OnceLock<SchemaRef>,
+    settled: OnceLock<SchemaRef>,
     /// A run that was started to see its first rows, and that the next reader takes over.
     started: Mutex<Option<opening::Started>>,
 }
@@ -89,6 +90,7 @@ impl Dataset {
             origin,
             resources,
             schema: OnceLock::new(),
+            settled: OnceLock::new(),
             started: Mutex::default(),
         }))
     }

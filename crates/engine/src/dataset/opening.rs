@@ -98,19 +98,19 @@ impl Dataset {
     /// The one schema that a writer gives all rows: for batches made by the user's code, the
     /// narrowest that holds the opening ones.
     pub fn settled_schema(&self, monitor: &dyn Monitor) -> Result<SchemaRef> {
-        let first = self.schema(monitor)?;
-        if self.is_repeatable() {
-            return Ok(first);
+        if let Some(settled) = self.0.settled.get() {
+            return Ok(settled.clone());
         }
-        let batches = self.opening(monitor)?;
-        batches.iter().filter(|batch| batch.num_rows() > 0).try_fold(first, |schema, batch| {
-            let same = schema.fields() == batch.schema_ref().fields();
-            Ok(if same {
-                schema
-            } else {
-                shardmill_values::unify(&schema, batch.schema_ref())?.into()
-            })
-        })
+        let mut schema = self.schema(monitor)?;
+        if self.is_repeatable() {
+            return Ok(schema);
+        }
+        for batch in self.opening(monitor)? {
+            if batch.num_rows() > 0 && schema.fields() != batch.schema_ref().fields() {
+                schema = shardmill_values::unify(&schema, batch.schema_ref())?.into();
+            }
+        }
+        Ok(self.0.settled.get_or_init(|| schema).clone())
     }
 
     pub(super) fn first_schema(&self, monitor: &dyn Monitor) -> Result<SchemaRef> {

@@ -1,15 +1,11 @@
 //! A batch in the shapes that a trainer wants: numbers in dense tensors, wherever they fit one.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::{Buffer, MutableBuffer};
-use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
-use arrow_select::interleave::interleave_record_batch;
+use arrow_schema::{DataType, Field, FieldRef};
 use shardmill_mds::{ENCODING_KEY, Encoding, Number, fixed_shape, ndarray};
-use shardmill_values::{ListRows, batch_weight, is_json, list_item, plain_type};
+use shardmill_values::{ListRows, batch_weight, is_json, list_item};
 
 use crate::flow::Weigh;
 use crate::{Error, Result};
@@ -37,10 +33,10 @@ pub struct Column {
     pub values: Values,
 }
 
-pub struct Batch {
+pub(super) struct Batch {
     pub columns: Vec<Column>,
     /// The rows of the epoch that all ranks have had after this batch.
-    pub(super) end: u64,
+    pub end: u64,
     weight: usize,
 }
 
@@ -52,7 +48,7 @@ impl Weigh for Batch {
 
 impl Batch {
     /// The buffers of `rows` must be its own.
-    pub(super) fn new(rows: &RecordBatch, end: u64) -> Result<Self> {
+    pub fn new(rows: &RecordBatch, end: u64) -> Result<Self> {
         let column = |(field, array): (&FieldRef, &ArrayRef)| {
             let values = values(field, array).map_err(|error| {
                 Error::data(format!("column {:?}: {error}; write the dataset again", field.name()))
@@ -83,20 +79,39 @@ fn values(field: &Field, array: &ArrayRef) -> Result<Values> {
     {
         return arrays(cells.iter().flatten(), number, shape.as_deref());
     }
-    if let Some(mut tensor) = dense(array) {
-        if let Some((_, shape)) = fixed_shape(field) {
-            tensor.shape.splice(1.., shape);
+    if is_permuted(field) {
+        return Ok(Values::Other(array.clone()));
+    }
+    let fixed = fixed_shape(field).map(|(_, shape)| shape);
+    let shaped = |mut tensor: Tensor, outer_axes: usize| {
+        if let Some(shape) = &fixed {
+            tensor.shape.splice(outer_axes.., shape.iter().copied());
         }
-        return Ok(Values::Stacked(tensor));
+        tensor
+    };
+    if let Some(tensor) = dense(array) {
+        return Ok(Values::Stacked(shaped(tensor, 1)));
     }
     let rows = list_rows(array).and_then(|lists| {
         let row = |row| match lists.range(row) {
             _ if array.is_null(row) => Some(None),
-            range => dense(&lists.values.slice(range.start, range.len())).map(Some),
+            range => {
+                dense(&lists.values.slice(range.start, range.len())).map(|row| Some(shaped(row, 0)))
+            }
         };
         (0..array.len()).map(row).collect()
     });
     Ok(rows.map_or_else(|| Values::Other(array.clone()), Values::Ragged))
+}
+
+/// Whether these are Arrow tensors whose axes are stored in another order than they are meant in.
+fn is_permuted(field: &Field) -> bool {
+    let order = || {
+        let mut parameters: serde_json::Value =
+            serde_json::from_str(field.extension_type_metadata()?).ok()?;
+        serde_json::from_value::<Vec<usize>>(parameters.get_mut("permutation")?.take()).ok()
+    };
+    order().is_some_and(|axes| !axes.is_sorted())
 }
 
 fn list_rows(array: &ArrayRef) -> Option<ListRows> {
@@ -154,40 +169,4 @@ fn arrays<'a>(
     cells.iter().for_each(|cell| bytes.extend_from_slice(cell.1));
     let shape = [&[cells.len()], &form.1[..]].concat();
     Ok(Values::Stacked(Tensor { number: form.0, shape, bytes: bytes.into() }))
-}
-
-/// Copies rows of blocks into a batch of their own.
-pub(super) fn gather<'a>(
-    schema: &SchemaRef,
-    rows: impl IntoIterator<Item = (&'a RecordBatch, usize)>,
-) -> Result<RecordBatch> {
-    let (mut blocks, mut indices) = (Vec::new(), HashMap::new());
-    let pick = |(block, row)| {
-        let index = indices.entry(std::ptr::from_ref(block)).or_insert_with(|| {
-            blocks.push(block);
-            blocks.len() - 1
-        });
-        (*index, row)
-    };
-    let picks: Vec<_> = rows.into_iter().map(pick).collect();
-    if picks.is_empty() {
-        return undictionaried(RecordBatch::new_empty(schema.clone()));
-    }
-    Ok(interleave_record_batch(&blocks, &picks)?)
-}
-
-/// Blocks have dictionaries of their own, which together might not fit the type of their keys.
-pub(super) fn undictionaried(block: RecordBatch) -> Result<RecordBatch> {
-    let is_plain = |array: &ArrayRef| plain_type(array.data_type()) == array.data_type();
-    if block.columns().iter().all(is_plain) {
-        return Ok(block);
-    }
-    let (mut fields, mut arrays) = (Vec::new(), Vec::new());
-    for (field, array) in block.schema_ref().fields().iter().zip(block.columns()) {
-        let plain = plain_type(field.data_type());
-        fields.push(Field::clone(field).with_data_type(plain.clone()).with_nullable(true));
-        arrays.push(arrow_cast::cast(array, plain)?);
-    }
-    let options = RecordBatchOptions::new().with_row_count(Some(block.num_rows()));
-    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)
 }

@@ -4,58 +4,33 @@
 //! A file is written as `NAME.part` under an exclusive lock, ends with a hash of its content, and
 //! is then renamed. Its readers hold shared locks, which keep it from being evicted.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
+use super::lock::{Locked, POLL, open_to_write};
 use super::room::{NextUse, Room};
 use crate::{Error, ErrorKind, Monitor, Result, Size};
 
-pub(super) const POLL: Duration = Duration::from_millis(5);
+/// A lock takes a file descriptor, and a process may have as few as 1,024. Entries beyond this
+/// many are mapped without one: they stay readable, but others may evict them.
+const MOST_PINS: usize = 256;
 
-pub struct Cache {
+pub(super) struct Cache {
     folder: PathBuf,
     room: Room,
-}
-
-/// Closing a file would leave it locked for as long as a forked child lives.
-pub(super) struct Locked(pub File);
-
-impl Locked {
-    /// `None` if the file is missing or taken.
-    pub fn attempt(
-        file: io::Result<File>,
-        lock: fn(&File) -> Result<(), TryLockError>,
-    ) -> io::Result<Option<Self>> {
-        match file.map(|file| (lock(&file), file)) {
-            Ok((Ok(()), file)) => Ok(Some(Self(file))),
-            Ok((Err(TryLockError::WouldBlock), _)) => Ok(None),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Ok((Err(TryLockError::Error(error)), _)) | Err(error) => Err(error),
-        }
-    }
-
-    /// The last holder of the lock may have renamed or removed the file.
-    pub fn is_at(&self, path: &Path) -> bool {
-        let inode = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|found| found.ino());
-        inode(fs::metadata(path)) == inode(self.0.metadata())
-    }
-}
-
-impl Drop for Locked {
-    fn drop(&mut self) {
-        self.0.unlock().ok();
-    }
+    /// Each pinned entry holds a clone.
+    pins: Arc<()>,
 }
 
 struct Pinned {
     map: Bytes,
     _lock: Locked,
+    _counted: Arc<()>,
 }
 
 impl AsRef<[u8]> for Pinned {
@@ -64,14 +39,14 @@ impl AsRef<[u8]> for Pinned {
     }
 }
 
-pub type Append<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+pub(super) type Append<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 impl Cache {
     /// Touches nothing on disk yet.
     pub fn new(root: &Path, limit: Option<Size>, next_use: NextUse) -> Self {
         // Eviction stays inside a folder of its own, whatever else the user keeps in `root`.
         let folder = root.join("pieces-v1");
-        Self { room: Room::new(folder.clone(), limit, next_use), folder }
+        Self { room: Room::new(folder.clone(), limit, next_use), folder, pins: Arc::default() }
     }
 
     /// The content under `name`, which stays in the cache for as long as it is held. Of all the
@@ -84,7 +59,7 @@ impl Cache {
     ) -> Result<Bytes> {
         let (path, draft) = (self.folder.join(name), self.folder.join(format!("{name}.part")));
         let lock = loop {
-            if let Some(found) = self.here(read(&path))? {
+            if let Some(found) = self.here(self.read(&path))? {
                 return Ok(found);
             }
             if let Some(lock) = self.here(self.claim(&path, &draft))? {
@@ -108,7 +83,7 @@ impl Cache {
             return Err(error);
         }
         let published = self.room.rename(&draft, &path).and_then(|()| lock.0.lock_shared());
-        let whole = self.here(published.and_then(|()| pin(lock)))?;
+        let whole = self.here(published.and_then(|()| self.pin(lock)))?;
         Ok(whole.slice(..whole.len() - size_of::<u128>()))
     }
 
@@ -125,6 +100,31 @@ impl Cache {
         }
     }
 
+    /// Files are not synced, so one may be damaged after a power cut. It is then removed.
+    fn read(&self, path: &Path) -> io::Result<Option<Bytes>> {
+        let Some(lock) = Locked::attempt(File::open(path), File::try_lock_shared)? else {
+            return Ok(None);
+        };
+        let whole = self.pin(lock)?;
+        match whole.split_last_chunk() {
+            Some((content, hash)) if xxh3_128(content).to_le_bytes() == *hash => {
+                Ok(Some(whole.slice(..content.len())))
+            }
+            _ => match fs::remove_file(path) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+                _ => Ok(None),
+            },
+        }
+    }
+
+    fn pin(&self, lock: Locked) -> io::Result<Bytes> {
+        let map = map(&lock.0)?;
+        if Arc::strong_count(&self.pins) > MOST_PINS {
+            return Ok(map);
+        }
+        Ok(Bytes::from_owner(Pinned { map, _lock: lock, _counted: self.pins.clone() }))
+    }
+
     fn here<T>(&self, outcome: io::Result<T>) -> Result<T> {
         outcome.map_err(|error| {
             let message = format!(
@@ -135,31 +135,6 @@ impl Cache {
             Error::new(ErrorKind::Store, message)
         })
     }
-}
-
-pub(super) fn open_to_write(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).create(true).truncate(false).open(path)
-}
-
-/// Files are not synced, so one may be damaged after a power cut. It is then removed.
-fn read(path: &Path) -> io::Result<Option<Bytes>> {
-    let Some(lock) = Locked::attempt(File::open(path), File::try_lock_shared)? else {
-        return Ok(None);
-    };
-    let whole = pin(lock)?;
-    match whole.split_last_chunk() {
-        Some((content, hash)) if xxh3_128(content).to_le_bytes() == *hash => {
-            Ok(Some(whole.slice(..content.len())))
-        }
-        _ => match fs::remove_file(path) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(None),
-        },
-    }
-}
-
-fn pin(lock: Locked) -> io::Result<Bytes> {
-    Ok(Bytes::from_owner(Pinned { map: map(&lock.0)?, _lock: lock }))
 }
 
 /// Samples are read at random, and a system call for each would cost more than its copy.

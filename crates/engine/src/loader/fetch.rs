@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, Weak};
 
-use super::Warnings;
 use super::cache::Cache;
 use super::outline::Outline;
 use super::piece::Loaded;
+use super::warnings::Warnings;
 use crate::flow::{Allowance, Pool, TICK, guard, lock, waiting};
 use crate::{Error, ErrorKind, Monitor, Result};
 
@@ -15,7 +15,7 @@ const MOST_REMOTE_FETCHES: usize = 32;
 
 /// A piece that is loaded or on its way. It is let go when the last holder drops it.
 #[derive(Default)]
-pub struct Wish {
+pub(super) struct Wish {
     loaded: OnceLock<Result<Loaded>>,
 }
 
@@ -26,7 +26,7 @@ impl Wish {
     }
 }
 
-pub struct Fetcher {
+pub(super) struct Fetcher {
     queue: Sender<(usize, Weak<Wish>)>,
     wishes: HashMap<usize, Weak<Wish>>,
     shared: Arc<Shared>,

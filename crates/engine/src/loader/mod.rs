@@ -1,46 +1,53 @@
 //! Batches for training: shuffled, divided among ranks, and resumable.
 //!
 //! Where metadata tells each row's place (`outline`), the `order` is computed, `indexed` follows
-//! it, and rows come from mapped files (`piece`, `cache`). Other datasets are `mixed` as they are
-//! read. Either way a pipeline makes each `batch` ahead of the trainer.
+//! it, and rows come from mapped files (`piece`, `cache`). Other datasets are `mixed` in each
+//! `pass` over them. Either way a pipeline makes each `batch` ahead of the trainer.
 
 mod batch;
 mod cache;
 mod fetch;
+mod gather;
 mod indexed;
+mod lock;
 mod mixed;
 mod order;
 mod outline;
+mod pass;
 mod permutation;
 mod piece;
+mod place;
 mod room;
+mod route;
 mod samples;
 mod state;
 mod steps;
+mod warnings;
 
-use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 pub use batch::{Column, Tensor, Values};
+pub use place::Place;
 pub use state::State;
 
-use crate::flow::{Allowance, Pipeline, Pool, Split, lock};
+use crate::flow::{Allowance, Pipeline, Pool, Split};
 use crate::{Dataset, Error, Monitor, Result, Size, counted};
 use batch::Batch;
-use indexed::{Indexed, Route};
+use indexed::Indexed;
 use mixed::Mixed;
 use outline::Outline;
+use route::Route;
 use steps::Steps;
+use warnings::Warnings;
 
 const BATCHES_AHEAD: u64 = 8;
 const LEAST_BYTES_AHEAD: u64 = 8 << 20;
 const MOST_LANES: usize = 1024;
 const MOST_RANKS: u64 = 1 << 20;
 const LARGEST_BATCH: u64 = 1 << 31;
-const MOST_WARNINGS: usize = 10;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -53,50 +60,6 @@ pub struct LoaderOptions {
     lanes: usize,
     cache_dir: Option<PathBuf>,
     cache_limit: Option<Size>,
-}
-
-/// Which of a job's processes this is.
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Place {
-    rank: u64,
-    world_size: u64,
-    /// The ranks on each machine.
-    local_size: u64,
-    /// The index and the number of this rank's DataLoader workers, if there are several.
-    worker: Option<(u64, u64)>,
-}
-
-impl Place {
-    /// The ranks that share this machine's cache.
-    fn neighbours(&self) -> Range<u64> {
-        let first = self.rank - self.rank % self.local_size.max(1);
-        first..self.world_size.min(first.saturating_add(self.local_size.max(1)))
-    }
-
-    /// The index and the number of all ranks' workers.
-    fn reader(&self) -> (u64, u64) {
-        let (worker, workers) = self.worker.unwrap_or((0, 1));
-        (self.rank * workers + worker, self.world_size * workers)
-    }
-}
-
-/// What threads in the background have to tell the user, and how much of it has been told.
-#[derive(Default)]
-struct Warnings(Mutex<(Vec<String>, usize)>);
-
-impl Warnings {
-    fn add(&self, message: &str) {
-        let all = &mut lock(&self.0).0;
-        if all.len() < MOST_WARNINGS && !all.iter().any(|earlier| earlier == message) {
-            all.push(message.into());
-        }
-    }
-
-    fn tell(&self, monitor: &dyn Monitor) {
-        let (all, told) = &mut *lock(&self.0);
-        all[std::mem::replace(told, all.len())..].iter().for_each(|message| monitor.warn(message));
-    }
 }
 
 /// One process's pass over the data.
@@ -201,7 +164,7 @@ impl Loader {
 
     fn epoch(&self, state: State, place: &Place) -> Epoch {
         let resources = self.dataset.resources();
-        let sharing = place.local_size.saturating_mul(place.worker.map_or(1, |worker| worker.1));
+        let sharing = place.local_size.saturating_mul(place.turn().1);
         let threads =
             resources.threads.unwrap_or(resources.threads().div_ceil(sharing.max(1) as usize));
         let (options, pool) = (self.options.clone(), Pool::new(threads));

@@ -14,13 +14,13 @@ const WINDOW_BYTES: u64 = 96 << 20;
 
 /// The size of a piece: a shard, or some row groups.
 #[derive(Debug, Clone, Copy)]
-pub struct Extent {
+pub(super) struct Extent {
     pub rows: u64,
     pub bytes: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Row {
+pub(super) struct Row {
     pub piece: usize,
     pub row: u64,
 }
@@ -32,13 +32,13 @@ struct Part {
     piece_rows: u64,
 }
 
-pub struct Window {
+pub(super) struct Window {
     /// Counted within the lane.
     pub offsets: Range<u64>,
     parts: Range<usize>,
 }
 
-pub struct Order {
+pub(super) struct Order {
     key: Option<Key>,
     parts: Vec<Part>,
     windows: Vec<Vec<Window>>,

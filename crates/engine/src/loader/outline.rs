@@ -22,7 +22,7 @@ const MOST_ROWS: u64 = 1 << 56;
 const FRAME_BYTES: u64 = 16;
 
 #[derive(Clone)]
-pub struct Piece {
+pub(super) struct Piece {
     pub file: usize,
     pub rows: Range<u64>,
     pub file_rows: u64,
@@ -31,7 +31,7 @@ pub struct Piece {
     pub cached: u64,
 }
 
-pub struct Outline {
+pub(super) struct Outline {
     pub scan: Scan,
     pub resources: Resources,
     pub schema: SchemaRef,

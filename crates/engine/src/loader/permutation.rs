@@ -6,7 +6,7 @@ const LEAST_BITS: u32 = 6;
 
 /// Names one random choice. Each part of an order derives its own from the epoch's.
 #[derive(Debug, Clone, Copy)]
-pub struct Key(u64);
+pub(super) struct Key(u64);
 
 impl Key {
     pub fn of_epoch(seed: u64, epoch: u64) -> Self {

@@ -10,8 +10,8 @@ use shardmill_mds::Shard;
 use shardmill_store::Location;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::batch::{gather, undictionaried};
 use super::cache::{self, Append, Cache};
+use super::gather::{gather, undictionaried};
 use super::outline::{Outline, Piece};
 use crate::flow::{Allowance, Pipeline, wait};
 use crate::input::mds::{Shards, damaged};
@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Monitor, Result};
 /// How often damaged bytes are fetched before the file is blamed.
 const ATTEMPTS: usize = 3;
 
-pub enum Loaded {
+pub(super) enum Loaded {
     Shard(Shard),
     /// Each block with the number of its first row in the piece.
     Blocks(Vec<(u64, RecordBatch)>),
@@ -38,10 +38,10 @@ impl Outline {
             Some(_) => url()?,
             None => {
                 let (manifest, schema) = (&files.manifest, self.schema.to_string());
-                let found_as = manifest.listed_name(piece.file);
+                let added = (manifest.listed_name(piece.file), &files.options.file_column);
                 format!(
                     "{:?}",
-                    (url()?, found_as, manifest.stat(piece.file).version, &piece.rows, schema)
+                    (url()?, added, manifest.stat(piece.file).version, &piece.rows, schema)
                 )
             }
         };
@@ -166,13 +166,13 @@ impl Outline {
                 }
             }
         }
-        match &self.decoders {
-            Some(decoders) => decoders.decode(&samples).or_else(|error| {
-                let (piece, _, row) = rows[error.row.unwrap_or(0)];
-                let location = self.scan.files.manifest.location(piece.file)?;
-                Err(Error::from(error).at(format!("{location} sample {}", piece.rows.start + row)))
-            }),
-            None => gather(&self.schema, picks),
-        }
+        let Some(decoders) = &self.decoders else { return gather(&self.schema, picks) };
+        let manifest = &self.scan.files.manifest;
+        let stored = decoders.decode(&samples).or_else(|error| {
+            let (piece, _, row) = rows[error.row.unwrap_or(0)];
+            let location = manifest.location(piece.file)?;
+            Err(Error::from(error).at(format!("{location} sample {}", piece.rows.start + row)))
+        })?;
+        decoders.with_file_column(stored, samples.iter().map(|sample| manifest.location(sample.0)))
     }
 }

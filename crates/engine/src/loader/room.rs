@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::cache::{Locked, POLL, open_to_write};
+use super::lock::{Locked, POLL, open_to_write};
 use crate::{Monitor, Size};
 
 /// Holds no less than the size of all entries, so that the folder is listed only when it is full.
@@ -16,10 +16,10 @@ const LEDGER: &str = "ledger";
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Tells how soon each entry is needed, by its name: `None` for never.
-pub type Forecast = Box<dyn Fn(&str) -> Option<u64>>;
-pub type NextUse = Box<dyn Fn() -> Forecast + Send + Sync>;
+pub(super) type Forecast = Box<dyn Fn(&str) -> Option<u64>>;
+pub(super) type NextUse = Box<dyn Fn() -> Forecast + Send + Sync>;
 
-pub struct Room {
+pub(super) struct Room {
     folder: PathBuf,
     limit: Option<Size>,
     next_use: NextUse,

@@ -4,18 +4,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use arrow_schema::DataType::Utf8;
 use arrow_schema::{Field, Schema, SchemaRef};
 use arrow_select::concat::concat_batches;
 use shardmill_mds::{Column, Decoder, ENCODING_KEY, Encoding, MdsError, natural_field};
-use shardmill_values::is_binary;
+use shardmill_store::Location;
+use shardmill_values::{ColumnBuilder, is_binary};
 
 use crate::dataset::column_indices;
 use crate::input::Scan;
 use crate::input::mds::{Shards, check_columns};
 use crate::{Dataset, Monitor, Result};
 
-pub struct Decoders {
+pub(super) struct Decoders {
     schema: SchemaRef,
+    /// The same without the column of each row's file, if there is one, and where that belongs.
+    stored: SchemaRef,
+    file_column: Option<usize>,
     decoders: Vec<Decoder>,
     /// The decoder of each shard that does not use the first.
     others: HashMap<usize, usize>,
@@ -30,7 +35,9 @@ impl Decoders {
         monitor: &dyn Monitor,
     ) -> Result<Self> {
         let (mut kinds, mut others) = (Vec::<(usize, &[Column])>::new(), HashMap::new());
-        let mut is_typed = scan.files.options.schema.is_some();
+        let options = &scan.files.options;
+        let is_added = |name: &String| options.file_column.as_ref() == Some(name);
+        let mut is_typed = options.schema.is_some() || !options.types.is_empty();
         for file in files {
             let columns = shards.columns(file);
             let known =
@@ -45,10 +52,10 @@ impl Decoders {
         let schema = match kinds[..] {
             // Arrays stay encoded until they are stacked, so they may have any shape, and no shard
             // is fetched to find that out.
-            [(_, columns)] if !is_typed => {
-                let all: Vec<_> =
-                    columns.iter().map(|column| natural_field(column, false)).collect();
-                let all = Schema::new(all);
+            [(_, columns)] if !is_typed && !columns.iter().any(|column| is_added(&column.name)) => {
+                let own = columns.iter().map(|column| natural_field(column, false));
+                let added = options.file_column.iter().map(|name| Field::new(name, Utf8, true));
+                let all = Schema::new(own.chain(added).collect::<Vec<_>>());
                 match &scan.columns {
                     Some(names) => all.project(&column_indices(&all, names)?)?,
                     None => all,
@@ -58,12 +65,16 @@ impl Decoders {
         };
         let fields = schema.fields().iter().map(|field| marked(field, &kinds));
         let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+        let file_column = schema.fields().iter().position(|field| is_added(field.name()));
+        let stored = schema.fields().iter().filter(|field| !is_added(field.name()));
+        let stored = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
         let decoder = |&(file, columns): &(usize, &[Column])| {
-            let decoder = check_columns(columns, &schema, scan.is_chosen())
-                .and_then(|()| Ok(Decoder::new(columns.to_vec(), schema.clone())?));
+            let decoder = check_columns(columns, &stored, scan.is_chosen())
+                .and_then(|()| Ok(Decoder::new(columns.to_vec(), stored.clone())?));
             decoder.or_else(|error| Err(error.at(scan.files.manifest.location(file)?)))
         };
-        Ok(Self { decoders: kinds.iter().map(decoder).collect::<Result<_>>()?, schema, others })
+        let decoders = kinds.iter().map(decoder).collect::<Result<_>>()?;
+        Ok(Self { schema, stored, file_column, decoders, others })
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -79,7 +90,23 @@ impl Decoders {
             batches.push(batch.map_err(|e| MdsError { row: e.row.map(|row| done + row), ..e })?);
             done += run.len();
         }
-        Ok(concat_batches(&self.schema, &batches)?)
+        Ok(concat_batches(&self.stored, &batches)?)
+    }
+
+    /// Completes what [`Self::decode`] gave. `files` has an item for each row.
+    pub fn with_file_column(
+        &self,
+        stored: RecordBatch,
+        files: impl Iterator<Item = Result<Location>>,
+    ) -> Result<RecordBatch> {
+        let Some(at) = self.file_column else { return Ok(stored) };
+        let mut paths = ColumnBuilder::new(self.schema.field(at))?;
+        for file in files {
+            paths.push_text(file?.to_string().as_bytes())?;
+        }
+        let (_, mut arrays, _) = stored.into_parts();
+        arrays.insert(at, paths.finish()?);
+        Ok(RecordBatch::try_new(self.schema.clone(), arrays)?)
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// Each step depends only on the position, which is why a count of rows is enough to resume.
 #[derive(Debug, Clone, Copy)]
-pub struct Steps {
+pub(super) struct Steps {
     pub next: u64,
     pub end: u64,
     /// For each rank.

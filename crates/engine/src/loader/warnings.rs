@@ -1,0 +1,39 @@
+//! What threads in the background have to tell the user.
+
+use std::sync::Mutex;
+
+use crate::flow::lock;
+use crate::{Monitor, Result};
+
+const MOST_WARNINGS: usize = 10;
+
+/// The messages, and how many of them have been told.
+#[derive(Default)]
+pub(super) struct Warnings(Mutex<(Vec<String>, usize)>);
+
+impl Warnings {
+    pub fn add(&self, message: &str) {
+        let all = &mut lock(&self.0).0;
+        if all.len() < MOST_WARNINGS && !all.iter().any(|earlier| earlier == message) {
+            all.push(message.into());
+        }
+    }
+
+    pub fn tell(&self, monitor: &dyn Monitor) {
+        let (all, told) = &mut *lock(&self.0);
+        all[std::mem::replace(told, all.len())..].iter().for_each(|message| monitor.warn(message));
+    }
+}
+
+/// A split's monitor only stops it, so readers' warnings take another way to the user.
+pub(super) struct Relay<'a>(pub &'a dyn Monitor, pub &'a Warnings);
+
+impl Monitor for Relay<'_> {
+    fn check(&self) -> Result<()> {
+        self.0.check()
+    }
+
+    fn warn(&self, message: &str) {
+        self.1.add(message);
+    }
+}
