@@ -1,11 +1,12 @@
 //! A look at a dataset's first rows. A source that cannot be read twice is not.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 
-use super::{Dataset, Request};
+use super::{Dataset, Origin, Request};
 use crate::flow::{Pipeline, Split, Step, Weigh};
 use crate::input::Block;
 use crate::{Monitor, Result};
@@ -38,6 +39,20 @@ impl Dataset {
             .ok()?
             .take()
             .filter(|started| started.process == std::process::id())
+    }
+
+    /// Stops the run that was started for the schema, for a caller that will not take it over.
+    pub(crate) fn stop_started(&self) {
+        drop(self.take_started());
+    }
+
+    /// Stops the runs that dropping this dataset would stop, so that the caller chooses where.
+    pub fn stop_unshared(&mut self) {
+        let Some(node) = Arc::get_mut(&mut self.0) else { return };
+        node.started = Default::default();
+        if let Origin::Stage(parent, _) = &mut node.origin {
+            parent.stop_unshared();
+        }
     }
 
     /// The first blocks, until they hold `rows` rows or a few mebibytes.
@@ -76,26 +91,26 @@ impl Dataset {
     }
 
     /// The rows from which a writer plans. They do not depend on threads or memory.
-    pub fn opening(&self, monitor: &dyn Monitor) -> Result<Vec<RecordBatch>> {
+    pub(crate) fn opening(&self, monitor: &dyn Monitor) -> Result<Vec<RecordBatch>> {
         self.look(OPENING_ROWS, monitor)
     }
 
     /// The one schema that a writer gives all rows: for batches made by the user's code, the
     /// narrowest that holds the opening ones.
     pub fn settled_schema(&self, monitor: &dyn Monitor) -> Result<SchemaRef> {
-        let first = self.schema(monitor)?;
-        if self.is_repeatable() {
-            return Ok(first);
+        if let Some(settled) = self.0.settled.get() {
+            return Ok(settled.clone());
         }
-        let batches = self.opening(monitor)?;
-        batches.iter().filter(|batch| batch.num_rows() > 0).try_fold(first, |schema, batch| {
-            let same = schema.fields() == batch.schema_ref().fields();
-            Ok(if same {
-                schema
-            } else {
-                shardmill_values::unify(&schema, batch.schema_ref())?.into()
-            })
-        })
+        let mut schema = self.schema(monitor)?;
+        if self.is_repeatable() {
+            return Ok(schema);
+        }
+        for batch in self.opening(monitor)? {
+            if batch.num_rows() > 0 && schema.fields() != batch.schema_ref().fields() {
+                schema = shardmill_values::unify(&schema, batch.schema_ref())?.into();
+            }
+        }
+        Ok(self.0.settled.get_or_init(|| schema).clone())
     }
 
     pub(super) fn first_schema(&self, monitor: &dyn Monitor) -> Result<SchemaRef> {

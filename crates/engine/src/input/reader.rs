@@ -13,11 +13,11 @@ use crate::flow::Split;
 #[derive(Clone)]
 pub struct InputFile {
     /// The file's index in the manifest.
-    pub index: usize,
+    pub(crate) index: usize,
     pub location: Location,
     pub stat: Stat,
     /// The part to read, in bytes. Shares that tile a file must give each of its rows once.
-    pub share: Range<u64>,
+    pub(crate) share: Range<u64>,
 }
 
 impl InputFile {
@@ -26,7 +26,7 @@ impl InputFile {
     }
 
     /// The share as rows, for a format that knows how many the file has.
-    pub fn share_of(&self, rows: u64) -> Range<u64> {
+    pub(crate) fn share_of(&self, rows: u64) -> Range<u64> {
         let row = |byte| (u128::from(rows) * u128::from(byte)).checked_div(self.stat.size.into());
         row(self.share.start).unwrap_or(0) as u64
             ..row(self.share.end).map_or(rows, |row| row as u64)
@@ -35,7 +35,7 @@ impl InputFile {
 
 /// What the consumer of a file's blocks asks for.
 #[derive(Clone)]
-pub struct Wanted {
+pub(crate) struct Wanted {
     /// The selected columns. A reader may give them in any order and type that casts exactly.
     pub schema: SchemaRef,
     /// Whether the user chose the columns. If not, a column outside `schema` is an error.
@@ -56,7 +56,7 @@ impl Wanted {
 
 /// What a file's metadata tells without its rows being read.
 #[derive(Debug, Clone, Default)]
-pub struct Survey {
+pub(crate) struct Survey {
     pub rows: u64,
     /// The MDS columns that are known to hold a null.
     pub with_nulls: BTreeSet<String>,
@@ -65,7 +65,7 @@ pub struct Survey {
 }
 
 /// Methods are called on the pool, for many files at once. The caller adds the file to errors.
-pub trait Reader: Send + Sync {
+pub(crate) trait Reader: Send + Sync {
     /// The schema of one file, judged by its metadata or its opening rows.
     fn schema(&self, file: &InputFile) -> Result<SchemaRef>;
 
