@@ -86,9 +86,9 @@ def _replaced(argument: str, found: re.Match[str]) -> str:
     return found[0] if found[0].startswith('"') else found.expand(argument)
 
 
-def without_resume(error: ExistsError, overwrite: str = "overwrite") -> None:
-    """Mends the remedy for a writer that cannot resume, and has this name for overwriting."""
-    error.args = (re.sub(r"(resume=True or )?overwrite=", f"{overwrite}=", str(error)),)
+def without_resume(error: ExistsError, overwrite: str = "overwrite=True") -> None:
+    """Mends the remedy for a writer that cannot resume, and has this way to overwrite."""
+    error.args = (re.sub(r"(resume=True or )?overwrite=True", overwrite, str(error)),)
 
 
 def add_note(error: BaseException, note: str) -> None:

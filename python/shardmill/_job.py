@@ -34,14 +34,15 @@ class Job:
         indexes: Literal["root", "folders", "both"] = "root",
         mirror: str | None = None,
         attempts: int | None = None,
+        overwrite: str = "overwrite=True",
     ) -> Job:
-        """Claims `out`. `how` is what `mds_options` returns."""
+        """Claims `out`. `how` is what `mds_options` returns, and `overwrite` is for messages."""
         placement = encoded(out=os.fspath(out), indexes=indexes, mirror=mirror, attempts=attempts)
         schema, samples = (None, rows == "samples") if isinstance(rows, str) else (rows, False)
         try:
             return cls(_native.plan_job(placement, how, schema, samples))
         except ExistsError as error:
-            without_resume(error)
+            without_resume(error, overwrite)
             raise
 
     def write_batches(self, task: int, batches: Iterable[pa.RecordBatch], threads: int) -> str:

@@ -52,7 +52,9 @@ class MDSDataSource(datasource.DataSource):
     def writer(self, schema: StructType, overwrite: bool) -> _Writer:
         path, storage, options = self._options(_WRITE_OPTIONS)
         how = mds_options(**options, overwrite=overwrite, storage_options=storage)
-        return _Writer(Job.plan(path, how, arrow_schema(schema), indexes="both"), schema)
+        rows = arrow_schema(schema)
+        job = Job.plan(path, how, rows, indexes="both", overwrite='mode("overwrite")')
+        return _Writer(job, schema)
 
     def _dataset(self) -> Dataset:
         path, storage, _ = self._options({})

@@ -112,7 +112,7 @@ class MDSWriter:
                 with suppress(OSError):
                     os.rmdir(made)
             if isinstance(error, ExistsError):
-                without_resume(error, "exist_ok")
+                without_resume(error, "exist_ok=True")
             raise
         # This also runs at exit, while the interpreter can still wait for the clean-up.
         self._unfinished = weakref.finalize(self, _discard, self._native)

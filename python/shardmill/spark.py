@@ -83,6 +83,7 @@ def dataframe_to_mds(
         indexes="both" if merge_index else "folders",
         mirror=place.mirror(bool(options.get("keep_local"))),
         attempts=None if retry is None else 1 + max(retry, 0),
+        overwrite="exist_ok=True",
     )
     with job.aborted_on_failure():
         if udf_iterable:

@@ -104,12 +104,6 @@ pub struct ResourceFlags {
 
 impl ResourceFlags {
     pub fn resources(&self) -> Resources {
-        // The allocator keeps up to 100 MiB of freed memory, for which a small budget has no room.
-        // Giving it back at once costs page faults.
-        if self.memory.is_some_and(|memory| memory.bytes() < 512 << 20) {
-            mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
-            mimalloc::option_set(mimalloc::sys::mi_option_arena_max_object_size, 32 << 10);
-        }
         Resources { threads: self.threads, memory: self.memory }
     }
 }

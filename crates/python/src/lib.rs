@@ -16,13 +16,15 @@ use std::ffi::OsString;
 use pyo3::prelude::*;
 use shardmill::store::{Location, Options};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Runs the command and returns its exit status.
 #[pyfunction]
 fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
     py.detach(|| shardmill_cli::run_with(arguments, cluster::Ray::import))
+}
+
+#[pyfunction]
+fn cutting_seconds() -> f64 {
+    shardmill::input::cutting_seconds()
 }
 
 #[pyfunction]
@@ -52,6 +54,7 @@ fn merge_index(
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    module.add_function(wrap_pyfunction!(cutting_seconds, module)?)?;
     module.add_function(wrap_pyfunction!(merge_index, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::plan_job, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::run_task, module)?)?;

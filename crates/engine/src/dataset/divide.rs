@@ -21,6 +21,23 @@ impl Dataset {
         self.divide(parts, false, monitor)
     }
 
+    /// Whether parts can be read without reading past the rows before them.
+    pub fn is_divisible(&self) -> bool {
+        match self.origin() {
+            Origin::Scan(_) => true,
+            Origin::Stage(parent, Operation::Select(_) | Operation::Apply(_)) => {
+                parent.is_divisible()
+            }
+            _ => false,
+        }
+    }
+
+    /// One of the parts of [`Self::split`].
+    pub fn part(&self, index: usize, parts: usize, monitor: &dyn Monitor) -> Result<Self> {
+        let part = self.split(parts, monitor)?.into_iter().nth(index);
+        part.ok_or_else(|| Error::usage(format!("there is no part {index} of {parts}")))
+    }
+
     fn divide(&self, parts: usize, whole_files: bool, monitor: &dyn Monitor) -> Result<Vec<Self>> {
         match self.origin() {
             _ if parts == 1 => Ok(vec![self.clone()]),

@@ -12,7 +12,8 @@ pub(super) type Root = (Box<dyn Split<Block>>, Allowance);
 
 impl Dataset {
     pub(super) fn root(&self, request: &Request, monitor: &dyn Monitor) -> Result<Root> {
-        let serial = |bytes| Allowance { pool: request.pool.clone(), bytes, waiters: 1 };
+        let serial =
+            |bytes| Allowance { pool: request.pool.clone(), bytes, waiters: 1, lead: bytes };
         if let Some(started) = self.take_started() {
             return Ok((Box::new(started), serial(request.bytes / 4)));
         }

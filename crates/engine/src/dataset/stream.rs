@@ -29,7 +29,7 @@ pub(crate) struct Request {
 impl Request {
     pub fn reading(resources: &Resources) -> Self {
         Self {
-            pool: Pool::new(resources.threads()),
+            pool: Pool::new(resources),
             bytes: resources.reading(),
             from: Cursor::default(),
             views: false,

@@ -1,5 +1,6 @@
 //! How work runs: in parallel, in order, and inside a memory budget.
 
+mod allocator;
 mod guard;
 mod monitor;
 mod pipeline;

@@ -8,9 +8,6 @@ use super::{BLOCK_BYTES, Monitor, Pool, Split, Step, TICK, Weigh, guard, lock, w
 use crate::{Error, Result};
 
 const MOST_WAITING_ITEMS: usize = 4096;
-/// How far each thread gets ahead of a consumer that has items to take. More would only hold memory,
-/// unless steps wait for something.
-const SURPLUS_PER_THREAD: usize = 4 * BLOCK_BYTES;
 /// How long stopping waits for steps under way, so that a reader's clean-up is usually over.
 const STOP_WITHIN: Duration = Duration::from_millis(400);
 
@@ -21,6 +18,8 @@ pub struct Allowance {
     pub bytes: usize,
     /// Steps that may be under way beyond the pool's threads, because they mostly wait.
     pub waiters: usize,
+    /// How many bytes the work may get ahead of a consumer that has items to take.
+    pub lead: usize,
 }
 
 /// A place in the order: the step's number in its split, after the place of that split.
@@ -161,7 +160,7 @@ impl<T: Weigh + Send + 'static> Shared<T> {
 
     /// Starts the earliest idle splits, for as long as threads and memory allow.
     fn dispatch(self: &Arc<Self>, state: &mut State<T>) {
-        let Allowance { pool, bytes, waiters } = &self.allowance;
+        let Allowance { pool, bytes, waiters, lead } = &self.allowance;
         while state.running < pool.threads() + waiters && !state.closed {
             let (Some(place), Some(head)) = (state.idle.first(), state.slots.keys().next()) else {
                 return;
@@ -171,9 +170,7 @@ impl<T: Weigh + Send + 'static> Shared<T> {
             // Later splits leave room for the one that the consumer is waiting for.
             let leads = head.starts_with(&place[..place.len() - 1]) && head.len() == place.len();
             let limit = if leads { *bytes } else { bytes / 4 * 3 };
-            let is_ahead = *waiters == 0
-                && state.surplus > SURPLUS_PER_THREAD * pool.threads()
-                && state.head_is_ready();
+            let is_ahead = state.surplus > *lead && state.head_is_ready();
             let fits = !is_ahead
                 && state.used + opening + state.step_bytes <= limit
                 && state.slots.len() < MOST_WAITING_ITEMS;
@@ -259,7 +256,9 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
     use super::*;
-    use crate::flow::tasks;
+    use crate::flow::{Resources, tasks};
+
+    const LEAD: usize = 12 * BLOCK_BYTES;
 
     impl Weigh for u64 {
         fn weight(&self) -> usize {
@@ -289,7 +288,8 @@ mod tests {
     }
 
     fn allowance(threads: usize, blocks: usize) -> Allowance {
-        Allowance { pool: Pool::new(threads), bytes: blocks * BLOCK_BYTES, waiters: threads % 3 }
+        let pool = Pool::new(&Resources { threads: Some(threads), memory: None });
+        Allowance { pool, bytes: blocks * BLOCK_BYTES, waiters: threads % 3, lead: LEAD }
     }
 
     #[test]
@@ -330,8 +330,7 @@ mod tests {
             std::thread::yield_now();
         }
         let state = lock(&pipeline.shared.state);
-        assert!(state.surplus <= 3 * (SURPLUS_PER_THREAD + BLOCK_BYTES));
-        assert!(state.used > SURPLUS_PER_THREAD);
+        assert!(state.surplus > LEAD && state.surplus <= LEAD + 3 * BLOCK_BYTES);
     }
 
     #[test]

@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::guard;
+use super::allocator::Thrift;
+use super::{Resources, guard};
 use crate::{Error, Result};
 
 /// Users' Python functions run on these threads, and expect the stack of a main thread.
@@ -16,7 +17,10 @@ type Job = Box<dyn FnOnce() + Send>;
 #[derive(Clone)]
 pub struct Pool(Arc<Owner>);
 
-struct Owner(Arc<Shared>);
+struct Owner {
+    shared: Arc<Shared>,
+    _thrift: Option<Thrift>,
+}
 
 struct Shared {
     threads: usize,
@@ -72,21 +76,23 @@ pub fn waiting<T>(wait: impl FnOnce() -> T) -> T {
 }
 
 impl Pool {
-    pub fn new(threads: usize) -> Self {
+    pub fn new(resources: &Resources) -> Self {
+        let threads = resources.threads();
         shardmill_store::on_wait(|wait| waiting(wait));
         let (job_waits, slot_is_free) = Default::default();
         let shared = Shared { threads, state: Mutex::default(), job_waits, slot_is_free };
-        Self(Arc::new(Owner(Arc::new(shared))))
+        let _thrift = resources.memory.and_then(|memory| Thrift::for_budget(memory.bytes()));
+        Self(Arc::new(Owner { shared: Arc::new(shared), _thrift }))
     }
 
     pub fn threads(&self) -> usize {
-        self.0.0.threads
+        self.0.shared.threads
     }
 
     pub(super) fn spawn(&self, job: impl FnOnce() + Send + 'static) {
-        let mut state = lock(&self.0.0.state);
+        let mut state = lock(&self.0.shared.state);
         state.reading.push_back(Box::new(job));
-        self.0.0.fill_slots(&mut state);
+        self.0.shared.fill_slots(&mut state);
     }
 
     /// Starts a writer's job ahead of all reading. It is skipped if the future is dropped in time.
@@ -95,21 +101,21 @@ impl Pool {
         job: F,
     ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
         let (sender, receiver) = tokio::sync::oneshot::channel();
-        let mut state = lock(&self.0.0.state);
+        let mut state = lock(&self.0.shared.state);
         state.writing.push_back(Box::new(move || {
             if !sender.is_closed() {
                 sender.send(guard(job)).ok();
             }
         }));
-        self.0.0.fill_slots(&mut state);
+        self.0.shared.fill_slots(&mut state);
         async { receiver.await.unwrap_or_else(|_| Err(Error::interrupted())) }
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        lock(&self.0.state).closed = true;
-        self.0.job_waits.notify_all();
+        lock(&self.shared.state).closed = true;
+        self.shared.job_waits.notify_all();
     }
 }
 

@@ -13,6 +13,8 @@ use crate::flow::{Allowance, Pool};
 use crate::{Error, Monitor, Result};
 
 const CONCURRENT_FETCHES: usize = 32;
+/// Local files are read at an even pace, so a longer lead would only hold memory.
+const LOCAL_LEAD_PER_THREAD: usize = 4 << 20;
 
 pub struct Files {
     pub manifest: Manifest,
@@ -78,11 +80,11 @@ impl Files {
     }
 
     pub(crate) fn allowance(&self, pool: Pool, bytes: usize) -> Allowance {
-        Allowance {
-            pool,
-            bytes,
-            waiters: if self.manifest.is_remote() { CONCURRENT_FETCHES } else { 0 },
-        }
+        let (waiters, lead) = match self.manifest.is_remote() {
+            true => (CONCURRENT_FETCHES, bytes),
+            false => (0, LOCAL_LEAD_PER_THREAD * pool.threads()),
+        };
+        Allowance { pool, bytes, waiters, lead }
     }
 
     pub(crate) fn file(&self, index: usize, share: Range<u64>) -> Result<InputFile> {

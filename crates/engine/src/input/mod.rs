@@ -38,4 +38,5 @@ pub(crate) use reader::{Reader, Survey, Wanted};
 pub use scan::Scan;
 pub(crate) use schema::Evidence;
 pub(crate) use sequential::Pipe;
+pub use sequential::cutting_seconds;
 pub(crate) use shelf::cache_home;

@@ -80,7 +80,7 @@ impl Scan {
                 Ok(flow::mapped(steps::blaming(answers, place), move |it| Ok(Asked(index, it))))
             })
         }));
-        let allowance = self.files.allowance(Pool::new(resources.threads()), resources.reading());
+        let allowance = self.files.allowance(Pool::new(resources), resources.reading());
         Pipeline::new(answers, allowance).for_each(monitor, |Asked(index, answer)| {
             visit(answer).or_else(|error| Err(error.at(self.files.manifest.location(index)?)))
         })

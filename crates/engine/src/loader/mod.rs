@@ -34,7 +34,7 @@ pub use place::Place;
 pub use state::State;
 
 use crate::flow::{Allowance, Pipeline, Pool, Split};
-use crate::{Dataset, Error, Monitor, Result, Size, counted};
+use crate::{Dataset, Error, Monitor, Resources, Result, Size, counted};
 use batch::Batch;
 use indexed::Indexed;
 use mixed::Mixed;
@@ -167,7 +167,8 @@ impl Loader {
         let sharing = place.local_size.saturating_mul(place.turn().1);
         let threads =
             resources.threads.unwrap_or(resources.threads().div_ceil(sharing.max(1) as usize));
-        let (options, pool) = (self.options.clone(), Pool::new(threads));
+        let (options, pool) =
+            (self.options.clone(), Pool::new(&Resources { threads: Some(threads), ..*resources }));
         Epoch { options, place: *place, state, pool, warnings: Arc::default() }
     }
 
@@ -194,7 +195,7 @@ impl Loader {
             None => (Box::new(Mixed::start(&self.dataset, epoch, monitor)?), 4 * LEAST_BYTES_AHEAD),
         };
         let bytes = (bytes.max(LEAST_BYTES_AHEAD) as usize).min(self.dataset.resources().reading());
-        let pipeline = Pipeline::new(split, Allowance { pool, bytes, waiters: 0 });
+        let pipeline = Pipeline::new(split, Allowance { pool, bytes, waiters: 0, lead: bytes });
         Ok(Batches { pipeline, state, warnings })
     }
 }

@@ -178,7 +178,7 @@ impl Cutter {
                 guard(|| row_groups(&file, &schema)).map_err(|error| error.at(&file.location))?;
             Ok(Described(file, groups))
         });
-        let allowance = scan.files.allowance(Pool::new(resources.threads()), resources.reading());
+        let allowance = scan.files.allowance(Pool::new(resources), resources.reading());
         let mut footers = Pipeline::new(footers, allowance);
         while self.seen < self.wanted.end
             && let Some(Described(file, groups)) = footers.next(monitor)?

@@ -15,7 +15,6 @@ pub use description::{describe, from_description};
 
 use super::file::{Destination, FileJob, FileOptions};
 use super::mds::{MdsJob, MdsOptions, Target};
-use crate::dataset::{Operation, Origin};
 use crate::flow::lock;
 use crate::{Dataset, Error, ErrorKind, Monitor, Progress, Report, Result};
 
@@ -103,23 +102,6 @@ pub trait Executor: Sync {
 pub type Outcomes = Box<dyn Iterator<Item = Result<Option<Outcome>>>>;
 
 impl Dataset {
-    /// Whether parts can be read without reading past the rows before them.
-    pub fn is_divisible(&self) -> bool {
-        match self.origin() {
-            Origin::Scan(_) => true,
-            Origin::Stage(parent, Operation::Select(_) | Operation::Apply(_)) => {
-                parent.is_divisible()
-            }
-            _ => false,
-        }
-    }
-
-    /// One of the parts of [`Self::split`].
-    pub fn part(&self, index: usize, parts: usize, monitor: &dyn Monitor) -> Result<Self> {
-        let part = self.split(parts, monitor)?.into_iter().nth(index);
-        part.ok_or_else(|| Error::usage(format!("there is no part {index} of {parts}")))
-    }
-
     /// Blocks from files are not brought to a job's schema, so they must have it.
     pub(super) fn check_columns(&self, planned: &Schema, monitor: &dyn Monitor) -> Result<()> {
         if self.is_repeatable() && self.schema(monitor)?.fields() != planned.fields() {

@@ -16,7 +16,8 @@ use crate::{Descend, Stat, Visit, child};
 
 /// More than the cores, because on a mount each step mostly waits.
 const THREADS: usize = 16;
-const BATCH: usize = 1024;
+/// The allocator keeps what each thread has once held, so a step takes few entries.
+const BATCH: usize = 128;
 
 struct Folder {
     path: PathBuf,

@@ -1,8 +1,6 @@
 //! What only a file system can do wrong.
 
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
 
@@ -40,6 +38,9 @@ fn large_folder_is_listed_whole() {
 #[test]
 #[cfg(target_os = "linux")]
 fn name_that_is_not_utf8_is_an_error() {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+
     let (folder, root) = folder();
     fs::write(folder.path().join(OsStr::from_bytes(b"caf\xe9")), "").unwrap();
     assert!(listing(&root, |_| true).unwrap_err().to_string().contains("caf"));

@@ -3,6 +3,7 @@
 mod arrow_stream;
 mod pipe;
 mod source;
+mod stopwatch;
 mod tar;
 mod text;
 mod webdataset;
@@ -13,6 +14,7 @@ use arrow_schema::SchemaRef;
 
 pub(crate) use pipe::Pipe;
 use source::Source;
+pub use stopwatch::cutting_seconds;
 
 use super::schema::{self, Evidence, Findings};
 use super::steps::{self, Boxed};

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use shardmill_store::File;
 use shardmill_text::{self as text, Chunk, Chunks, Columns, Fault};
 
-use super::Decoder;
 use super::source::{Meter, Source};
+use super::{Decoder, stopwatch};
 use crate::flow::{BLOCK_BYTES, Step};
 use crate::input::conform::absent_column;
 use crate::input::schema::{self, Evidence};
@@ -116,7 +116,7 @@ fn cutting(
     parser: Arc<Parser>,
 ) -> Boxed<Block> {
     steps::from_fn(0, move |_| {
-        let chunk = chunks.next().transpose().map_err(|error| match error {
+        let chunk = stopwatch::timed(|| chunks.next()).transpose().map_err(|error| match error {
             text::Error::Fault(fault) => parser.error(fault),
             other => other.into(),
         });

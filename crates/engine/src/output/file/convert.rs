@@ -107,7 +107,7 @@ impl Job<'_> {
         let run_bytes = encoder.run_bytes().min(part_share);
         // A run is held both decoded and encoded.
         let (mut reading, writing) = dataset.resources().divide(2 * run_bytes, "")?;
-        let pool = Pool::new(dataset.resources().threads());
+        let pool = Pool::new(dataset.resources());
         if dataset.scan().is_none_or(|scan| !scan.files.manifest.is_remote()) {
             reading = reading.min(LOCAL_READING_PER_THREAD * pool.threads());
         }

@@ -138,12 +138,13 @@ impl<F: Frame> Writer<F> {
     }
 
     fn close(&mut self, monitor: &dyn Monitor) -> Result<()> {
-        let frame = self.frame.clone();
+        let (frame, is_part) = (self.frame.clone(), self.makes_parts());
         let file = self.open(monitor)?;
         let footer = frame.footer(std::mem::take(&mut file.entries), file.size)?;
         let size = file.size + footer.len() as u64;
         file.outlet.write(footer, monitor)?;
-        file.outlet.finish(monitor)?;
+        // A part that was given up could still land, after its folder has been put back as it was.
+        file.outlet.finish(if is_part { &() } else { monitor })?;
         self.file = None;
         self.report.files += 1;
         self.report.bytes += size;

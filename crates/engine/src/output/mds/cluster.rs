@@ -151,7 +151,7 @@ impl MdsJob {
                 wait(&(), records::write(&place, &Receipt::default(), Condition::Any))??;
                 return Ok(0);
             };
-            let pool = Pool::new(dataset.resources().threads());
+            let pool = Pool::new(dataset.resources());
             let limits = Limits { pool: pool.clone(), bytes, uploads: MOST_UPLOADS };
             let mut task = Task::new(&job, &blueprint.layout, attempt.clone(), limits);
             let from = Cursor::default();

@@ -85,7 +85,7 @@ impl Dataset {
             schema: Some(blueprint.stored_schema()),
         };
         let (reading, bytes) = divide(self.resources(), options)?;
-        let (pool, blueprint) = (Pool::new(self.resources().threads()), Arc::new(blueprint));
+        let (pool, blueprint) = (Pool::new(self.resources()), Arc::new(blueprint));
         let read = |from| self.encoded(&blueprint, &pool, reading, from, monitor);
         // Reading files takes nothing from anyone, so it need not wait for the claim.
         let early = self.is_repeatable() && options.existing != Existing::Resume;

@@ -36,7 +36,7 @@ fn limits(layout: &Layout, uploads: Option<usize>, resources: Resources) -> Limi
     let shards = uploads.map_or(SHARDS_IN_MEMORY, |uploads| uploads.saturating_add(1));
     let bytes = (layout.size_limit().unwrap_or(0) as usize).saturating_mul(shards);
     Limits {
-        pool: Pool::new(resources.threads()),
+        pool: Pool::new(&resources),
         bytes: bytes.min(resources.memory()).max(LEAST_MEMORY),
         uploads: uploads.unwrap_or(MOST_UPLOADS).max(1),
     }

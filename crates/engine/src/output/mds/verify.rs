@@ -94,7 +94,7 @@ pub fn verify(
     };
     let root = flow::forks((0..files.manifest.count()).map(checking));
     let mut verdict = Verdict::default();
-    let allowance = files.allowance(Pool::new(resources.threads()), resources.memory());
+    let allowance = files.allowance(Pool::new(&resources), resources.memory());
     Pipeline::new(root, allowance).for_each(monitor, |Checked { index, problem }| {
         let entry = shards.entry(index)?;
         verdict.rows += entry.samples;

@@ -67,7 +67,7 @@ impl Copying {
         let surveys = flow::tasks(0..count, move |index| {
             Ok(opener.open(index)?.and_then(|opened| survey(opened, codec, part)))
         });
-        let allowance = files.allowance(Pool::new(resources.threads()), resources.reading());
+        let allowance = files.allowance(Pool::new(&resources), resources.reading());
         let mut surveys = Pipeline::new(surveys, allowance);
         let Some(Some(mut all)) = surveys.next(monitor)? else { return Ok(None) };
         while let Some(next) = surveys.next(monitor)? {
@@ -96,7 +96,7 @@ impl Copying {
         let copies = (0..files.manifest.count()).map(move |index| {
             Box::new(FileCopy { job: job.clone(), index, opened: None }) as Box<dyn Split<Item>>
         });
-        let allowance = files.allowance(Pool::new(resources.threads()), ahead);
+        let allowance = files.allowance(Pool::new(&resources), ahead);
         let mut items = Pipeline::new(flow::forks(copies), allowance);
         let (mut rows, mut done, total) = (0, 0, Some(files.manifest.bytes()));
         while !writer.is_abandoned()

@@ -4,8 +4,8 @@ mod copy;
 mod dictionary;
 mod encode;
 mod frame;
-mod pages;
 mod notes;
+mod pages;
 mod survey;
 
 pub(super) use copy::Copying;

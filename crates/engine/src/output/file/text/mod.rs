@@ -7,7 +7,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, new_empty_array};
-use arrow_schema::Schema;
+use arrow_schema::{FieldRef, Schema};
 use bytes::Bytes;
 use futures::FutureExt;
 use shardmill_values::json::{Dialect, json_renderer, write_string};
@@ -30,14 +30,21 @@ pub(super) struct Text {
     header: Bytes,
     /// What stands before each column's value in a JSON object.
     keys: Vec<Vec<u8>>,
+    /// How many times the keys of a row may outweigh its values.
+    swelling: usize,
 }
 
 impl Text {
     pub fn new(schema: &Schema, settings: &Settings) -> Result<Self> {
         let csv = (settings.format != FileFormat::Jsonl).then(|| Csv::new(schema, settings));
         let header = csv.as_ref().map(|csv| csv.header(schema)).unwrap_or_default();
-        let mut text =
-            Self { csv, codec: settings.codec(), header: Bytes::new(), keys: Vec::new() };
+        let mut text = Self {
+            csv,
+            codec: settings.codec(),
+            header: Bytes::new(),
+            keys: Vec::new(),
+            swelling: 1,
+        };
         if !header.is_empty() {
             text.header = text.compress(header)?;
         }
@@ -55,6 +62,11 @@ impl Text {
             write_string(field.name().as_bytes(), Dialect::Compact, &mut key);
             key.push(b':');
             text.keys.push(key);
+        }
+        if text.csv.is_none() {
+            let width = |field: &FieldRef| field.data_type().primitive_width().unwrap_or(4);
+            let values: usize = schema.fields().iter().map(width).sum();
+            text.swelling = (text.keys.concat().len() / values.max(1)).clamp(1, 1024);
         }
         Ok(text)
     }
@@ -156,7 +168,8 @@ impl Encoder for Text {
     const TAKES_VIEWS: bool = true;
 
     fn run_bytes(&self) -> usize {
-        if self.codec.family == Family::None { 2 << 20 } else { 4 << 20 }
+        let most = if self.codec.family == Family::None { 2 << 20 } else { 4 << 20 };
+        most / self.swelling
     }
 
     fn encode(self: Arc<Self>, run: Run, pool: &Pool) -> Encoding<()> {
