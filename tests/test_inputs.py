@@ -162,6 +162,36 @@ def test_notes_beside_the_data_are_left_out_with_a_warning(tmp_path, files):
         assert columns(sm.read(folder(tmp_path, files))) == {"n": [1]}
 
 
+def test_a_small_json_file_beside_json_lines_is_data(tmp_path):
+    files = {"a.jsonl": '{"n": 1}\n' * 9, "b.json": '[{"n": 2}]'}
+    with pytest.warns(sm.ShardmillWarning, match="b.json are read as rows"):
+        assert columns(sm.read(folder(tmp_path, files))) == {"n": [1] * 9 + [2]}
+
+
+def test_ids_that_are_numbers_and_strings_can_be_declared_as_either(tmp_path):
+    folder(tmp_path, {"a.jsonl": '{"id": "1"}\n{"id": "030"}\n{"id": 31}\n{"id": null}\n'})
+    with pytest.warns(sm.ShardmillWarning, match="keeps its quotes"):
+        assert sm.read(tmp_path).count() == 4
+    assert columns(sm.read(tmp_path, schema={"id": "string"})) == {"id": ["1", "030", "31", None]}
+    assert columns(sm.read(tmp_path, schema={"id": "int64"})) == {"id": [1, 30, 31, None]}
+
+
+def test_a_dataset_is_not_written_over_the_folder_of_its_input(tmp_path):
+    folder(tmp_path, {"a.jsonl": '{"n": 1}\n'})
+    assert "would hide" in run("convert", tmp_path, "-o", tmp_path, "--overwrite", status=2).stderr
+    assert [file.name for file in tmp_path.iterdir()] == ["a.jsonl"]
+    for _ in range(2):
+        convert(tmp_path, tmp_path / "mds", "--overwrite", "--compression", "gzip")
+        assert columns(sm.read(tmp_path / "mds")) == {"n": [1]}
+
+
+def test_a_url_with_one_slash_is_not_taken_for_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(folder(tmp_path, {"a.jsonl": '{"n": 1}\n'}))
+    with pytest.raises(ValueError, match="write s3://bucket/out"):
+        sm.read("a.jsonl").write_mds("s3:/bucket/out")
+    assert sm.read("a.jsonl").write_mds("./s3:/bucket/out").rows == 1
+
+
 def test_a_folder_of_two_formats_or_none_asks_for_one(tmp_path):
     two = folder(tmp_path / "two", {"a.csv": "n\n1\n", "b.jsonl": "{}"})
     images = folder(tmp_path / "images", {"a.jpg": "x", "README.txt": "words"})

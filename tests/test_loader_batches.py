@@ -132,6 +132,14 @@ def test_a_time_of_day_is_not_rounded(tmp_path):
     assert list(loader_of(as_text, shuffle=False)) == [{"at": ["00:00:00.000001001"]}]
 
 
+def test_a_time_of_day_inside_a_list_of_structs_is_not_rounded():
+    kind = pa.list_(pa.struct({"at": pa.time64("ns")}))
+    whole, finer = (pa.table({"a": pa.array([[{"at": at}]], kind)}) for at in (1000, 1001))
+    assert next(sm.from_arrow(whole).iter_rows())["a"][0]["at"].microsecond == 1
+    with pytest.raises(sm.ShardmillError, match="nanoseconds"):
+        next(sm.from_arrow(finer).iter_rows())
+
+
 def test_tensors_keep_their_axes_beside_a_null_and_when_permuted(tmp_path):
     grids = np.arange(18).reshape(3, 2, 3)
     plain = pa.FixedShapeTensorArray.from_numpy_ndarray(grids)

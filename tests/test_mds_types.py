@@ -135,6 +135,12 @@ def test_image_files_are_stored_unchanged(out, tmp_path):
     assert_same(sm.read_mds(out), table)
 
 
+def test_bytes_that_are_no_image_file_are_refused_as_one(out):
+    files = [image_bytes("RGB", kind) for kind in ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")]
+    with pytest.raises(ValueError, match="row 7.*not an image file"):
+        sm.from_arrow(pa.table({"x": [*files, b"<html>"]})).write_mds(out, encodings={"x": "jpeg"})
+
+
 def test_dataset_without_rows_is_refused(out, tmp_path):
     file = parquet_file(tmp_path, {"x": pa.array([], pa.int64())})
     assert "no rows" in failure("convert", file, "-o", out)

@@ -197,7 +197,7 @@ def test_folder_markers_are_no_files(act, s3):
 def test_missing_bucket_is_named_at_once(act, bucket, action):
     root = bucket.proxy.root
     outcome = act(action, f"{root}-absent/out")
-    assert outcome["kind"] == "Invalid" and "create it" in outcome["error"]
+    assert outcome["kind"] == "NoBucket" and "create it" in outcome["error"]
     assert len(bucket.proxy.requests) <= 2
 
 
@@ -345,6 +345,6 @@ def test_hub_versions_agree_and_the_token_stays_at_the_hub(act):
         outcome = act("read-all", "hf://datasets/org/repo@refs/convert/parquet/data", **hub.env)
         assert outcome["value"] == {"a b#%": TEXT, "empty": "", "x/y": "y"}
         assert act("list", "hf://datasets/org/repo/absent", **hub.env)["value"] == []
-        assert act("list", "hf://datasets/org/absent/data", **hub.env)["kind"] == "Invalid"
+        assert act("list", "hf://datasets/org/absent/data", **hub.env)["kind"] == "NoBucket"
         redirected = [request for request in hub.requests if request.path.startswith("/cdn/")]
     assert {request.headers["Authorization"] for request in redirected} == {None}

@@ -114,7 +114,7 @@ def test_missing_credentials_fail_with_the_remedy(s3, source):
 
 def test_missing_bucket_fails_before_any_row_is_taken(bucket):
     absent = re.sub("bucket|container|data", "absent", bucket.url("out"), count=1)
-    with pytest.raises(sm.ShardmillError, match="absent"):
+    with pytest.raises(FileNotFoundError, match="absent"):
         sm.MDSWriter(out=absent, columns={"x": "int"})
 
 

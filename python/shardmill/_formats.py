@@ -80,16 +80,29 @@ def to_numpy(array: pa.Array) -> Any:
 
 
 def _python_list(array: pa.Array) -> list[Any]:
-    if array.type == pa.time64("ns"):
-        try:
-            array = array.cast(pa.time64("us"))
-        except pa.ArrowInvalid:
-            raise InvalidError(
-                "a time of day has nanoseconds, which Python's times cannot hold; declare its "
-                "column as string with schema=, or use the arrow format"
-            ) from None
+    _refuse_nanoseconds(array)
     values: list[Any] = array.to_pylist()
     return values
+
+
+def _refuse_nanoseconds(array: pa.Array) -> None:
+    if "time64[ns]" not in str(array.type):
+        return
+    if array.type == pa.time64("ns"):
+        try:
+            array.cast(pa.time64("us"))
+        except pa.ArrowInvalid:
+            raise InvalidError(
+                "a time of day has nanoseconds, which Python's times cannot hold; declare it as "
+                "string with schema=, or use the arrow format"
+            ) from None
+    elif pa.types.is_struct(array.type):
+        for member in array.flatten():
+            _refuse_nanoseconds(member)
+    elif pa.types.is_dictionary(array.type):
+        _refuse_nanoseconds(array.dictionary)
+    elif hasattr(array, "values"):
+        _refuse_nanoseconds(array.values)
 
 
 def holds_numbers(kind: pa.DataType) -> bool:

@@ -44,8 +44,10 @@ class Loadable:
         """Batches of `batch_size` rows for this rank, one epoch for each iteration.
 
         `rank` and `world_size` come from the launcher unless they are given. `drop_last` defaults
-        to `shuffle`. `transform` runs on each batch in the background. `unpickle` runs the code
-        in MDS `pkl` columns.
+        to `shuffle`. `steps` fixes an epoch's length, which ranks need where row counts are
+        unknown. `lanes` is how many places a batch draws from: at least the number of nodes.
+        `transform` runs on each batch in the background. Remote and compressed data is kept in
+        `cache_dir`, up to `cache_limit`. `unpickle` runs the code in MDS `pkl` columns.
         """
         if batch_format not in ("torch", "numpy"):
             raise InvalidError(f'batch_format is {batch_format!r}; use "torch" or "numpy"')
@@ -106,6 +108,9 @@ class Loader:
                 "this dataset's row counts are unknown; pass steps= to give it a length"
             )
         return steps
+
+    def __repr__(self) -> str:
+        return f"Loader(epoch {self.state_dict()['epoch']} of {self._setup.dataset!r})"
 
     def __bool__(self) -> bool:
         return True

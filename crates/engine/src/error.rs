@@ -112,7 +112,7 @@ impl std::error::Error for Error {}
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         let kind = match error.kind() {
-            store::ErrorKind::NotFound => ErrorKind::NotFound,
+            store::ErrorKind::NotFound | store::ErrorKind::NoBucket => ErrorKind::NotFound,
             store::ErrorKind::Exists => ErrorKind::Exists,
             store::ErrorKind::Denied => ErrorKind::Denied,
             store::ErrorKind::Invalid => ErrorKind::Usage,

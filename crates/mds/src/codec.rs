@@ -189,6 +189,13 @@ impl FromStr for Codec {
 
     fn from_str(text: &str) -> Result<Self> {
         let (name, level) = text.split_once(':').map_or((text, None), |(n, l)| (n, Some(l)));
+        // The names that one-file output takes too.
+        let name = match name {
+            "gzip" => "gz",
+            "brotli" => "br",
+            "bzip2" => "bz2",
+            other => other,
+        };
         let known = FAMILIES.iter().find(|family| family.0 == name);
         let codec = known.and_then(|(_, family, levels, _)| {
             let valid = |level: &u32| levels.contains(level) && *family != Family::Snappy;

@@ -95,9 +95,29 @@ impl Opaque {
         match self {
             Self::Pil => u32_at(cell, 2).is_some_and(|mode| (1..=8).contains(&mode)),
             Self::Pickle => cell.ends_with(b"."),
+            Self::Jpeg | Self::Png => is_image_file(cell),
             _ => true,
         }
     }
+}
+
+/// Readers hand both encodings to Pillow, which goes by the first bytes. Collections of "JPEG" files
+/// often hold a few of another format.
+fn is_image_file(file: &[u8]) -> bool {
+    const STARTS: [&[u8]; 9] = [
+        b"\xff\xd8\xff",
+        b"\x89PNG",
+        b"GIF8",
+        b"RIFF",
+        b"BM",
+        b"II",
+        b"MM",
+        b"\0\0\x01\0",
+        b"\xff\x4f",
+    ];
+    STARTS.iter().any(|start| file.starts_with(start))
+        || matches!(file, [b'P', b'1'..=b'6', ..])
+        || matches!(file.get(4..8), Some(b"ftyp" | b"jP  "))
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -13,7 +13,9 @@ pub enum ErrorKind {
     /// The file is no longer the version that was asked for.
     Changed,
     Denied,
-    /// A wrong URL, option or range, or a bucket that does not exist.
+    /// The bucket or repository is missing, which must never pass for one missing file.
+    NoBucket,
+    /// A wrong URL, option or range.
     Invalid,
     Unsupported,
     /// Anything else: every attempt failed, the disk is full.
@@ -37,7 +39,7 @@ impl StoreError {
 impl From<StoreError> for io::Error {
     fn from(error: StoreError) -> Self {
         let kind = match error.kind {
-            ErrorKind::NotFound => io::ErrorKind::NotFound,
+            ErrorKind::NotFound | ErrorKind::NoBucket => io::ErrorKind::NotFound,
             ErrorKind::Exists => io::ErrorKind::AlreadyExists,
             ErrorKind::Denied => io::ErrorKind::PermissionDenied,
             ErrorKind::Invalid => io::ErrorKind::InvalidInput,

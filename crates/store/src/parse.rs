@@ -13,6 +13,11 @@ use crate::web::Web;
 use crate::web::hub::Hub;
 use crate::{Options, cloud};
 
+const SCHEMES: [&str; 14] = [
+    "s3", "s3a", "s3n", "gs", "gcs", "az", "azure", "azure-dl", "abfs", "abfss", "wasbs", "hf",
+    "http", "https",
+];
+
 pub(crate) fn place(url: &str, options: &Options) -> Attempt<Place> {
     match split(url)? {
         Typed::Path(path) => Ok(Place::Local(path)),
@@ -90,7 +95,7 @@ fn split(url: &str) -> Attempt<Typed> {
             )),
         };
     }
-    let Some((scheme, rest)) = scheme(url) else { return absolute(url).map(Typed::Path) };
+    let Some((scheme, rest)) = scheme(url) else { return path(url).map(Typed::Path) };
     let scheme = scheme.to_ascii_lowercase();
     if is_web(&scheme) {
         let rest = rest.split('#').next().unwrap_or(rest);
@@ -108,6 +113,19 @@ fn split(url: &str) -> Attempt<Typed> {
         ));
     }
     bucket(format!("{scheme}://{name}"), key)
+}
+
+/// Python's `Path` and a slip of the finger both leave a URL with one slash.
+fn path(text: &str) -> Attempt<PathBuf> {
+    match text.split_once(":/") {
+        Some((scheme, rest)) if SCHEMES.contains(&&*scheme.to_ascii_lowercase()) => {
+            let url = shown(&format!("{scheme}://{rest}"));
+            Err(Fault::invalid(format!(
+                "a URL has two slashes; write {url}, or start a local path with ./"
+            )))
+        }
+        _ => absolute(text),
+    }
 }
 
 fn bucket(root: String, key: &str) -> Attempt<Typed> {

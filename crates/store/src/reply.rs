@@ -51,10 +51,10 @@ pub(crate) async fn refusal(response: HttpResponse) -> (Fault, HttpResponse) {
     let with = |kind, remedy| Fault::new(kind, format!("{said}; {remedy}"));
     let fault = match (parts.status.as_u16(), code) {
         (_, "NoSuchBucket" | "ContainerNotFound" | "InvalidBucketName") => {
-            with(ErrorKind::Invalid, "check the name of the bucket, or create it")
+            with(ErrorKind::NoBucket, "check the name of the bucket, or create it")
         }
         (_, "RepoNotFound" | "RevisionNotFound") if parts.status == 404 => with(
-            ErrorKind::Invalid,
+            ErrorKind::NoBucket,
             "check the dataset and revision, and set HF_TOKEN if it is private",
         ),
         (501, _) => with(ErrorKind::Unsupported, "use a store that supports the request"),
@@ -79,6 +79,9 @@ pub(crate) async fn refusal(response: HttpResponse) -> (Fault, HttpResponse) {
 pub(crate) fn broken(error: &HttpError) -> Fault {
     let cause = root_cause(error);
     match error.kind() {
+        HttpErrorKind::Connect if cause.contains("InvalidContentType") => Fault::invalid(
+            "the server does not answer in HTTPS; if it is a plain one, start its address with http://",
+        ),
         HttpErrorKind::Connect => Fault {
             retry: Retry::Unreachable,
             ..Fault::transient(format!("cannot connect: {cause}"))

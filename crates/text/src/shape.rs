@@ -231,16 +231,21 @@ impl Inference {
         (!self.columns.is_overfull()).then(|| Schema::new(self.columns.fields(field)))
     }
 
-    /// For each column that a minority of strings keeps from a type: its name and what to tell.
+    /// For each column that some strings keep from a type: its name and what to tell.
     pub fn notes(&self) -> impl Iterator<Item = (String, String)> {
         let (kept_as, remedy) = match self.from_cells {
             true => {
                 ("text", "--null-value names what stands for null, and --schema declares a type")
             }
-            false => ("JSON", "--schema declares a type"),
+            false => (
+                "JSON, in which text keeps its quotes,",
+                "--schema declares a type, and a declared string takes numbers too",
+            ),
         };
         self.columns.list.iter().filter_map(move |(name, shape)| {
-            let example = shape.example.as_ref().filter(|_| 2 * shape.strings < shape.values)?;
+            // A CSV column that is mostly words is plain text.
+            let weight = if self.from_cells { 2 } else { 1 };
+            let example = shape.example.as_ref().filter(|_| weight * shape.strings < shape.values)?;
             let name = String::from_utf8_lossy(name).into_owned();
             let note = format!(
                 "column {name:?} is read as {kept_as} because of values such as {example:?}; {remedy}"

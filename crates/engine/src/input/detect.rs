@@ -9,7 +9,7 @@ use super::format::stem_and_extension;
 use super::manifest::ManifestBuilder;
 use crate::{Error, ErrorKind, Monitor, Result, counted};
 
-const NOTES: [&str; 13] = [
+const NOTES: [&str; 18] = [
     "readme",
     "license",
     "licence",
@@ -23,6 +23,11 @@ const NOTES: [&str; 13] = [
     "manifest",
     "schema",
     "config",
+    "index",
+    "info",
+    "meta",
+    "stats",
+    "summary",
 ];
 
 /// Notes and settings are saved under these extensions as often as data is.
@@ -31,29 +36,48 @@ fn is_doubtful(name: &str) -> bool {
     ["txt", "json"].iter().any(|known| known.eq_ignore_ascii_case(extension))
 }
 
+/// As in `part-3_stats.json`.
+fn ends_as_a_note(name: &str) -> bool {
+    let word = stem_and_extension(name).0.rsplit(['_', '-', '.']).next().unwrap_or_default();
+    NOTES.iter().any(|known| known.eq_ignore_ascii_case(word))
+}
+
 fn is_note(name: &str) -> bool {
     let stem = stem_and_extension(name).0;
     NOTES.iter().any(|known| known.eq_ignore_ascii_case(stem))
         && (is_doubtful(name) || Format::of_file(name).is_none())
 }
 
-/// Which listed files are no data: those named like notes, and all doubtful ones where files that
-/// are surely of a `wanted` format outweigh them.
-fn sidecars(
-    files: &mut ManifestBuilder,
-    wanted: impl Fn(Format) -> bool,
-) -> impl Fn(&str) -> bool + 'static {
-    let (mut doubtful, mut sure) = (0, 0);
-    files.retain_listed(|name, stat| {
-        match Format::of_file(name).filter(|&format| wanted(format)) {
-            Some(_) if is_doubtful(name) => doubtful += stat.size,
-            Some(_) => sure += stat.size,
-            None => {}
-        }
-        true
-    });
-    let only_notes = files.names().all(|(name, listed)| listed && is_note(name));
-    move |name| (is_note(name) && !only_notes) || (doubtful < sure && is_doubtful(name))
+/// What the listed files together say about which of them are no data.
+struct Company {
+    only_notes: bool,
+    /// Whether files that are surely of a wanted format outweigh the doubtful ones.
+    outweighed: bool,
+}
+
+impl Company {
+    fn of(files: &mut ManifestBuilder, wanted: impl Fn(Format) -> bool) -> Self {
+        let (mut doubtful, mut sure) = (0, 0);
+        files.retain_listed(|name, stat| {
+            match Format::of_file(name).filter(|&format| wanted(format)) {
+                Some(_) if is_doubtful(name) => doubtful += stat.size,
+                Some(_) => sure += stat.size,
+                None => {}
+            }
+            true
+        });
+        let only_notes = files.names().all(|(name, listed)| listed && is_note(name));
+        Self { only_notes, outweighed: doubtful < sure }
+    }
+
+    fn is_minor(&self, name: &str) -> bool {
+        self.outweighed && is_doubtful(name)
+    }
+
+    /// Size alone never makes one, or a small file of rows would be lost.
+    fn is_sidecar(&self, name: &str) -> bool {
+        (is_note(name) && !self.only_notes) || (self.is_minor(name) && ends_as_a_note(name))
+    }
 }
 
 /// The format, if all files end alike and leave no doubt. A million names then need one look each.
@@ -80,36 +104,53 @@ pub(super) fn keep_data(
         return Ok(format);
     }
     let format = given.map_or_else(|| detect(files, input), Ok)?;
-    let is_sidecar = sidecars(files, |other| other == format);
-    let fits = |name: &str| Format::of_file(name) == Some(format) && !is_sidecar(name);
+    let company = Company::of(files, |other| other == format);
+    let fits = |name: &str| Format::of_file(name) == Some(format) && !company.is_sidecar(name);
     let by_name = files.names().any(|(name, listed)| listed && fits(name));
-    let (mut others, mut example) = (0, String::new());
+    let (mut others, mut example, mut minor) = (0, String::new(), None);
     files.retain_listed(|name, stat| {
-        let other = stat.size > 0 && if by_name { !fits(name) } else { is_sidecar(name) };
-        if other {
-            others += 1;
+        let other = stat.size > 0 && if by_name { !fits(name) } else { company.is_sidecar(name) };
+        others += u64::from(other);
+        // A file that may be missed is the one to show.
+        if other && (example.is_empty() || !is_note(name)) {
             name.clone_into(&mut example);
+        } else if !other && stat.size > 0 && company.is_minor(name) {
+            minor.get_or_insert_with(|| name.to_owned());
         }
         stat.size > 0 && !other
     });
     if others > 0 {
         let (count, format) = (counted(others, "file"), format.name());
-        monitor.warn(&format!("left out {count} not named like {format} data, such as {example}"));
+        monitor.warn(&format!(
+            "left out {count} not named like {format} data, such as {example}; a file that is \
+             named as an input itself is always read"
+        ));
+    }
+    if let Some(name) = minor {
+        monitor.warn(&format!(
+            ".json files such as {name} are read as rows too; if they are no data, give a pattern \
+             that leaves them out"
+        ));
     }
     Ok(format)
 }
 
 fn detect(files: &mut ManifestBuilder, input: &str) -> Result<Format> {
-    let is_sidecar = sidecars(files, |_| true);
-    let data = files.names().filter(|(name, listed)| !(*listed && is_sidecar(name)));
+    let company = Company::of(files, |_| true);
+    let has_no_say = |name: &str| company.is_sidecar(name) || company.is_minor(name);
+    let data = files.names().filter(|(name, listed)| !(*listed && has_no_say(name)));
     let found: BTreeSet<Format> = data.filter_map(|(name, _)| Format::of_file(name)).collect();
     let is_shard = |name: &str| name.contains(".mds") && Format::of_file(name).is_none();
+    let is_data = |name: &str| Format::of_file(name).is_some() && !is_doubtful(name);
+    let only_shards = files.names().any(|(name, _)| is_shard(name))
+        && !files.names().any(|(name, _)| is_data(name));
     let names = |formats: Vec<&str>| formats.join(", ");
     match Vec::from_iter(found)[..] {
-        [] | [Format::Jsonl] if files.names().any(|(name, _)| is_shard(name)) => Err(Error::new(
+        [] | [Format::Jsonl] if only_shards => Err(Error::new(
             ErrorKind::NotFound,
             format!(
-                "{input} has MDS shards but no {FILE_NAME}; finish its job, or run shardmill merge-index"
+                "{input} has MDS shards but no {FILE_NAME}; run the job that was writing it again \
+                 with --resume or, if its folders are datasets, run shardmill merge-index"
             ),
         )),
         [format] => Ok(format),

@@ -105,7 +105,12 @@ impl Cells {
                 super::arrays::cells(field, array, *number, shape.as_deref())
             }
             (Encoding::Opaque(kind), Some(cells)) if is_binary(data_type) => {
-                Self::checked(cells, rows, |cell| kind.frames(cell), "in that encoding already")
+                let expected = match kind {
+                    Opaque::Jpeg | Opaque::Png => "an image file",
+                    Opaque::Pil => "raw pixels (image files take jpeg or png)",
+                    _ => "in that encoding already",
+                };
+                Self::checked(cells, rows, |cell| kind.frames(cell), expected)
             }
             (Encoding::Opaque(kind), None) => Self::image_lists(array, *kind),
             _ => Err(unsuited(data_type)),

@@ -11,6 +11,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar};
 use arrow_buffer::NullBuffer;
 use arrow_schema::DataType;
 use bytes::Bytes;
+use shardmill_values::{is_binary, plain_type};
 
 use crate::plan::{Planned, rows_without_nulls};
 use crate::{Encoding, MdsError, NullPolicy, Plan, Result};
@@ -110,12 +111,17 @@ fn settle_nulls(
     let Planned { column, .. } = planned;
     let inside = array.is_valid(row) && *array.data_type() != DataType::Null;
     Err(MdsError::new(format!(
-        "{} null, which {}; pass --encoding {name}=json to keep it, --nulls drop to leave such rows \
-         out, or --fill {name}=VALUE",
+        "{} null, which {}; pass --encoding {name}=json to keep it{}, --nulls drop to leave such \
+         rows out, or --fill {name}=VALUE",
         if inside && array.data_type().is_nested() { "the list holds a" } else { "the value is" },
         match policy {
             NullPolicy::Error => "--nulls error forbids".into(),
             _ => format!("the {} encoding cannot hold", column.spelling),
+        },
+        if is_binary(plain_type(array.data_type())) {
+            " and store the bytes as base64"
+        } else {
+            ""
         },
         name = column.name,
     ))

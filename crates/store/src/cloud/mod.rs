@@ -284,7 +284,7 @@ fn stat_of(meta: &ObjectMeta) -> Stat {
 
 fn no_root(fault: Fault) -> Fault {
     let cause = "there is no such bucket, container or volume; check its name, or create it";
-    if fault.kind == ErrorKind::NotFound { Fault::invalid(cause) } else { fault }
+    if fault.kind == ErrorKind::NotFound { Fault::new(ErrorKind::NoBucket, cause) } else { fault }
 }
 
 fn no_upload(fault: Fault) -> Fault {

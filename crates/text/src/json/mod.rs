@@ -20,6 +20,7 @@ pub(crate) fn parse(mut tally: Tally, framing: Framing) -> Result<Parsed, Fault>
     if columns.selected {
         builder = builder.skipping_unknown_keys();
     }
+    columns.declared.iter().for_each(|name| builder.declare(name));
     let mut records = Records::new(chunk, framing);
     while !tally.is_full()
         && let Some(range) = records.next()?

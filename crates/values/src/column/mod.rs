@@ -24,6 +24,8 @@ pub struct ColumnBuilder {
     /// Nulls are rare, so valid rows cost nothing.
     null_rows: Vec<usize>,
     scratch: Vec<u8>,
+    /// Whether a JSON number may become text, and a JSON string a number.
+    lenient: bool,
 }
 
 enum Store {
@@ -94,7 +96,8 @@ impl ColumnBuilder {
             },
         };
         let data_type = field.data_type().clone();
-        Ok(Self { data_type, store, rows: 0, null_rows: Vec::new(), scratch: Vec::new() })
+        let (null_rows, scratch) = Default::default();
+        Ok(Self { data_type, store, rows: 0, null_rows, scratch, lenient: false })
     }
 
     #[inline]
@@ -194,7 +197,12 @@ impl ColumnBuilder {
                 ends.push(end(data.len())?);
             }
             (Kind::Bool, Store::Bool(values)) => values.append(scanner.raw()? == b"true"),
-            (Kind::String, Store::Scalars(scalars)) if scalars.is_quoted() => {
+            (Kind::Number | Kind::Bool, Store::Bytes { content: Content::Text, .. })
+                if self.lenient =>
+            {
+                return self.push_text(scanner.raw()?);
+            }
+            (Kind::String, Store::Scalars(scalars)) if scalars.is_quoted() || self.lenient => {
                 return self.push_quoted(scanner);
             }
             (Kind::String, Store::Bytes { .. }) => return self.push_quoted(scanner),

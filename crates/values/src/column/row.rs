@@ -46,6 +46,13 @@ impl RowBuilder {
         Self { skip_unknown: true, ..self }
     }
 
+    /// For a column whose type the user gave: `7` may then be text, and `"7"` a number.
+    pub fn declare(&mut self, name: &str) {
+        if let Some(&index) = self.by_name.get(name.as_bytes()) {
+            self.columns[index].lenient = true;
+        }
+    }
+
     pub fn rows(&self) -> usize {
         self.rows
     }

@@ -15,7 +15,7 @@ use super::records::Attempt;
 use super::task::{Limits, Refusal, Task};
 use crate::dataset::{Request, Stream};
 use crate::flow::{Pool, Weigh};
-use crate::input::Cursor;
+use crate::input::{Cursor, Format, Scan};
 use crate::{ColumnInfo, Dataset, Error, Existing, Monitor, Report, Resources, Result};
 
 /// Small shards are worth sending many at a time; large ones meet the budget first.
@@ -52,6 +52,14 @@ impl Dataset {
             return Err(Error::usage(
                 "only jobs over files, with no code of your own, can be resumed; pass --overwrite to start again",
             ));
+        }
+        let read_from_out = |scan: &Scan| {
+            scan.files.format != Format::Mds && scan.files.manifest.folders().contains(&out.url())
+        };
+        if self.scan().is_some_and(read_from_out) {
+            return Err(Error::usage(format!(
+                "{out} is the input, and a dataset there would hide its files; choose another output"
+            )));
         }
         let found = inspect(out, monitor)?;
         check_vacancy(out, &found, options.existing)?;

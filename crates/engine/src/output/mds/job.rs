@@ -200,7 +200,7 @@ impl Job {
 fn another_job(out: &Location, what: &str) -> Error {
     occupied(format!(
         "{out} holds {what} another job, with other input files, options or version of shardmill; \
-         choose another output, or pass --overwrite"
+         repeat that job's command exactly, choose another output, or pass --overwrite"
     ))
 }
 
