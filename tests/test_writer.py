@@ -248,3 +248,15 @@ def test_failed_upload_is_raised_again_by_every_later_call(s3):
         with pytest.raises(PermissionError):
             call()
     assert s3.names("out") == []
+
+
+def test_long_texts_are_written_exactly_and_take_no_more_memory_afterwards(tmp_path):
+    texts = [letter * length for letter in "aé漢🙂" for length in (255, 256, 5000)]
+    sizes = [sys.getsizeof(text) for text in texts if len(text) == 5000]
+    with sm.MDSWriter(out=tmp_path, columns={"text": "str"}) as writer:
+        for text in texts:
+            writer.write({"text": text})
+        with pytest.raises(ValueError, match="text"):
+            writer.write({"text": "a" * 5000 + "\ud800"})
+    assert [row["text"] for row in reference.read(tmp_path)] == texts
+    assert [sys.getsizeof(text) for text in texts if len(text) == 5000] == sizes

@@ -16,6 +16,8 @@ from bench.workloads import Workload
 SHARE_OF_POLARS_MEMORY = 0.5
 SMALL_FILES = 50_000
 HANDLE_BYTES = 4096
+# Ray's default reader gives no batch from the small files within twenty minutes.
+RAY_OLD_READER = {"RAY_DATA_USE_DATASOURCE_V2": "0"}
 
 
 def run(runner: Runner, report: Report) -> None:
@@ -23,11 +25,11 @@ def run(runner: Runner, report: Report) -> None:
         _iterate(runner, report, workload)
     if "text" in runner.workload_names:
         file = layouts.one_row_group(layouts.gigabyte(runner.scale))
-        _first_batch(runner, report, "1 GB row group", file)
+        _first_batch(runner, report, "1 GB row group", file, ray_settings={})
     if "tabular" in runner.workload_names:
         count = max(1, round(SMALL_FILES * runner.scale))
         files = layouts.small_files(runner.scale, count, rows_per_file=100)
-        _first_batch(runner, report, f"{count:,} small files", files)
+        _first_batch(runner, report, f"{count:,} small files", files, ray_settings=RAY_OLD_READER)
         _handle(runner, report, files.path, count)
 
 
@@ -46,7 +48,9 @@ def _iterate(runner: Runner, report: Report, workload: Workload) -> None:
     report.speed(work, ours, [(peer, 1)], limit=limit, peak_at_most=most)
 
 
-def _first_batch(runner: Runner, report: Report, name: str, layout: Layout) -> None:
+def _first_batch(
+    runner: Runner, report: Report, name: str, layout: Layout, *, ray_settings: dict[str, str]
+) -> None:
     def check_columns(_: Path, readings: list[Reading]) -> None:
         # Ray may deliver any block first, which is its fastest way.
         row = readings[0].evidence["first_row"]
@@ -55,7 +59,7 @@ def _first_batch(runner: Runner, report: Report, name: str, layout: Layout) -> N
     work = f"{name}, first batch"
     ours = first_batch(runner, "shardmill", work, read.shardmill, layout)
     trial = partial(read.first_batch, reader=stream.ray_data, source=str(layout.path))
-    peer = runner.measure("ray", work, trial, check_columns, repeat=1)
+    peer = runner.measure("ray", work, trial, check_columns, env=ray_settings, repeat=1)
     report.bound(work, f"seconds (Ray Data: {peer.seconds:.1f})", ours.seconds)
 
 

@@ -9,6 +9,8 @@ use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBytes, PyFloat, PyInt, PyString};
 use shardmill::mds::format::{Column, Encoding, Number, ndarray};
 
+const LONG_TEXT_CHARS: usize = 256;
+
 pub enum Cell {
     /// The first so many bytes of a little-endian word.
     Number([u8; 8], usize),
@@ -35,6 +37,15 @@ impl Cell {
         let (header, body) = self.parts();
         out.extend_from_slice(header);
         out.extend_from_slice(body);
+    }
+
+    /// Python keeps the UTF-8 that it lends for as long as the string lives, so a long one is
+    /// encoded into a copy that is freed.
+    fn text(text: &Bound<PyString>) -> PyResult<Self> {
+        if text.len()? < LONG_TEXT_CHARS {
+            return Ok(Self::Text(text.clone().try_into()?));
+        }
+        Ok(Self::Bytes(Vec::new(), text.encode_utf8()?.into()))
     }
 
     fn bytes(header: Vec<u8>, body: &Bound<PyAny>) -> PyResult<Self> {
@@ -113,7 +124,7 @@ impl Shortcut {
             Self::Bytes => {
                 Some(Cell::Bytes(Vec::new(), value.cast::<PyBytes>().ok()?.clone().into()))
             }
-            Self::Text => Some(Cell::Text(value.cast::<PyString>().ok()?.clone().try_into().ok()?)),
+            Self::Text => Cell::text(value.cast().ok()?).ok(),
             Self::Int => {
                 let whole: i64 = value.cast::<PyInt>().ok()?.extract().ok()?;
                 Some(Cell::Number(whole.to_le_bytes(), 8))
