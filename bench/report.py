@@ -73,6 +73,7 @@ class Report:
                 f"Two threads over one ({SPEED_UP_ON_TWO})": _at_least(
                     one_core.seconds / two_cores.seconds, SPEED_UP_ON_TWO, shown=False
                 ),
+                "Cores busy, tenfold": _number(tenfold.figure("cpu_seconds") / tenfold.seconds),
                 f"Serial % of CPU ({SERIAL_PERCENT})": _at_most(
                     serial, SERIAL_PERCENT, shown=False
                 ),

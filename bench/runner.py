@@ -97,15 +97,25 @@ class Runner:
                 result.figures["disk_bytes"] = sum(reading.disk_bytes for reading in readings)
             return result
 
+        def run() -> Result:
+            try:
+                return run_once()
+            except TrialError as error:
+                # A peer's sporadic crash should not void a suite. One of shardmill's must.
+                if not is_peer:
+                    raise
+                print(f"{label} crashed, and runs again: {error}", file=sys.stderr)
+                return run_once()
+
         try:
-            runs = [run_once()]
+            runs = [run()]
             repeat = self.repeat or repeat or _runs_for(name, runs[0].seconds)
-            runs += [run_once() for _ in range(repeat - 1)]
+            runs += [run() for _ in range(repeat - 1)]
         except (TrialError, WrongOutputError) as error:
             print(f"{label} failed: {error}", file=sys.stderr)
             self.failures.append(label)
             return Result(tool)
-        result = _summarize(runs)
+        result = summarize(runs)
         if is_peer:
             saved.parent.mkdir(parents=True, exist_ok=True)
             saved.write_text(json.dumps(asdict(result)))
@@ -128,7 +138,7 @@ def _combine(tool: str, readings: list[Reading]) -> Result:
     )
 
 
-def _summarize(runs: list[Result]) -> Result:
+def summarize(runs: Sequence[Result]) -> Result:
     return Result(
         runs[0].tool,
         seconds=median(run.seconds for run in runs),

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from bench import layouts
 from bench.checks import Check, check_count, file_check, mds_check
-from bench.launch import Trial
 from bench.report import Report
-from bench.runner import Runner
+from bench.runner import Result, Runner, summarize
 from bench.trials import scaling
 from bench.worker import Reading
 from bench.workloads import NAMES, Workload
@@ -40,20 +39,36 @@ PIPELINES: list[tuple[str, Source, str, str | None, list[str]]] = [
 def run(runner: Runner, report: Report) -> None:
     for name, source, output, compression, among in PIPELINES:
         for workload in runner.workloads(*among):
-            work, results = f"{workload.name} {name}", []
-            for cores, times in ((1, 1), (2, 1), (2, 10)):
-                trial: Trial = partial(
-                    scaling.pipeline,
-                    source=str(source(workload, times)),
-                    output=output,
-                    compression=compression,
-                    cores=cores,
-                )
-                check = _check(workload.repeated(times), output)
-                label = f"{work}, {cores} cores, {times} times"
-                repeat = 1 if times > 1 else None
-                results.append(runner.measure("shardmill", label, trial, check, repeat=repeat))
-            report.scaling(work, *results)
+            work = f"{workload.name} {name}"
+            once = partial(_once, runner, work, workload, source, output, compression)
+            # In turns, so that a slow minute of the machine falls on both.
+            pairs = [(once(1, 1), once(2, 1))]
+            rounds = runner.repeat or (3 if pairs[0][1].seconds > 1.5 else 7)
+            pairs += [(once(1, 1), once(2, 1)) for _ in range(rounds - 1)]
+            one_core, two_cores = (summarize(runs) for runs in zip(*pairs, strict=True))
+            report.scaling(work, one_core, two_cores, once(2, 10))
+
+
+def _once(
+    runner: Runner,
+    work: str,
+    workload: Workload,
+    source: Source,
+    output: str,
+    compression: str | None,
+    cores: int,
+    times: int,
+) -> Result:
+    trial = partial(
+        scaling.pipeline,
+        source=str(source(workload, times)),
+        output=output,
+        compression=compression,
+        cores=cores,
+    )
+    check = _check(workload.repeated(times), output)
+    label = f"{work}, {cores} cores, {times} times"
+    return runner.measure("shardmill", label, trial, check, repeat=1)
 
 
 def _check(workload: Workload, output: str) -> Check:
