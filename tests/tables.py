@@ -42,6 +42,9 @@ def assert_same_values(found, expected):
     assert found.column_names == expected.column_names
     for name, ours, theirs in zip(found.column_names, found, expected, strict=True):
         if not ours.equals(theirs):
+            # Python's times would hide a loss of nanoseconds, so only a NaN excuses them.
+            kind = str(theirs.type)
+            assert "time64[ns]" not in kind or "float" in kind or "double" in kind, name
             assert list(map(repr, ours.to_pylist())) == list(map(repr, theirs.to_pylist())), name
 
 

@@ -123,8 +123,17 @@ def test_a_function_that_changes_nothing_changes_nothing(batch_format):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_random_schemas_pass_through_numpy_unchanged(seed):
+    def through_numpy(table):
+        return pa.table(sm.from_arrow(table).map_batches(lambda batch: batch))
+
     table = random_table(seed)
-    assert_same(pa.table(sm.from_arrow(table).map_batches(lambda batch: batch)), table)
+    too_fine = [field.name for field in table.schema if "time64[ns]" in str(field.type)]
+    for name in too_fine:
+        with pytest.raises(sm.ShardmillError, match="nanoseconds"):
+            through_numpy(table.select([name]))
+    rest = table.drop_columns(too_fine)
+    if rest.num_columns:
+        assert_same(through_numpy(rest), rest)
 
 
 def test_several_threads_iterate_one_dataset(source):
