@@ -36,15 +36,17 @@ fn is_doubtful(name: &str) -> bool {
     ["txt", "json"].iter().any(|known| known.eq_ignore_ascii_case(extension))
 }
 
-/// As in `part-3_stats.json`.
-fn ends_as_a_note(name: &str) -> bool {
-    let word = stem_and_extension(name).0.rsplit(['_', '-', '.']).next().unwrap_or_default();
+fn is_note_word(word: &str) -> bool {
     NOTES.iter().any(|known| known.eq_ignore_ascii_case(word))
 }
 
+/// As in `part-3_stats.json`.
+fn ends_as_a_note(name: &str) -> bool {
+    stem_and_extension(name).0.rsplit(['_', '-', '.']).next().is_some_and(is_note_word)
+}
+
 fn is_note(name: &str) -> bool {
-    let stem = stem_and_extension(name).0;
-    NOTES.iter().any(|known| known.eq_ignore_ascii_case(stem))
+    is_note_word(stem_and_extension(name).0)
         && (is_doubtful(name) || Format::of_file(name).is_none())
 }
 
@@ -142,11 +144,13 @@ fn detect(files: &mut ManifestBuilder, input: &str) -> Result<Format> {
     let found: BTreeSet<Format> = data.filter_map(|(name, _)| Format::of_file(name)).collect();
     let is_shard = |name: &str| name.contains(".mds") && Format::of_file(name).is_none();
     let is_data = |name: &str| Format::of_file(name).is_some() && !is_doubtful(name);
-    let only_shards = files.names().any(|(name, _)| is_shard(name))
-        && !files.names().any(|(name, _)| is_data(name));
+    let only_shards = || {
+        files.names().any(|(name, _)| is_shard(name))
+            && !files.names().any(|(name, _)| is_data(name))
+    };
     let names = |formats: Vec<&str>| formats.join(", ");
     match Vec::from_iter(found)[..] {
-        [] | [Format::Jsonl] if only_shards => Err(Error::new(
+        [] | [Format::Jsonl] if only_shards() => Err(Error::new(
             ErrorKind::NotFound,
             format!(
                 "{input} has MDS shards but no {FILE_NAME}; run the job that was writing it again \
