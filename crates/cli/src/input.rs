@@ -2,7 +2,7 @@
 
 use arrow_array::cast::AsArray;
 use clap::{Args, ValueEnum};
-use shardmill::input::{BadRows, CsvOptions};
+use shardmill::source::{BadRows, CsvOptions};
 use shardmill::store::Options;
 use shardmill::{Dataset, Error, Format, Monitor, ReadOptions, Resources, Result};
 

@@ -13,7 +13,7 @@ use std::ffi::OsString;
 
 use clap::Parser;
 use shardmill::cluster::Executor;
-use shardmill::flow::guard;
+use shardmill::exec::guard;
 use shardmill::{Error, ErrorKind, Result};
 
 use args::{Arguments, Command};

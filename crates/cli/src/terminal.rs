@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use shardmill::flow::lock;
+use shardmill::exec::lock;
 use shardmill::{Error, Monitor, Progress, Result, counted};
 use signal_hook::consts::{SIGINT, SIGTERM};
 

@@ -4,20 +4,20 @@
 
 pub mod dataset;
 mod error;
-pub mod flow;
+pub mod exec;
 mod info;
-pub mod input;
 pub mod loader;
 mod output;
 mod retype;
 mod size;
+pub mod source;
 
 pub use dataset::Dataset;
 pub use error::{Error, ErrorKind, Result};
-pub use flow::{Monitor, Progress, Resources};
+pub use exec::{Monitor, Progress, Resources};
 pub use info::{ColumnInfo, Info};
-pub use input::{Format, ReadOptions};
 pub use output::{Existing, Report, cluster, file, mds};
 pub use shardmill_store as store;
 pub use shardmill_values as values;
 pub use size::{Size, counted};
+pub use source::{Format, ReadOptions};

@@ -8,9 +8,9 @@ use arrow_schema::{FieldRef, Schema};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use shardmill::dataset::BatchIterator;
-use shardmill::flow::lock;
-use shardmill::input::Scan;
+use shardmill::exec::lock;
 use shardmill::mds::format::index::encode_schema;
+use shardmill::source::Scan;
 use shardmill::values::type_name;
 use shardmill::{ReadOptions, Resources};
 

@@ -4,8 +4,8 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use shardmill::flow::lock;
-use shardmill::input::InputFile;
+use shardmill::exec::lock;
+use shardmill::source::InputFile;
 use shardmill::store::{File, Reader};
 
 use crate::errors::raise;

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 use shardmill::dataset::{Function, Operation, Origin};
-use shardmill::input::Handle;
+use shardmill::source::Handle;
 use shardmill::{Error, Resources};
 
 use crate::dataset::Dataset;

@@ -24,7 +24,7 @@ fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
 
 #[pyfunction]
 fn cutting_seconds() -> f64 {
-    shardmill::input::cutting_seconds()
+    shardmill::source::cutting_seconds()
 }
 
 #[pyfunction]

@@ -10,7 +10,7 @@ use arrow_schema::{DataType, Schema};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
-use shardmill::flow::lock;
+use shardmill::exec::lock;
 use shardmill::loader::{self, Column, State, Values};
 use shardmill::{Error, Monitor, Result};
 

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use pyo3::prelude::*;
-use shardmill::flow::{TICK, lock};
+use shardmill::exec::{TICK, lock};
 use shardmill::{Error, ErrorKind, Monitor, Progress, Result};
 
 use crate::errors::{carry, raise};
@@ -29,7 +29,7 @@ pub fn run<T: Send>(
 ) -> PyResult<T> {
     let news = News { since: Instant::now(), progress: None, warnings: Vec::new() };
     let watch = Watch { on_progress, news: Mutex::new(news) };
-    let outcome = py.detach(|| shardmill::flow::guard(|| work(&watch)));
+    let outcome = py.detach(|| shardmill::exec::guard(|| work(&watch)));
     let told = watch.tell(py);
     let value = outcome.map_err(raise)?;
     told.map(|()| value)

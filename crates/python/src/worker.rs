@@ -16,7 +16,7 @@ use arrow_select::filter::filter_record_batch;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use shardmill::dataset::{Argument, Batches, Caller, Function, Role};
-use shardmill::flow::{TICK, lock, waiting};
+use shardmill::exec::{TICK, lock, waiting};
 use shardmill::{Error, Monitor, Result};
 
 use crate::errors::{carry, raise};

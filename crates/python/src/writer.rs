@@ -11,7 +11,7 @@ use std::thread::{self, ThreadId};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use shardmill::cluster::from_description;
-use shardmill::flow::lock;
+use shardmill::exec::lock;
 use shardmill::mds::format::{Column, Layout, MdsError, Samples};
 use shardmill::mds::{Existing, MdsJob, SampleWriter, WriterSettings};
 use shardmill::store::Location;

@@ -9,8 +9,8 @@ use arrow_select::concat::concat_batches;
 use shardmill_values::unify;
 
 use crate::Result;
-use crate::input::{Block, Wanted, conform};
 use crate::retype::{retyped_schema, with_wide_keys};
+use crate::source::{Block, Wanted, conform};
 
 pub(super) struct Batcher {
     size: Option<usize>,

@@ -1,7 +1,7 @@
 //! Divides a dataset into parts that, in order, hold each of its rows once.
 
 use super::{Dataset, Operation, Origin, Role};
-use crate::input::{Manifest, Scan};
+use crate::source::{Manifest, Scan};
 use crate::{Error, Monitor, Result};
 
 /// A cut moves to the edge of a file that is within this fraction of a part, so that parts of many

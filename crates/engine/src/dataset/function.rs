@@ -7,8 +7,8 @@ use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 
 use super::{Batcher, Producer};
-use crate::flow::{Pipeline, Split, Step, Weigh};
-use crate::input::{Block, InputFile, Scan, Tally, take_block};
+use crate::exec::{Pipeline, Split, Step, Weigh};
+use crate::source::{Block, InputFile, Scan, Tally, take_block};
 use crate::{Error, Monitor, Result};
 
 /// A batch of the user's making stays in one piece up to this size.

@@ -3,7 +3,7 @@
 use arrow_array::RecordBatch;
 
 use super::{Batcher, Dataset, Request, Stream};
-use crate::flow::{BLOCK_BYTES, Weigh};
+use crate::exec::{BLOCK_BYTES, Weigh};
 use crate::{Monitor, Result};
 
 const MOST_JOINED_FILES: usize = 1024;

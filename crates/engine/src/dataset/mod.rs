@@ -19,8 +19,8 @@ pub use iterate::BatchIterator;
 pub(crate) use stream::Request;
 pub use stream::Stream;
 
-use crate::flow::Split;
-use crate::input::{Block, Files, Pipe, Provenance, ReadOptions, Scan};
+use crate::exec::Split;
+use crate::source::{Block, Files, Pipe, Provenance, ReadOptions, Scan};
 use crate::{Error, Monitor, Resources, Result};
 
 /// Rows that do not come from files.

@@ -7,8 +7,8 @@ use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 
 use super::{Dataset, Origin, Request};
-use crate::flow::{Pipeline, Split, Step, Weigh};
-use crate::input::Block;
+use crate::exec::{Pipeline, Split, Step, Weigh};
+use crate::source::Block;
 use crate::{Monitor, Result};
 
 const OPENING_BYTES: usize = 8 << 20;

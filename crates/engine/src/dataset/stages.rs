@@ -3,8 +3,8 @@
 
 use super::function::{self, Mapping};
 use super::{Dataset, Operation, Origin, Request, Role, column_indices};
-use crate::flow::{self, Allowance, Pipeline, Split, Step};
-use crate::input::Block;
+use crate::exec::{self, Allowance, Pipeline, Split, Step};
+use crate::source::Block;
 use crate::{Monitor, Result};
 
 /// A root split with what its pipeline may use.
@@ -34,7 +34,7 @@ impl Dataset {
                         block.data.project(&column_indices(block.data.schema_ref(), &names)?)?;
                     Ok(Block { data, ..block })
                 };
-                Ok((flow::mapped(split, select), allowance))
+                Ok((exec::mapped(split, select), allowance))
             }
             Origin::Stage(parent, Operation::Limit(rows)) => {
                 let (left, own) =

@@ -7,8 +7,8 @@ use arrow_schema::SchemaRef;
 use shardmill_store::Location;
 
 use super::Dataset;
-use crate::flow::{self, Pipeline, Pool, Weigh};
-use crate::input::{Block, Cursor, Scan, Wanted, conform};
+use crate::exec::{self, Pipeline, Pool, Weigh};
+use crate::source::{Block, Cursor, Scan, Wanted, conform};
 use crate::{Error, Monitor, Progress, Resources, Result};
 
 const MOST_WARNINGS: usize = 10;
@@ -64,7 +64,7 @@ impl Dataset {
         let wanted = request.schema.filter(|_| !self.is_repeatable());
         let wanted =
             wanted.map(|schema| Wanted { views: request.views, ..Wanted::exactly(schema) });
-        let split = flow::mapped(split, move |mut block: Block| {
+        let split = exec::mapped(split, move |mut block: Block| {
             if let Some(wanted) = &wanted {
                 if block.data.num_rows() == 0 {
                     block.data = RecordBatch::new_empty(wanted.schema.clone());

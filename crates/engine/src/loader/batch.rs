@@ -7,7 +7,7 @@ use arrow_schema::{DataType, Field, FieldRef};
 use shardmill_mds::{ENCODING_KEY, Encoding, Number, fixed_shape, ndarray};
 use shardmill_values::{ListRows, batch_weight, is_json, list_item};
 
-use crate::flow::Weigh;
+use crate::exec::Weigh;
 use crate::{Error, Result};
 
 /// Keeps the number of tiny batches that are made ahead in bounds.

@@ -8,7 +8,7 @@ use super::cache::Cache;
 use super::outline::Outline;
 use super::piece::Loaded;
 use super::warnings::Warnings;
-use crate::flow::{Allowance, Pool, TICK, guard, lock, waiting};
+use crate::exec::{Allowance, Pool, TICK, guard, lock, waiting};
 use crate::{Error, ErrorKind, Monitor, Result};
 
 const MOST_REMOTE_FETCHES: usize = 32;

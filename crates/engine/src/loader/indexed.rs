@@ -11,8 +11,8 @@ use super::cache::Cache;
 use super::fetch::{Fetcher, Wish};
 use super::route::Route;
 use super::steps::Steps;
-use crate::flow::{Split, Step};
-use crate::input::cache_home;
+use crate::exec::{Split, Step};
+use crate::source::cache_home;
 use crate::{Monitor, Result};
 
 pub(super) struct Indexed {

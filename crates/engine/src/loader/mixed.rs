@@ -11,8 +11,8 @@ use super::gather::gather;
 use super::pass::{Pass, Row, Share};
 use super::warnings::Relay;
 use crate::dataset::{Operation, Origin};
-use crate::flow::{Split, Step};
-use crate::input::Scan;
+use crate::exec::{Split, Step};
+use crate::source::Scan;
 use crate::{Dataset, Error, Monitor, Result, counted};
 
 const ROWS_DISCARDED_AT_A_TIME: u64 = 256;

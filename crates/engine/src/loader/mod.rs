@@ -33,7 +33,7 @@ pub use batch::{Column, Tensor, Values};
 pub use place::Place;
 pub use state::State;
 
-use crate::flow::{Allowance, Pipeline, Pool, Split};
+use crate::exec::{Allowance, Pipeline, Pool, Split};
 use crate::{Dataset, Error, Monitor, Resources, Result, Size, counted};
 use batch::Batch;
 use indexed::Indexed;

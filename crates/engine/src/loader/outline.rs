@@ -8,10 +8,10 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::order::{Extent, Order};
 use super::samples::Decoders;
 use crate::dataset::{Operation, Origin};
-use crate::flow::{self, Pipeline, Pool, Weigh, guard};
-use crate::input::mds::Shards;
-use crate::input::parquet::outline::{RowGroup, row_groups};
-use crate::input::{InputFile, Scan};
+use crate::exec::{self, Pipeline, Pool, Weigh, guard};
+use crate::source::mds::Shards;
+use crate::source::parquet::outline::{RowGroup, row_groups};
+use crate::source::{InputFile, Scan};
 use crate::{Dataset, Error, Format, Monitor, Resources, Result};
 
 /// Row groups are joined up to the first size and cut above the second. The order rests on both.
@@ -172,7 +172,7 @@ impl Cutter {
         monitor: &dyn Monitor,
     ) -> Result<()> {
         let (files, schema) = (scan.files.clone(), schema.clone());
-        let footers = flow::tasks(scan.shares(), move |(index, share)| {
+        let footers = exec::tasks(scan.shares(), move |(index, share)| {
             let file = files.file(index, share)?;
             let groups =
                 guard(|| row_groups(&file, &schema)).map_err(|error| error.at(&file.location))?;

@@ -13,8 +13,8 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::cache::{self, Append, Cache};
 use super::gather::{gather, undictionaried};
 use super::outline::{Outline, Piece};
-use crate::flow::{Allowance, Pipeline, wait};
-use crate::input::mds::{Shards, damaged};
+use crate::exec::{Allowance, Pipeline, wait};
+use crate::source::mds::{Shards, damaged};
 use crate::{Error, ErrorKind, Monitor, Result};
 
 /// How often damaged bytes are fetched before the file is blamed.

@@ -12,8 +12,8 @@ use shardmill_store::Location;
 use shardmill_values::{ColumnBuilder, is_binary};
 
 use crate::dataset::column_indices;
-use crate::input::Scan;
-use crate::input::mds::{Shards, check_columns};
+use crate::source::Scan;
+use crate::source::mds::{Shards, check_columns};
 use crate::{Dataset, Monitor, Result};
 
 pub(super) struct Decoders {

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use crate::flow::lock;
+use crate::exec::lock;
 use crate::{Monitor, Result};
 
 const MOST_WARNINGS: usize = 10;

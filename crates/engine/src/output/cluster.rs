@@ -15,7 +15,7 @@ pub use description::{describe, from_description};
 
 use super::file::{Destination, FileJob, FileOptions};
 use super::mds::{MdsJob, MdsOptions, Target};
-use crate::flow::lock;
+use crate::exec::lock;
 use crate::{Dataset, Error, ErrorKind, Monitor, Progress, Report, Result};
 
 const MOST_WARNINGS: usize = 10;

@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use shardmill_store::Location;
 
-use crate::flow::wait;
+use crate::exec::wait;
 use crate::{Monitor, Result};
 
 pub(super) const CONCURRENT_DELETES: usize = 64;

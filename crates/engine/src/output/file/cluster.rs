@@ -17,7 +17,7 @@ use super::staged::{Portable, Staging, VERSION_LINE, damaged, join};
 use super::text::Text;
 use super::writer::{Vacancy, Writer};
 use super::{Destination, FileFormat, FileOptions};
-use crate::flow::wait;
+use crate::exec::wait;
 use crate::output::cluster::{Address, Opened, Token, no_open_job};
 use crate::output::delete::delete_files;
 use crate::output::mds::new_id;

@@ -15,7 +15,7 @@ use super::text::Text;
 use super::writer::{Vacancy, Writer};
 use super::{Destination, FileFormat, FileOptions};
 use crate::dataset::Request;
-use crate::flow::Pool;
+use crate::exec::Pool;
 use crate::{ColumnInfo, Dataset, Error, Monitor, Report, Result};
 
 /// Encoding is the slow side, so reading fills whatever it is given. More than this gains nothing.

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 
 use super::runs::Run;
 use crate::Result;
-use crate::flow::Pool;
+use crate::exec::Pool;
 
 /// Encoded rows that can stand anywhere in a file.
 pub(super) struct Piece<Entry> {

@@ -8,7 +8,7 @@ use futures::FutureExt;
 use super::encoder::{Encoder, Encoding};
 use super::runs::Run;
 use super::writer::Writer;
-use crate::flow::{Pool, wait};
+use crate::exec::{Pool, wait};
 use crate::{Monitor, Result};
 
 struct Flight<Entry> {

@@ -18,7 +18,7 @@ use super::runs::Run;
 use super::staged::{Portable, damaged};
 use super::types::{cast, retyped, retyped_schema};
 use crate::Result;
-use crate::flow::Pool;
+use crate::exec::Pool;
 
 const MAGIC: &[u8] = b"ARROW1";
 const CONTINUATION: [u8; 4] = [0xff; 4];

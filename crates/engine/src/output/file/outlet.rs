@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use shardmill_store::{Condition, Location, Options, Upload, runtime};
 
-use crate::flow::wait;
+use crate::exec::wait;
 use crate::{Error, ErrorKind, Monitor, Result};
 
 #[derive(Clone)]

@@ -10,9 +10,9 @@ use serde_json::Value;
 use shardmill_store::{self as store, Condition, Location, Stat, is_temporary};
 
 use super::FileFormat;
-use crate::flow::wait;
-use crate::input::listing::is_hidden;
+use crate::exec::wait;
 use crate::output::delete::delete_files;
+use crate::source::listing::is_hidden;
 use crate::{Error, ErrorKind, Monitor, Result};
 
 const SUCCESS: &str = "_SUCCESS";

@@ -3,7 +3,7 @@
 use arrow_array::RecordBatch;
 use shardmill_values::batch_weight;
 
-use crate::flow::Weigh;
+use crate::exec::Weigh;
 
 const MOST_ROWS: usize = 1 << 20;
 

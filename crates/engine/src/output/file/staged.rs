@@ -14,7 +14,7 @@ use shardmill_store::{Location, Stat};
 use super::encoder::{Encoder, Encoding, Frame, Piece};
 use super::runs::Run;
 use super::writer::Writer;
-use crate::flow::{Pool, wait};
+use crate::exec::{Pool, wait};
 use crate::{Error, ErrorKind, Monitor, Result};
 
 pub(super) const VERSION_LINE: &[u8] = b"shardmill staged 1\n";

@@ -75,7 +75,7 @@ impl<F: Frame> Writer<F> {
         let (max_file_size, report) = (settings.max_file_size, Report::default());
         let mut writer =
             Self { frame, target, max_file_size, empty_size, file: None, report, warned: false };
-        match crate::flow::guard(|| fill(&mut writer).and_then(|()| writer.finish(monitor))) {
+        match crate::exec::guard(|| fill(&mut writer).and_then(|()| writer.finish(monitor))) {
             Ok(()) => Ok(writer.report),
             Err(error) => Err(writer.abort(error)),
         }

@@ -11,7 +11,7 @@ use super::destination::{Inventory, Published, each_file};
 use super::job::{Deadline, Job};
 use super::records::{self, Attempt, CLAIM, Claim, Found, Receipt};
 use super::sweep::delete;
-use crate::flow::wait;
+use crate::exec::wait;
 use crate::output::cluster::{Token, no_open_job};
 use crate::{Error, ErrorKind, Monitor, Result};
 

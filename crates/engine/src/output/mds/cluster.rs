@@ -12,9 +12,9 @@ use super::destination::{Inventory, inspect};
 use super::job::{Intent, Job, Planned};
 use super::records::{self, Attempt, Claim, Receipt};
 use super::task::{Limits, Task};
-use crate::flow::{Pool, wait};
-use crate::input::Cursor;
+use crate::exec::{Pool, wait};
 use crate::output::cluster::{Address, Opened, Token};
+use crate::source::Cursor;
 use crate::{Dataset, Error, ErrorKind, Existing, Monitor, Report, Result};
 
 /// Where and how a job writes.

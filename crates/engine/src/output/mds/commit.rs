@@ -11,8 +11,8 @@ use super::job::Job;
 use super::publish::{self, Draft};
 use super::records::{self, Attempt, CLAIM, Claim, REPLACED, Receipt};
 use super::sweep::{Reach, sweep};
-use crate::flow::wait;
-use crate::input::index_file::IndexFile;
+use crate::exec::wait;
+use crate::source::index_file::IndexFile;
 use crate::{Error, ErrorKind, Monitor, Report, Result};
 
 const CONCURRENT_RECEIPTS: usize = 32;

@@ -14,8 +14,8 @@ use super::job::{Intent, Job, Planned, check_vacancy};
 use super::records::Attempt;
 use super::task::{Limits, Refusal, Task};
 use crate::dataset::{Request, Stream};
-use crate::flow::{Pool, Weigh};
-use crate::input::{Cursor, Format, Scan};
+use crate::exec::{Pool, Weigh};
+use crate::source::{Cursor, Format, Scan};
 use crate::{ColumnInfo, Dataset, Error, Existing, Monitor, Report, Resources, Result};
 
 /// Small shards are worth sending many at a time; large ones meet the budget first.

@@ -8,8 +8,8 @@ use shardmill_store::{Location, Stat};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::records::{self, CLAIM};
-use crate::flow::wait;
-use crate::input::index_file::IndexFile;
+use crate::exec::wait;
+use crate::source::index_file::IndexFile;
 use crate::{Error, ErrorKind, Monitor, Report, Result};
 
 pub(super) async fn each_file(

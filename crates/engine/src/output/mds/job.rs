@@ -9,7 +9,7 @@ use super::commit::Indexes;
 use super::destination::{Inventory, Published};
 use super::records::{self, CLAIM, Claim, Found, new_id};
 use super::sweep::{Reach, sweep};
-use crate::flow::wait;
+use crate::exec::wait;
 use crate::{Error, ErrorKind, Existing, Monitor, Report, Result};
 
 /// How long a failed job tries to tidy up in a store that does not answer.

@@ -7,10 +7,10 @@ use shardmill_store::Location;
 use super::destination::{Inventory, Names, each_file};
 use super::publish::Draft;
 use super::records::{Attempt, CLAIM};
-use crate::flow::wait;
-use crate::input::index_file::IndexFile;
-use crate::input::listing::is_hidden;
-use crate::input::{mds::folder_of, natural};
+use crate::exec::wait;
+use crate::source::index_file::IndexFile;
+use crate::source::listing::is_hidden;
+use crate::source::{mds::folder_of, natural};
 use crate::{Error, ErrorKind, Monitor, Report, Result};
 
 const CONCURRENT_READS: usize = 32;

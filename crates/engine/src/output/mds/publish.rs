@@ -4,8 +4,8 @@ use shardmill_mds::index::{FILE_NAME, IndexWriter, ShardEntry, Stamp};
 use shardmill_store::{Condition, Location, Upload};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::flow::wait;
-use crate::input::index_file::IndexFile;
+use crate::exec::wait;
+use crate::source::index_file::IndexFile;
 use crate::{Monitor, Report, Result};
 
 const PIECE_BYTES: usize = 1 << 20;

@@ -11,7 +11,7 @@ use shardmill_mds::index::ShardEntry;
 use shardmill_store::{self as store, Condition, Location, Stat};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::input::Cursor;
+use crate::source::Cursor;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const FOLDER: &str = "_shardmill/";

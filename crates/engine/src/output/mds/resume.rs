@@ -10,8 +10,8 @@ use shardmill_store::Condition;
 use super::destination::{Inventory, each_file};
 use super::job::Job;
 use super::records::{self, Checkpoint};
-use crate::flow::wait;
-use crate::input::Cursor;
+use crate::exec::wait;
+use crate::source::Cursor;
 use crate::{Monitor, Result};
 
 const CONCURRENT_CHECKPOINTS: usize = 32;

@@ -10,8 +10,8 @@ use super::destination::inspect;
 use super::job::{Intent, Job, Planned};
 use super::records::Attempt;
 use super::task::{Limits, Refusal, Task};
-use crate::flow::Pool;
-use crate::input::Cursor;
+use crate::exec::Pool;
+use crate::source::Cursor;
 use crate::{Error, Existing, Monitor, Report, Resources, Result};
 
 /// Writers are commonly opened one to a process, many to a machine, so each stays small.

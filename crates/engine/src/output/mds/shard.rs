@@ -10,7 +10,7 @@ use shardmill_mds::index::ShardEntry;
 use shardmill_mds::{Layout, Samples};
 
 use crate::Result;
-use crate::flow::Pool;
+use crate::exec::Pool;
 
 /// The samples of a shard, still in the blocks that they were encoded in.
 #[derive(Default)]

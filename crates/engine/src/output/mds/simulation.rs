@@ -15,7 +15,7 @@ use shardmill_store::{Condition, Location, block_on};
 use tempfile::TempDir;
 
 use super::{MdsOptions, clean};
-use crate::flow::lock;
+use crate::exec::lock;
 use crate::{Dataset, Error, ErrorKind, Existing, Monitor, Resources, Result, Size};
 
 type Files = BTreeMap<String, Bytes>;

@@ -9,9 +9,9 @@ use shardmill_store::{Location, is_temporary};
 use super::destination::{Inventory, Names, Published, each_file};
 use super::job::check_claim;
 use super::records::{self, Attempt, CLAIM, Claim, FOLDER, Found, REPLACED, new_id};
-use crate::flow::wait;
-use crate::input::index_file::IndexFile;
+use crate::exec::wait;
 use crate::output::delete::{CONCURRENT_DELETES, delete_files};
+use crate::source::index_file::IndexFile;
 use crate::{Error, ErrorKind, Monitor, Result};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -14,8 +14,8 @@ use tokio::task::JoinHandle;
 use super::job::Job;
 use super::records::{self, Attempt, Checkpoint, Receipt};
 use super::shard::Filling;
-use crate::flow::{Pool, wait};
-use crate::input::Cursor;
+use crate::exec::{Pool, wait};
+use crate::source::Cursor;
 use crate::{Error, ErrorKind, Monitor, Result};
 
 /// How long an interrupted task waits for uploads that are under way.

@@ -4,9 +4,9 @@ use serde::Serialize;
 use shardmill_mds::{MdsError, split_sample};
 use shardmill_store::Options;
 
-use crate::flow::{self, Pipeline, Pool, Split, Step, Weigh, guard};
-use crate::input::mds::{Shards, damaged};
-use crate::input::{Files, ReadOptions};
+use crate::exec::{self, Pipeline, Pool, Split, Step, Weigh, guard};
+use crate::source::mds::{Shards, damaged};
+use crate::source::{Files, ReadOptions};
 use crate::{Error, ErrorKind, Format, Monitor, Progress, Resources, Result};
 
 #[derive(Debug, Default, Serialize)]
@@ -92,7 +92,7 @@ pub fn verify(
             }) as _
         }
     };
-    let root = flow::forks((0..files.manifest.count()).map(checking));
+    let root = exec::forks((0..files.manifest.count()).map(checking));
     let mut verdict = Verdict::default();
     let allowance = files.allowance(Pool::new(&resources), resources.memory());
     Pipeline::new(root, allowance).for_each(monitor, |Checked { index, problem }| {

@@ -14,11 +14,11 @@ use super::encode::compression;
 use super::frame::{Chunk, Group, ParquetFrame};
 use super::survey::{Opened, Source, Survey, survey};
 use crate::dataset::Origin;
-use crate::flow::{self, BLOCK_BYTES, Pipeline, Pool, Split, Step, Weigh};
-use crate::input::Scan;
+use crate::exec::{self, BLOCK_BYTES, Pipeline, Pool, Split, Step, Weigh};
 use crate::output::file::encoder::Piece;
 use crate::output::file::options::Settings;
 use crate::output::file::writer::Writer;
+use crate::source::Scan;
 use crate::{Dataset, Error, Format, Monitor, Progress, Resources, Result};
 
 /// Files of a smaller mean size are taken for tiny without a look at their footers.
@@ -64,7 +64,7 @@ impl Copying {
         };
         let (opener, part, resources) =
             (source.clone(), settings.max_file_size, *dataset.resources());
-        let surveys = flow::tasks(0..count, move |index| {
+        let surveys = exec::tasks(0..count, move |index| {
             Ok(opener.open(index)?.and_then(|opened| survey(opened, codec, part)))
         });
         let allowance = files.allowance(Pool::new(&resources), resources.reading());
@@ -97,7 +97,7 @@ impl Copying {
             Box::new(FileCopy { job: job.clone(), index, opened: None }) as Box<dyn Split<Item>>
         });
         let allowance = files.allowance(Pool::new(&resources), ahead);
-        let mut items = Pipeline::new(flow::forks(copies), allowance);
+        let mut items = Pipeline::new(exec::forks(copies), allowance);
         let (mut rows, mut done, total) = (0, 0, Some(files.manifest.bytes()));
         while !writer.is_abandoned()
             && let Some(item) = items.next(monitor)?

@@ -21,7 +21,7 @@ use shardmill_values::{array_weight, type_name};
 use super::dictionary;
 use super::frame::{Chunk, Group, ParquetFrame};
 use super::pages::Pages;
-use crate::flow::{Pool, guard};
+use crate::exec::{Pool, guard};
 use crate::output::file::encoder::{Encoder, Encoding, Frame, Piece};
 use crate::output::file::options::{Codec, Family};
 use crate::output::file::runs::Run;

@@ -8,7 +8,7 @@ use parquet::arrow::arrow_writer::{
 };
 use parquet::errors::Result;
 
-use crate::flow::lock;
+use crate::exec::lock;
 
 /// The writer takes each page from its store at the moment that it appends it to the file.
 #[derive(Debug, Clone, Default)]

@@ -9,9 +9,9 @@ use parquet::schema::types::{self, SchemaDescPtr, SchemaDescriptor};
 use shardmill_store::File;
 
 use crate::Result;
-use crate::flow::Weigh;
-use crate::input::Files;
-use crate::input::parquet::Footer;
+use crate::exec::Weigh;
+use crate::source::Files;
+use crate::source::parquet::Footer;
 
 /// A row group below both of these is tiny: readers do better if it is merged with others.
 const TINY_BYTES: i64 = 1 << 20;

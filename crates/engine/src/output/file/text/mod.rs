@@ -19,7 +19,7 @@ use super::options::{Codec, Family, Settings};
 use super::runs::Run;
 use super::staged::Portable;
 use super::types::blame;
-use crate::flow::Pool;
+use crate::exec::Pool;
 use crate::{Error, Result};
 use csv::Csv;
 

@@ -1,0 +1,345 @@
+//! Runs a tree of splits on a pool, and hands out their items in order.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::Duration;
+
+use super::{BLOCK_BYTES, Monitor, Pool, Split, Step, TICK, Weigh, guard, lock, waiting};
+use crate::{Error, Result};
+
+const MOST_WAITING_ITEMS: usize = 4096;
+/// How long stopping waits for steps under way, so that a reader's clean-up is usually over.
+const STOP_WITHIN: Duration = Duration::from_millis(400);
+
+/// What one pipeline may use.
+#[derive(Clone)]
+pub struct Allowance {
+    pub pool: Pool,
+    pub bytes: usize,
+    /// Steps that may be under way beyond the pool's threads, because they mostly wait.
+    pub waiters: usize,
+    /// How many bytes the work may get ahead of a consumer that has items to take.
+    pub lead: usize,
+}
+
+/// A place in the order: the step's number in its split, after the place of that split.
+type Place = Vec<u64>;
+
+enum Slot<T> {
+    Idle(Open<T>),
+    Busy,
+    Ready(Result<T>, usize),
+}
+
+struct Open<T> {
+    split: Box<dyn Split<T>>,
+    /// The split's footprint, once it has taken a step.
+    charged: Option<usize>,
+}
+
+struct State<T> {
+    slots: BTreeMap<Place, Slot<T>>,
+    idle: BTreeSet<Place>,
+    used: usize,
+    running: usize,
+    /// What a step is expected to need, going by the last item.
+    step_bytes: usize,
+    /// The bytes made beyond those taken, since the consumer last had to wait.
+    surplus: usize,
+    closed: bool,
+}
+
+struct Shared<T> {
+    allowance: Allowance,
+    state: Mutex<State<T>>,
+    head_changed: Condvar,
+}
+
+/// Dropping it stops the work.
+pub struct Pipeline<T> {
+    shared: Arc<Shared<T>>,
+    process: u32,
+}
+
+impl<T: Weigh + Send + 'static> Pipeline<T> {
+    pub fn new(root: Box<dyn Split<T>>, allowance: Allowance) -> Self {
+        let (slots, idle) = Default::default();
+        let step_bytes = 2 * BLOCK_BYTES;
+        let mut state =
+            State { slots, idle, used: 0, running: 0, step_bytes, surplus: 0, closed: false };
+        state.park(vec![0], Open { split: root, charged: None });
+        let shared = Shared { allowance, state: Mutex::new(state), head_changed: Condvar::new() };
+        let shared = Arc::new(shared);
+        shared.dispatch(&mut lock(&shared.state));
+        Self { shared, process: std::process::id() }
+    }
+
+    /// The next item, or the first error in the order, whichever thread met one first.
+    pub fn next(&mut self, monitor: &dyn Monitor) -> Result<Option<T>> {
+        if self.process != std::process::id() {
+            return Err(Error::usage("this iterator was started before a fork; start a new one"));
+        }
+        loop {
+            monitor.check()?;
+            if let Some(outcome) = self.shared.take_head(&mut lock(&self.shared.state)) {
+                return outcome;
+            }
+            waiting(|| {
+                let unready = |state: &mut State<T>| !state.head_is_ready();
+                drop(self.shared.head_changed.wait_timeout_while(
+                    lock(&self.shared.state),
+                    TICK,
+                    unready,
+                ));
+            });
+        }
+    }
+
+    pub fn for_each(
+        mut self,
+        monitor: &dyn Monitor,
+        mut visit: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        while let Some(item) = self.next(monitor)? {
+            visit(item)?;
+        }
+        Ok(())
+    }
+}
+
+impl<T> Drop for Pipeline<T> {
+    fn drop(&mut self) {
+        if self.process != std::process::id() {
+            // The threads are the parent's, and one may have held a lock at the fork.
+            return std::mem::forget(self.shared.clone());
+        }
+        let mut state = lock(&self.shared.state);
+        state.closed = true;
+        let slots = std::mem::take(&mut state.slots);
+        drop(state);
+        waiting(|| {
+            drop(slots);
+            let state = lock(&self.shared.state);
+            drop(
+                self.shared.head_changed.wait_timeout_while(state, STOP_WITHIN, |s| s.running > 0),
+            );
+        });
+    }
+}
+
+impl<T> State<T> {
+    fn park(&mut self, place: Place, open: Open<T>) {
+        self.idle.insert(place.clone());
+        self.slots.insert(place, Slot::Idle(open));
+    }
+
+    fn head_is_ready(&self) -> bool {
+        matches!(self.slots.values().next(), None | Some(Slot::Ready(..)))
+    }
+}
+
+impl<T: Send> Monitor for Shared<T> {
+    fn check(&self) -> Result<()> {
+        if lock(&self.state).closed { Err(Error::interrupted()) } else { Ok(()) }
+    }
+}
+
+impl<T: Weigh + Send + 'static> Shared<T> {
+    fn take_head(self: &Arc<Self>, state: &mut State<T>) -> Option<Result<Option<T>>> {
+        if !state.head_is_ready() {
+            return None;
+        }
+        let Some((_, Slot::Ready(item, weight))) = state.slots.pop_first() else {
+            return Some(Ok(None));
+        };
+        state.used -= weight;
+        state.surplus = state.surplus.saturating_sub(weight);
+        self.dispatch(state);
+        Some(item.map(Some))
+    }
+
+    /// Starts the earliest idle splits, for as long as threads and memory allow.
+    fn dispatch(self: &Arc<Self>, state: &mut State<T>) {
+        let Allowance { pool, bytes, waiters, lead } = &self.allowance;
+        while state.running < pool.threads() + waiters && !state.closed {
+            let (Some(place), Some(head)) = (state.idle.first(), state.slots.keys().next()) else {
+                return;
+            };
+            let Some(Slot::Idle(open)) = state.slots.get(place) else { return };
+            let opening = open.charged.map_or_else(|| open.split.footprint(), |_| 0);
+            // Later splits leave room for the one that the consumer is waiting for.
+            let leads = head.starts_with(&place[..place.len() - 1]) && head.len() == place.len();
+            let limit = if leads { *bytes } else { bytes / 4 * 3 };
+            let is_ahead = state.surplus > *lead && state.head_is_ready();
+            let fits = !is_ahead
+                && state.used + opening + state.step_bytes <= limit
+                && state.slots.len() < MOST_WAITING_ITEMS;
+            if !fits && place != head {
+                return;
+            }
+            let Some(place) = state.idle.pop_first() else { return };
+            let Some(Slot::Idle(mut open)) = state.slots.insert(place.clone(), Slot::Busy) else {
+                return;
+            };
+            open.charged.get_or_insert(opening);
+            let (shared, reserved) = (self.clone(), state.step_bytes);
+            state.used += opening + reserved;
+            state.running += 1;
+            pool.spawn(move || shared.advance(place, open, reserved));
+        }
+    }
+
+    fn advance(self: Arc<Self>, place: Place, mut open: Open<T>, reserved: usize) {
+        let step = self.check().and_then(|()| guard(|| open.split.step(&*self)));
+        let (mut item, mut released) = (None, reserved);
+        match step {
+            Ok(Step::Work(work)) => {
+                self.continue_after(&place, open, None);
+                item = Some(guard(work));
+            }
+            Ok(Step::Fork(split)) => self.continue_after(&place, open, Some(split)),
+            last => {
+                released += open.charged.unwrap_or(0);
+                drop(open);
+                item = last.err().map(Err);
+            }
+        }
+        let weight = item.as_ref().and_then(|item| item.as_ref().ok()).map(Weigh::weight);
+
+        let mut state = lock(&self.state);
+        state.running -= 1;
+        state.used = state.used + weight.unwrap_or(0) - released;
+        if let Some(weight) = weight {
+            state.surplus = if state.head_is_ready() { state.surplus + weight } else { 0 };
+            state.step_bytes = (2 * weight).max(state.step_bytes / 2).max(BLOCK_BYTES / 4);
+        }
+        if !state.closed {
+            state.slots.remove(&place);
+            if let Some(item) = item.take() {
+                state.slots.insert(place, Slot::Ready(item, weight.unwrap_or(0)));
+            }
+            self.dispatch(&mut state);
+        }
+        self.announce(state);
+    }
+
+    /// A child is parked with its parent, so that no later split can open before it.
+    fn continue_after(
+        self: &Arc<Self>,
+        place: &[u64],
+        open: Open<T>,
+        child: Option<Box<dyn Split<T>>>,
+    ) {
+        let mut next = place.to_vec();
+        next[place.len() - 1] += 1;
+        let mut state = lock(&self.state);
+        if !state.closed {
+            if let Some(split) = child {
+                state.park([place, &[0]].concat(), Open { split, charged: None });
+            }
+            state.park(next, open);
+            self.dispatch(&mut state);
+        }
+    }
+
+    fn announce(&self, state: MutexGuard<State<T>>) {
+        let ready = state.head_is_ready();
+        drop(state);
+        if ready {
+            self.head_changed.notify_one();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use super::*;
+    use crate::exec::{Resources, tasks};
+
+    const LEAD: usize = 12 * BLOCK_BYTES;
+
+    impl Weigh for u64 {
+        fn weight(&self) -> usize {
+            BLOCK_BYTES
+        }
+    }
+
+    /// Gives the numbers of a range through a random tree of forks.
+    struct Numbers(std::ops::Range<u64>, fastrand::Rng);
+
+    impl Split<u64> for Numbers {
+        fn footprint(&self) -> usize {
+            self.0.start as usize % 3 * BLOCK_BYTES
+        }
+
+        fn step(&mut self, _: &dyn Monitor) -> Result<Step<u64>> {
+            let Some(first) = self.0.next() else { return Ok(Step::Done) };
+            if self.1.u8(..4) > 0 {
+                return Ok(Step::work(move || {
+                    waiting(std::thread::yield_now);
+                    Ok(first)
+                }));
+            }
+            self.0.start = self.1.u64(first + 1..=self.0.end);
+            Ok(Step::fork(Self(first..self.0.start, self.1.fork())))
+        }
+    }
+
+    fn allowance(threads: usize, blocks: usize) -> Allowance {
+        let pool = Pool::new(&Resources { threads: Some(threads), memory: None });
+        Allowance { pool, bytes: blocks * BLOCK_BYTES, waiters: threads % 3, lead: LEAD }
+    }
+
+    #[test]
+    fn items_come_in_order_whatever_the_threads_and_budget() {
+        for seed in 0..100 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let allowance = allowance(random.usize(1..9), random.usize(..40));
+            let mut seen = Vec::new();
+            let pipeline = Pipeline::new(Box::new(Numbers(0..200, random)), allowance);
+            pipeline
+                .for_each(&(), |number| {
+                    seen.push(number);
+                    Ok(())
+                })
+                .unwrap();
+            assert_eq!(seen, Vec::from_iter(0..200), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn work_runs_ahead_only_as_far_as_the_budget() {
+        static MADE: AtomicUsize = AtomicUsize::new(0);
+        let root = tasks(0..500, |number: u64| {
+            MADE.fetch_add(1, SeqCst);
+            Ok(number)
+        });
+        let within_budget = |number| {
+            assert!(MADE.load(SeqCst) as u64 <= number + 1 + 8);
+            Ok(())
+        };
+        Pipeline::new(root, allowance(4, 8)).for_each(&(), within_budget).unwrap();
+    }
+
+    #[test]
+    fn a_slow_consumer_is_not_given_a_whole_budget_to_hold() {
+        let pipeline = Pipeline::new(tasks(0..500, Ok::<u64, _>), allowance(3, 400));
+        while lock(&pipeline.shared.state).running > 0 {
+            std::thread::yield_now();
+        }
+        let state = lock(&pipeline.shared.state);
+        assert!(state.surplus > LEAD && state.surplus <= LEAD + 3 * BLOCK_BYTES);
+    }
+
+    #[test]
+    fn the_first_failure_in_the_order_is_the_one_reported() {
+        let root = tasks(
+            0..50,
+            |number: u64| if number < 20 { Ok(number) } else { panic!("at {number}") },
+        );
+        let error = Pipeline::new(root, allowance(4, 100)).for_each(&(), |_| Ok(())).unwrap_err();
+        assert!(error.to_string().contains("at 20"), "{error}");
+    }
+}

@@ -1,0 +1,202 @@
+//! MDS datasets as input. The manifest's files are the shards, and each is checked before use.
+
+mod reader;
+
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use shardmill_mds::index::{FILE_NAME, FileEntry, ShardEntry, decode_schema};
+use shardmill_mds::{Column, MdsError, Shard};
+use shardmill_store::{Location, Options, Stat};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::index_file::IndexFile;
+use super::listing;
+use super::manifest::{Manifest, ManifestBuilder};
+use crate::exec::wait;
+use crate::{Error, ErrorKind, Monitor, Resources, Result, Size};
+
+/// Past this ratio a shard must fit even the default budget, or it is taken for a bomb.
+const PLAUSIBLE_RATIO: u64 = 100;
+
+/// A dataset is named by its folder or by its index.
+pub(crate) fn folder_of(location: &Location) -> Location {
+    location.parent().filter(|_| location.name() == FILE_NAME).unwrap_or_else(|| location.clone())
+}
+
+pub(super) fn is_dataset(
+    location: &Location,
+    is_file: bool,
+    monitor: &dyn Monitor,
+) -> Result<bool> {
+    if is_file {
+        return Ok(location.name() == FILE_NAME);
+    }
+    Ok(wait(monitor, location.join(FILE_NAME).stat())?.is_ok_and(|stat| stat.is_some()))
+}
+
+/// What shards mostly have in common, held once for each run of them.
+struct Kind {
+    template: ShardEntry,
+    columns: Vec<Column>,
+    schema: Option<SchemaRef>,
+}
+
+struct Described {
+    kind: Arc<Kind>,
+    samples: u64,
+    /// The entry's two files, as JSON, which takes a fraction of their room as maps.
+    files: Box<[u8]>,
+}
+
+/// The shards of one or more datasets, by their index in the manifest.
+#[derive(Clone)]
+pub(crate) struct Shards(Arc<[Described]>);
+
+pub(crate) fn open(
+    inputs: &[String],
+    options: &Options,
+    monitor: &dyn Monitor,
+) -> Result<(Manifest, Shards)> {
+    let (mut manifest, mut shards) = (ManifestBuilder::default(), Vec::<Described>::new());
+    for location in listing::locate(inputs, options) {
+        let folder = folder_of(&location?);
+        let Some(index) = IndexFile::find(&folder, monitor)? else {
+            return Err(no_dataset(&folder));
+        };
+        manifest.enter(folder);
+        let (mut kinds, mut listed) = (Vec::<(ShardEntry, Vec<Column>)>::new(), Vec::new());
+        let stamp = index.read(monitor, |mut entry| {
+            let files = serde_json::to_vec(&(&entry.raw_data, &entry.zip_data))?;
+            manifest.push(
+                &entry.stored().basename,
+                Stat { size: entry.stored().bytes, version: xxh3_64(&files) },
+            );
+            let samples = std::mem::take(&mut entry.samples);
+            entry.files_mut().for_each(|file| *file = FileEntry::default());
+            if kinds.last().is_none_or(|(last, _)| *last != entry) {
+                let columns =
+                    entry.columns().map_err(|error| Error::from(error).at(index.location()))?;
+                kinds.push((entry, columns));
+            }
+            listed.push((kinds.len() - 1, samples, files.into_boxed_slice()));
+            Ok(())
+        })?;
+        let schema = stamp.and_then(|stamp| stamp.schema).map(|text| decode_schema(&text));
+        let schema = schema
+            .transpose()
+            .map_err(|error| Error::from(error).at(index.location()))?
+            .map(Arc::new);
+        let kind =
+            |(template, columns)| Arc::new(Kind { template, columns, schema: schema.clone() });
+        let kinds: Vec<_> = kinds.into_iter().map(kind).collect();
+        shards.extend(listed.into_iter().map(|(kind, samples, files)| Described {
+            kind: kinds[kind].clone(),
+            samples,
+            files,
+        }));
+    }
+    Ok((manifest.finish(), Shards(shards.into())))
+}
+
+fn no_dataset(folder: &Location) -> Error {
+    let message = format!(
+        "{folder} is not an MDS dataset, as it has no {FILE_NAME}; check the path, finish its job \
+         with --resume, or join its parts with shardmill merge-index"
+    );
+    Error::new(ErrorKind::NotFound, message)
+}
+
+impl Shards {
+    pub fn samples(&self, index: usize) -> u64 {
+        self.0[index].samples
+    }
+
+    pub fn columns(&self, index: usize) -> &[Column] {
+        &self.0[index].kind.columns
+    }
+
+    /// Whether the index gives the shard's columns their Arrow types.
+    pub fn has_schema(&self, index: usize) -> bool {
+        self.0[index].kind.schema.is_some()
+    }
+
+    /// The expanded file, and the compressed one if there is one.
+    pub fn files(&self, index: usize) -> Result<(FileEntry, Option<FileEntry>)> {
+        Ok(serde_json::from_slice(&self.0[index].files)?)
+    }
+
+    pub fn entry(&self, index: usize) -> Result<ShardEntry> {
+        let Described { kind, samples, .. } = &self.0[index];
+        let (raw_data, zip_data) = self.files(index)?;
+        Ok(ShardEntry { raw_data, zip_data, samples: *samples, ..kind.template.clone() })
+    }
+
+    /// The memory that [`Self::load`] takes.
+    pub fn footprint(&self, index: usize) -> usize {
+        self.entry(index).map_or(0, |mut entry| {
+            entry.files_mut().map(|file| file.bytes.min(1 << 32) as usize).sum()
+        })
+    }
+
+    /// Fetches, checks and expands a shard, comparing up to `hashes` hashes.
+    pub fn load(
+        &self,
+        index: usize,
+        location: &Location,
+        hashes: usize,
+        resources: &Resources,
+    ) -> Result<Shard> {
+        let mut entry = self.entry(index)?;
+        let (raw, stored) = (entry.raw_data.bytes, entry.stored().bytes);
+        if raw > resources.memory() as u64
+            && (resources.memory.is_some() || raw / PLAUSIBLE_RATIO > stored)
+        {
+            let needed = Size(raw);
+            return Err(Error::data(format!(
+                "it expands to {needed}, which is over the budget; pass a larger --memory"
+            )));
+        }
+        let mut location = location.clone();
+        let mut stat = wait(&(), location.stat())??;
+        // mosaicml-streaming's reader expands a local shard in place and deletes the original.
+        if let Some(folder) =
+            location.parent().filter(|_| stat.is_none() && entry.zip_data.is_some())
+        {
+            let expanded =
+                folder.join(entry.raw_data.basename.rsplit('/').next().unwrap_or_default());
+            if let Some(found) = wait(&(), expanded.stat())?? {
+                (location, stat, entry.zip_data, entry.compression) =
+                    (expanded, Some(found), None, None);
+            }
+        }
+        let missing = format!(
+            "{location} is missing, though the index names it; copy or write the dataset again"
+        );
+        let stat = stat.ok_or_else(|| Error::new(ErrorKind::NotFound, missing))?;
+        if stat.size != entry.stored().bytes {
+            let cause =
+                format!("it has {} bytes, and the index says {}", stat.size, entry.stored().bytes);
+            return Err(damaged(MdsError::new(cause)));
+        }
+        Shard::open(&entry, location.open(stat)?.read_at(0..stat.size)?, hashes).map_err(damaged)
+    }
+}
+
+/// Refuses to leave out a column, unless the user has chosen the others.
+pub(crate) fn check_columns(columns: &[Column], schema: &SchemaRef, chosen: bool) -> Result<()> {
+    let is_read = |name: &str| schema.fields().find(name).is_some();
+    let is_known = |name: &str| is_read(name) || name.strip_suffix(".path").is_some_and(is_read);
+    if let Some(extra) = columns.iter().find(|column| !chosen && !is_known(&column.name)) {
+        let name = &extra.name;
+        return Err(Error::data(format!(
+            "column {name:?}: other shards lack it; pass --select to leave it out"
+        )));
+    }
+    Ok(())
+}
+
+pub(crate) fn damaged(error: MdsError) -> Error {
+    let sample = error.row.map(|row| format!("sample {row}: ")).unwrap_or_default();
+    Error::data(format!("{sample}{}; copy or write the dataset again", Error::from(error)))
+}

@@ -1,0 +1,195 @@
+//! Cuts a file's row groups into splits, and sizes their batches from the footer.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::basic::Type;
+use parquet::file::metadata::ColumnChunkMetaData;
+
+use super::decode::{Decoding, LongList, Opened, Portion};
+use super::footer::Footer;
+use super::{fetch, int96, lists};
+use crate::Result;
+use crate::exec::{self, BLOCK_BYTES, Split};
+use crate::source::conform::with_views;
+use crate::source::{Block, InputFile, Wanted};
+
+/// Small row groups share a split up to this decoded size.
+const SPLIT_BYTES: u64 = 4 << 20;
+const MOST_BATCH_ROWS: u64 = 1 << 16;
+/// An average says little about the longest values of a chunk this large, so its batches are short.
+const HUGE_CHUNK: u64 = 128 << 20;
+const MOST_ROWS_OF_A_HUGE_CHUNK: u64 = 1024;
+
+pub(super) fn splits(
+    footer: &Footer,
+    file: &InputFile,
+    wanted: &Wanted,
+) -> Result<Vec<Box<dyn Split<Block>>>> {
+    let opened = Arc::new(open(footer, file, wanted)?);
+    let share = file.share_of(footer.rows());
+    let rows = (share.start + wanted.first_row).min(share.end)..share.end;
+    let bytes_of = |rows: u64| {
+        let part = rows as f64 / (share.end - share.start).max(1) as f64;
+        (part * (file.share.end - file.share.start) as f64) as u64
+    };
+
+    let mut splits = Vec::new();
+    if rows.start > share.start {
+        let mut block = Block::new(
+            RecordBatch::new_empty(wanted.schema.clone()),
+            bytes_of(rows.start - share.start),
+        );
+        block.tally.passed = rows.start - share.start;
+        splits.push(exec::tasks([block].into_iter(), Ok));
+    }
+    let (mut gathered, mut end) = (Gathered::default(), 0);
+    let mut flush = |gathered: Gathered| {
+        let input_bytes = bytes_of(gathered.rows);
+        let split =
+            |portion| Box::new(Decoding::new(opened.clone(), portion)) as Box<dyn Split<Block>>;
+        splits
+            .extend(gathered.portion(input_bytes, file.location.local_path().is_none()).map(split));
+    };
+    for (index, group) in footer.metadata().row_groups().iter().enumerate() {
+        let start = end;
+        end += group.num_rows() as u64;
+        let taken = rows.start.max(start)..rows.end.min(end);
+        if !taken.is_empty() {
+            let chunks = group.columns().iter().enumerate();
+            let chunks = chunks.filter(|(leaf, _)| opened.mask.leaf_included(*leaf));
+            let chunks: Vec<_> = chunks.map(|(_, chunk)| chunk).collect();
+            let size = chunks.iter().map(|chunk| decoded_size(chunk)).fold(0, u64::saturating_add);
+            if gathered.decoded.saturating_add(size) > SPLIT_BYTES {
+                flush(std::mem::take(&mut gathered));
+            }
+            gathered.add(index, taken.start - start..taken.end - start, end - start, &chunks);
+        }
+    }
+    flush(gathered);
+    Ok(splits)
+}
+
+/// Chooses the columns, and the types to decode them to.
+fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<Opened> {
+    let (fields, described) = (footer.schema().fields(), footer.arrow.parquet_schema());
+    let is_wanted = |root: &usize| {
+        !wanted.chosen || wanted.schema.fields().find(fields[*root].name()).is_some()
+    };
+    let mask = ProjectionMask::roots(described, (0..fields.len()).filter(is_wanted));
+    // Views point into the pages, so a batch costs no copy and cannot overflow an offset. For a
+    // small file that gains less than the cast back costs.
+    let views = wanted.views
+        || footer
+            .metadata()
+            .row_groups()
+            .iter()
+            .map(|group| group.total_byte_size())
+            .fold(0, i64::saturating_add)
+            > 4 << 10;
+    let hinted = fields.iter().enumerate().map(|(root, field)| {
+        let field = int96::in_wanted_unit(described, root, field, &wanted.schema);
+        if views { with_views(&field) } else { field }
+    });
+    let hinted = hinted.collect();
+    let metadata = footer.metadata().clone();
+    let chosen = || (0..fields.len()).filter(is_wanted);
+    let long_lists = (0..described.num_columns()).filter_map(|leaf| {
+        let root = Some(described.get_column_root_idx(leaf)).filter(is_wanted)?;
+        let place = || chosen().take_while(|&other| other < root).count();
+        let field = &fields[root];
+        lists::suits(&metadata, leaf, field).then(|| LongList {
+            leaf,
+            place: place(),
+            field: field.clone(),
+        })
+    });
+    let long_lists: Vec<_> = long_lists.collect();
+    let roots =
+        Vec::from_iter(long_lists.iter().map(|list| described.get_column_root_idx(list.leaf)));
+    let others = chosen().filter(|root| !roots.contains(root));
+    let others = ProjectionMask::roots(described, others);
+    let levels = parquet_to_arrow_field_levels(described, others, Some(&hinted))?;
+    let int96 = int96::as_seconds(described, &hinted, &mask)?;
+    let (file, data) = (file.open()?, footer.data.clone());
+    Ok(Opened { file, data, metadata, levels, long_lists, mask, int96 })
+}
+
+pub(super) fn decoded_size(chunk: &ColumnChunkMetaData) -> u64 {
+    let width = match chunk.column_type() {
+        Type::BOOLEAN => 1,
+        Type::INT32 | Type::FLOAT => 4,
+        Type::INT64 | Type::INT96 | Type::DOUBLE | Type::BYTE_ARRAY => 8,
+        Type::FIXED_LEN_BYTE_ARRAY => chunk.column_descr().type_length().into(),
+    };
+    let values = chunk.num_values().saturating_mul(width);
+    let unencoded = values.saturating_add(chunk.unencoded_byte_array_data_bytes().unwrap_or(0));
+    unencoded.max(chunk.uncompressed_size()).max(0) as u64
+}
+
+/// What the decoder holds of a chunk: its dictionary and a page. Writers commonly look at a page's
+/// size once in 1,024 values, so pages of large values far exceed the usual mebibyte.
+fn held_size(chunk: &ColumnChunkMetaData) -> u64 {
+    let size = chunk.uncompressed_size().max(0) as u64;
+    let page = (size / chunk.num_values().max(1) as u64).saturating_mul(1024).max(1 << 20);
+    page.saturating_mul(2).min(size)
+}
+
+#[derive(Default)]
+struct Gathered {
+    groups: Vec<usize>,
+    first_row: u64,
+    rows: u64,
+    group_rows: u64,
+    decoded: u64,
+    held: u64,
+    huge: bool,
+    chunks: Vec<Range<u64>>,
+}
+
+impl Gathered {
+    fn add(
+        &mut self,
+        group: usize,
+        rows: Range<u64>,
+        group_rows: u64,
+        chunks: &[&ColumnChunkMetaData],
+    ) {
+        if self.groups.is_empty() {
+            self.first_row = rows.start;
+        }
+        self.groups.push(group);
+        self.rows += rows.end - rows.start;
+        self.group_rows += group_rows;
+        for chunk in chunks {
+            let (start, length) = chunk.byte_range();
+            self.chunks.push(start..start + length);
+            self.decoded = self.decoded.saturating_add(decoded_size(chunk));
+            self.held = self.held.saturating_add(held_size(chunk));
+            self.huge |=
+                chunk.column_type() == Type::BYTE_ARRAY && decoded_size(chunk) > HUGE_CHUNK;
+        }
+    }
+
+    fn portion(self, input_bytes: u64, remote: bool) -> Option<Portion> {
+        self.groups.first()?;
+        let most = if self.huge { MOST_ROWS_OF_A_HUGE_CHUNK } else { MOST_BATCH_ROWS };
+        let batch_rows =
+            (BLOCK_BYTES as u64 / (self.decoded / self.group_rows).max(1)).clamp(1, most);
+        let extents = fetch::extents(self.chunks);
+        let is_held =
+            |(range, ahead): &&(Range<u64>, u64)| remote || range.end - range.start == *ahead;
+        let fetched: u64 = extents.iter().filter(is_held).map(|(_, ahead)| ahead).sum();
+        Some(Portion {
+            groups: self.groups.into(),
+            rows: self.first_row as usize..(self.first_row + self.rows) as usize,
+            whole: self.rows == self.group_rows,
+            batch_rows: batch_rows as usize,
+            extents,
+            footprint: self.held.saturating_add(fetched).min(1 << 40) as usize,
+            input_bytes,
+        })
+    }
+}

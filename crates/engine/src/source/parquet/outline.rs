@@ -1,0 +1,38 @@
+//! What a footer tells a loader about each row group.
+
+use arrow_schema::Schema;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::footer::Footer;
+use super::groups::decoded_size;
+use crate::Result;
+use crate::source::InputFile;
+
+pub(crate) struct RowGroup {
+    pub rows: u64,
+    /// All columns before compression, as the footer states it.
+    pub bytes: u64,
+    /// An estimate, for the selected columns.
+    pub decoded: u64,
+    /// Tells groups of equal size apart by their statistics. Checkpoints rest on it.
+    pub digest: u64,
+}
+
+pub(crate) fn row_groups(file: &InputFile, selected: &Schema) -> Result<Vec<RowGroup>> {
+    let footer = Footer::read(&file.open()?)?;
+    let groups = footer.metadata().row_groups().iter().map(|group| {
+        let (mut digest, mut decoded) = (Xxh3Default::new(), 0u64);
+        for chunk in group.columns() {
+            digest.update(&chunk.compressed_size().to_le_bytes());
+            let bounds = chunk.statistics().map(|s| [s.min_bytes_opt(), s.max_bytes_opt()]);
+            bounds.into_iter().flatten().flatten().for_each(|bound| digest.update(bound));
+            let root = chunk.column_path().parts().first();
+            if root.is_some_and(|name| selected.fields().find(name).is_some()) {
+                decoded = decoded.saturating_add(decoded_size(chunk));
+            }
+        }
+        let bytes = group.total_byte_size().max(0) as u64;
+        RowGroup { rows: group.num_rows() as u64, bytes, decoded, digest: digest.digest() }
+    });
+    Ok(groups.collect())
+}

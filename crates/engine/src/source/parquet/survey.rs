@@ -1,0 +1,56 @@
+//! Which columns hold nulls, going by a footer's statistics.
+
+use arrow_schema::Schema;
+use parquet::file::metadata::ColumnChunkMetaData;
+use shardmill_mds::is_media;
+
+use super::footer::Footer;
+use crate::source::{InputFile, Survey};
+
+pub(super) fn survey(footer: &Footer, file: &InputFile, schema: &Schema) -> Survey {
+    let share = file.share_of(footer.rows());
+    let mut survey = Survey { rows: share.end - share.start, ..Survey::default() };
+    let (fields, described) = (footer.schema().fields(), footer.arrow.parquet_schema());
+    let absent = schema
+        .fields()
+        .iter()
+        .filter(|field| survey.rows > 0 && fields.find(field.name()).is_none());
+    survey.with_nulls.extend(absent.map(|field| field.name().clone()));
+
+    for (leaf, column) in described.columns().iter().enumerate() {
+        let field = &fields[described.get_column_root_idx(leaf)];
+        if schema.fields().find(field.name()).is_none() {
+            continue;
+        }
+        let is_path = is_media(field.data_type()) && column.name() == "path";
+        for group in footer.metadata().row_groups().iter().filter(|group| group.num_rows() > 0) {
+            match holds_null(group.column(leaf)).or(field.data_type().is_null().then_some(true)) {
+                None => survey.unsure = true,
+                Some(false) => {}
+                Some(true) => {
+                    survey.with_nulls.insert(format!(
+                        "{}{}",
+                        field.name(),
+                        if is_path { ".path" } else { "" }
+                    ));
+                }
+            }
+        }
+    }
+    survey
+}
+
+fn holds_null(chunk: &ColumnChunkMetaData) -> Option<bool> {
+    let column = chunk.column_descr();
+    let counted = chunk.statistics().and_then(|statistics| statistics.null_count_opt());
+    if column.max_def_level() == column.max_rep_level() || counted == Some(0) {
+        return Some(false);
+    }
+    if column.max_rep_level() == 0 {
+        return counted.map(|_| true);
+    }
+    // A list's null count includes its empty lists. They stop one level short of the items.
+    let levels = chunk.definition_level_histogram()?.values();
+    let harmless = [column.repeated_ancestor_def_level() - 1, column.max_def_level()];
+    Some((0..).zip(levels).any(|(level, &count)| count > 0 && !harmless.contains(&level)))
+}

@@ -1,0 +1,83 @@
+//! What a format implements.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use arrow_schema::SchemaRef;
+use shardmill_store::{File, Location, Stat};
+
+use super::{Block, Evidence, steps};
+use crate::Result;
+use crate::exec::Split;
+
+#[derive(Clone)]
+pub struct InputFile {
+    /// The file's index in the manifest.
+    pub(crate) index: usize,
+    pub location: Location,
+    pub stat: Stat,
+    /// The part to read, in bytes. Shares that tile a file must give each of its rows once.
+    pub(crate) share: Range<u64>,
+}
+
+impl InputFile {
+    pub fn open(&self) -> Result<File> {
+        Ok(self.location.open(self.stat)?)
+    }
+
+    /// The share as rows, for a format that knows how many the file has.
+    pub(crate) fn share_of(&self, rows: u64) -> Range<u64> {
+        let row = |byte| (u128::from(rows) * u128::from(byte)).checked_div(self.stat.size.into());
+        row(self.share.start).unwrap_or(0) as u64
+            ..row(self.share.end).map_or(rows, |row| row as u64)
+    }
+}
+
+/// What the consumer of a file's blocks asks for.
+#[derive(Clone)]
+pub(crate) struct Wanted {
+    /// The selected columns. A reader may give them in any order and type that casts exactly.
+    pub schema: SchemaRef,
+    /// Whether the user chose the columns. If not, a column outside `schema` is an error.
+    pub chosen: bool,
+    /// Whether strings and bytes may stay views into the decoder's buffers.
+    pub views: bool,
+    /// Rows before this one need not be decoded; see [`super::Tally::passed`].
+    pub first_row: u64,
+    pub resources: crate::Resources,
+}
+
+impl Wanted {
+    /// These columns and no other, in these types.
+    pub fn exactly(schema: SchemaRef) -> Self {
+        Self { schema, chosen: false, views: false, first_row: 0, resources: Default::default() }
+    }
+}
+
+/// What a file's metadata tells without its rows being read.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Survey {
+    pub rows: u64,
+    /// The MDS columns that are known to hold a null.
+    pub with_nulls: BTreeSet<String>,
+    /// Whether other columns may hold one too.
+    pub unsure: bool,
+}
+
+/// Methods are called on the pool, for many files at once. The caller adds the file to errors.
+pub(crate) trait Reader: Send + Sync {
+    /// The schema of one file, judged by its metadata or its opening rows.
+    fn schema(&self, file: &InputFile) -> Result<SchemaRef>;
+
+    /// What about `bytes` of a file say about the schema, for a format that stores none.
+    fn sample(&self, file: &InputFile, _bytes: u64) -> Result<Box<dyn Split<Evidence>>> {
+        Ok(steps::one(Evidence::Schema(self.schema(file)?)))
+    }
+
+    fn split(&self, file: InputFile, wanted: &Wanted) -> Box<dyn Split<Block>>;
+
+    /// `None` if the format has no such metadata.
+    fn survey(&self, _file: &InputFile, _schema: &SchemaRef) -> Result<Option<Survey>> {
+        Ok(None)
+    }
+}

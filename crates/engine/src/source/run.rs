@@ -1,0 +1,88 @@
+//! Reads files in runs: a large one alone, small ones several to a split.
+
+use std::sync::Arc;
+
+use super::scan::Share;
+use super::steps::{self, Boxed};
+use super::{Block, Cursor, Files, Wanted, conform};
+use crate::exec::{self, BLOCK_BYTES, Split, Step};
+use crate::{Monitor, Result};
+
+const MOST_FILES_IN_A_RUN: usize = 32;
+
+pub(super) fn runs(
+    files: Arc<Files>,
+    shares: impl Iterator<Item = Share> + Send + 'static,
+    wanted: Arc<Wanted>,
+    from: Cursor,
+) -> Box<dyn Split<Block>> {
+    // A remote file is a wait, so each is fetched on its own.
+    let longest = if files.manifest.is_remote() { 1 } else { MOST_FILES_IN_A_RUN };
+    let mut shares = shares.peekable();
+    exec::forks(std::iter::from_fn(move || {
+        let (mut run, mut bytes) = (Vec::new(), 0);
+        while let Some(share) = shares.next_if(|(_, share)| {
+            bytes += share.end - share.start;
+            run.is_empty() || (run.len() < longest && bytes <= BLOCK_BYTES as u64)
+        }) {
+            run.push(share);
+        }
+        run.first()?;
+        let (files, wanted) = (files.clone(), wanted.clone());
+        let mut run = Run { files, wanted, from, shares: run.into_iter(), current: None };
+        run.current = run.open_next().ok().flatten();
+        Some(Box::new(run) as Box<dyn Split<Block>>)
+    }))
+}
+
+/// One file, or several small ones in turn.
+struct Run {
+    files: Arc<Files>,
+    wanted: Arc<Wanted>,
+    from: Cursor,
+    shares: std::vec::IntoIter<Share>,
+    current: Option<Boxed<Block>>,
+}
+
+impl Run {
+    fn open_next(&mut self) -> Result<Option<Boxed<Block>>> {
+        let Some((index, share)) = self.shares.as_slice().first().cloned() else { return Ok(None) };
+        let file = self.files.file(index, share)?;
+        self.shares.next();
+        let first_row = if index == self.from.file { self.from.row } else { 0 };
+        let (files, wanted) = (self.files.clone(), self.wanted.clone());
+        let added = files.settled.get().map(|(added, _)| added);
+        let own =
+            added.map_or_else(|| Wanted::clone(&wanted), |added| added.left_to_reader(&wanted));
+        let place = Arc::new(file.location.clone());
+        let split = files.reader.split(file, &Wanted { first_row, ..own });
+        let location = place.clone();
+        let finish = move |mut block: Block| {
+            if let Some((added, _)) = files.settled.get() {
+                block =
+                    added.append(block, &wanted, &location, files.manifest.listed_name(index))?;
+            }
+            block.tally.file = index;
+            conform(block, &wanted)
+        };
+        Ok(Some(steps::blaming(exec::mapped(split, finish), place)))
+    }
+}
+
+impl Split<Block> for Run {
+    fn footprint(&self) -> usize {
+        self.current.as_ref().map_or(0, |file| file.footprint())
+    }
+
+    fn step(&mut self, monitor: &dyn Monitor) -> Result<Step<Block>> {
+        loop {
+            match self.current.as_mut().map(|file| file.step(monitor)).transpose()? {
+                None | Some(Step::Done) => self.current = self.open_next()?,
+                Some(step) => return Ok(step),
+            }
+            if self.current.is_none() {
+                return Ok(Step::Done);
+            }
+        }
+    }
+}

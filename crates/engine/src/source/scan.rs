@@ -1,0 +1,225 @@
+//! A selection of some files' columns and bytes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use shardmill_mds::index::encode_schema;
+
+use super::added::Added;
+use super::files::Inferred;
+use super::schema::{Findings, SAMPLE_BYTES};
+use super::steps::{self, Boxed};
+use super::{Block, Cursor, Files, InputFile, Reader, Survey, Wanted, run};
+use crate::exec::{self, Pipeline, Pool, Split, Weigh};
+use crate::{Monitor, Resources, Result};
+
+/// How many files, spread over the manifest, the schema is taken from. Small text files say less.
+const LEAST_SAMPLED: usize = 32;
+const MOST_SAMPLED: usize = 256;
+/// The memory that a question about one file may take.
+const ASKING_BYTES: u64 = 2 << 20;
+const MOST_NOTES: usize = 10;
+
+/// The index of a file, and the bytes of it that a scan covers.
+pub(super) type Share = (usize, Range<u64>);
+
+#[derive(Clone)]
+pub struct Scan {
+    pub files: Arc<Files>,
+    pub columns: Option<Vec<String>>,
+    /// A range of the files laid end to end. Each takes one more than its size, so that an empty
+    /// one has a place too.
+    pub(crate) span: Range<u64>,
+}
+
+struct Asked<T>(usize, T);
+
+impl<T> Weigh for Asked<T> {
+    fn weight(&self) -> usize {
+        0
+    }
+}
+
+impl Scan {
+    pub(crate) fn new(files: Arc<Files>) -> Self {
+        let span = 0..files.manifest.bytes().saturating_add(files.manifest.count() as u64);
+        Self { files, columns: None, span }
+    }
+
+    pub fn shares(&self) -> impl Iterator<Item = Share> + Send + use<> {
+        let (files, span) = (self.files.clone(), self.span.clone());
+        let placed = (0..files.manifest.count()).scan(0u64, move |start, index| {
+            let (first, size) = (*start, files.manifest.stat(index).size);
+            *start = first.saturating_add(size + 1);
+            (first < span.end).then_some((index, first, size))
+        });
+        placed.filter_map(move |(index, first, size)| {
+            let share = span.start.saturating_sub(first)..(span.end - first).min(size);
+            (share.start < share.end || (size == 0 && span.start <= first))
+                .then_some((index, share))
+        })
+    }
+
+    /// Asks the reader about some files at once, and visits the answers in order.
+    fn ask<T: Send + 'static>(
+        &self,
+        shares: impl Iterator<Item = Share> + Send + 'static,
+        resources: &Resources,
+        monitor: &dyn Monitor,
+        question: impl Fn(&dyn Reader, &InputFile) -> Result<Boxed<T>> + Send + Sync + 'static,
+        mut visit: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let (files, question) = (self.files.clone(), Arc::new(question));
+        let answers = exec::forks(shares.map(move |(index, share)| {
+            let (files, question) = (files.clone(), question.clone());
+            steps::lazy(files.manifest.stat(index).size.min(ASKING_BYTES) as usize, move |_| {
+                let file = files.file(index, share)?;
+                let place = Arc::new(file.location.clone());
+                let answers = steps::lazy(0, move |_| question(&*files.reader, &file));
+                Ok(exec::mapped(steps::blaming(answers, place), move |it| Ok(Asked(index, it))))
+            })
+        }));
+        let allowance = self.files.allowance(Pool::new(resources), resources.reading());
+        Pipeline::new(answers, allowance).for_each(monitor, |Asked(index, answer)| {
+            visit(answer).or_else(|error| Err(error.at(self.files.manifest.location(index)?)))
+        })
+    }
+
+    /// The files that the schema is taken from, and how much of each.
+    fn sample(&self) -> (impl Iterator<Item = Share> + Send + use<>, u64) {
+        let (files, count) = (self.files.clone(), self.files.manifest.count());
+        let average = files.manifest.bytes() / count.max(1) as u64;
+        let wanted = match files.format.has_row_counts() {
+            _ if files.options.infer_all => count,
+            true => LEAST_SAMPLED,
+            false => ((SAMPLE_BYTES / average.max(1)) as usize).clamp(LEAST_SAMPLED, MOST_SAMPLED),
+        };
+        let each = SAMPLE_BYTES / count.clamp(1, LEAST_SAMPLED) as u64;
+        let bytes = if files.options.infer_all { u64::MAX } else { each };
+        (spread(count, wanted).map(move |at| (at, 0..files.manifest.stat(at).size)), bytes)
+    }
+
+    /// The schema of all the files, whatever this scan selects.
+    fn settled(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<&(Added, SchemaRef)> {
+        if let Some(settled) = self.files.settled.get() {
+            return Ok(settled);
+        }
+        let Files { manifest, options, shards, .. } = &*self.files;
+        let added = if shards.is_some() { Added::default() } else { Added::of(manifest) };
+        let mut findings = Findings::new(options)?;
+        if findings.needs_evidence() || added.has_partitions() {
+            let (shares, bytes) = self.sample();
+            let question = move |reader: &dyn Reader, file: &InputFile| reader.sample(file, bytes);
+            self.ask(shares, resources, monitor, question, |evidence| findings.add(evidence))?;
+        }
+        let settled = added.settle(&findings, options)?;
+        let is_read = |name: &String| self.columns.as_ref().is_none_or(|all| all.contains(name));
+        let notes = findings.notes(|name| settled.0.adds(name));
+        for (_, note) in notes.iter().filter(|(name, _)| is_read(name)).take(MOST_NOTES) {
+            monitor.warn(note);
+        }
+        Ok(self.files.settled.get_or_init(|| settled))
+    }
+
+    /// The schema, if it takes a pass over all the data, which another process should not repeat.
+    pub(super) fn inferred(&self, monitor: &dyn Monitor) -> Result<Option<Inferred>> {
+        if !self.files.options.infer_all || self.files.shards.is_some() {
+            return Ok(None);
+        }
+        let (added, schema) = self.settled(&Resources::default(), monitor)?;
+        let names = schema.fields().iter().map(|field| field.name());
+        let added = names.filter(|name| added.adds(name)).cloned().collect();
+        Ok(Some(Inferred { schema: encode_schema(schema), added }))
+    }
+
+    pub(crate) fn schema(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<SchemaRef> {
+        let (_, schema) = self.settled(resources, monitor)?;
+        self.columns.as_ref().map_or(Ok(schema.clone()), |names| {
+            Ok(Arc::new(schema.project(&crate::dataset::column_indices(schema, names)?)?))
+        })
+    }
+
+    /// Adds up the metadata of at most `most` files. `None` if the format has none.
+    pub(crate) fn survey(
+        &self,
+        most: usize,
+        resources: &Resources,
+        monitor: &dyn Monitor,
+    ) -> Result<Option<Survey>> {
+        if !self.files.format.has_row_counts() {
+            return Ok(None);
+        }
+        let (schema, count) = (self.schema(resources, monitor)?, self.shares().count());
+        let (added, _) = self.settled(resources, monitor)?;
+        let gaps = added.with_nulls(self.files.manifest.count());
+        let with_nulls =
+            gaps.filter(|name| schema.fields().find(name).is_some()).cloned().collect();
+        let schema = added.left_in_files(&schema);
+        let mut sample = spread(count, most).peekable();
+        let shares =
+            self.shares().enumerate().filter(move |(at, _)| sample.next_if_eq(at).is_some());
+        let mut total = Some(Survey { rows: 0, with_nulls, unsure: count > most });
+        let add = |survey: Option<Survey>| {
+            total = total.take().zip(survey).map(|(mut total, mut survey)| {
+                total.with_nulls.append(&mut survey.with_nulls);
+                Survey {
+                    rows: total.rows + survey.rows,
+                    unsure: total.unsure || survey.unsure,
+                    ..total
+                }
+            });
+            Ok(())
+        };
+        let question = move |reader: &dyn Reader, file: &InputFile| {
+            reader.survey(file, &schema).map(steps::one)
+        };
+        self.ask(shares.map(|(_, share)| share), resources, monitor, question, add)?;
+        Ok(total)
+    }
+
+    /// The blocks of the files from the cursor's on.
+    pub(crate) fn split(
+        &self,
+        from: Cursor,
+        views: bool,
+        resources: &Resources,
+        monitor: &dyn Monitor,
+    ) -> Result<Box<dyn Split<Block>>> {
+        let schema = self.schema(resources, monitor)?;
+        let chosen = self.is_chosen();
+        let wanted =
+            Arc::new(Wanted { schema, chosen, views, first_row: 0, resources: *resources });
+        let shares = self.shares().skip_while(move |(index, _)| *index < from.file);
+        Ok(run::runs(self.files.clone(), shares, wanted, from))
+    }
+
+    /// The blocks of `rows`, in a file of `total` rows. A few more rows may follow them.
+    pub(crate) fn split_rows(
+        &self,
+        file: usize,
+        rows: Range<u64>,
+        total: u64,
+        schema: SchemaRef,
+        resources: Resources,
+    ) -> Box<dyn Split<Block>> {
+        let size = self.files.manifest.stat(file).size;
+        let end = (u128::from(rows.end) * u128::from(size)).div_ceil(total.into()) as u64;
+        let wanted =
+            Wanted { schema, chosen: self.is_chosen(), views: false, first_row: 0, resources };
+        let from = Cursor { file, row: rows.start, ..Cursor::default() };
+        run::runs(self.files.clone(), [(file, 0..end)].into_iter(), Arc::new(wanted), from)
+    }
+
+    /// Whether the user has named the columns, so that others may be left out.
+    pub(crate) fn is_chosen(&self) -> bool {
+        self.columns.is_some() || self.files.options.names_all_columns()
+    }
+}
+
+/// At most `most` indices below `count`, evenly spread, with the first and the last among them.
+fn spread(count: usize, most: usize) -> impl Iterator<Item = usize> + Send {
+    let taken = count.min(most);
+    (0..taken)
+        .map(move |step| (step as u128 * (count - 1) as u128 / (taken - 1).max(1) as u128) as usize)
+}

@@ -1,0 +1,130 @@
+//! Standard input, or another pipe. What was read to find the schema is kept and read again.
+
+use std::io::{self, BufRead, Cursor, Read};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use arrow_array::RecordBatch;
+
+use super::source::FromFn;
+use super::{Source, decoder};
+use crate::dataset::Producer;
+use crate::exec::{self, BLOCK_BYTES, Step, lock, waiting};
+use crate::source::added::Added;
+use crate::source::schema::{Findings, SAMPLE_BYTES};
+use crate::source::steps::{self, Boxed};
+use crate::source::{Block, Format, ReadOptions, Wanted, conform, ipc};
+use crate::{Error, Monitor, Resources, Result};
+
+const STANDARD_INPUT: &str = "-";
+
+pub(crate) struct Pipe {
+    path: String,
+    options: ReadOptions,
+    resources: Resources,
+    opened: AtomicBool,
+}
+
+fn is_pipe(path: &str) -> bool {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::FileTypeExt;
+        if std::fs::metadata(path).is_ok_and(|found| found.file_type().is_fifo()) {
+            return true;
+        }
+    }
+    path == STANDARD_INPUT
+}
+
+impl Pipe {
+    /// `None` if the inputs are files.
+    pub fn of(
+        inputs: &[String],
+        options: &ReadOptions,
+        resources: Resources,
+    ) -> Result<Option<Self>> {
+        let path = match inputs {
+            [path] if is_pipe(path) => path.clone(),
+            _ if inputs.iter().any(|path| path == STANDARD_INPUT) => {
+                return Err(Error::usage("standard input must be the only input"));
+            }
+            _ => return Ok(None),
+        };
+        if options.infer_all {
+            let message = "a pipe cannot be read twice, as --infer-all needs; save it to a file, \
+                or declare types with --schema";
+            return Err(Error::usage(message));
+        }
+        let mut options = options.clone();
+        options.format = options.format.or(Format::of_file(&path));
+        Ok(Some(Self { path, options, resources, opened: AtomicBool::new(false) }))
+    }
+}
+
+impl Producer for Pipe {
+    fn open(&self) -> Result<Boxed<Block>> {
+        let name = if self.path == STANDARD_INPUT { "standard input" } else { &self.path };
+        if self.opened.swap(true, SeqCst) {
+            return Err(Error::usage(format!("{name} can be read only once; save it to a file")));
+        }
+        let (path, options, resources) = (self.path.clone(), self.options.clone(), self.resources);
+        let footprint = SAMPLE_BYTES as usize + 4 * BLOCK_BYTES;
+        let split = steps::lazy(footprint, move |monitor| read(path, &options, resources, monitor));
+        Ok(steps::blaming(split, Arc::new(name.to_owned())))
+    }
+}
+
+fn guess(start: &[u8]) -> Result<Format> {
+    let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
+    Ok(match text {
+        [b'{' | b'[', ..] => Format::Jsonl,
+        _ if start.starts_with(&[0xff; 4]) || start.starts_with(ipc::MAGIC) => Format::Ipc,
+        _ => return Err(Error::usage("a pipe has no name to tell its format; pass --from")),
+    })
+}
+
+fn read(
+    path: String,
+    options: &ReadOptions,
+    resources: Resources,
+    monitor: &dyn Monitor,
+) -> Result<Boxed<Block>> {
+    let mut pipe: Box<dyn Read + Send> = match path.as_str() {
+        STANDARD_INPUT => Box::new(io::stdin()),
+        _ => Box::new(waiting(|| std::fs::File::open(&path))?),
+    };
+    let pipe = FromFn(move |out: &mut [u8]| waiting(|| pipe.read(out)));
+    let (pipe, kept) = (Arc::new(Mutex::new(pipe)), Arc::new(Mutex::new(Vec::new())));
+    let mut opening = Source::of_stream(FromFn({
+        let (pipe, kept) = (pipe.clone(), kept.clone());
+        move |out: &mut [u8]| lock(&pipe).read(out).inspect(|&n| lock(&kept).extend(&out[..n]))
+    }))?;
+    let format = options.format.map_or_else(|| guess(opening.bytes.fill_buf()?), Ok)?;
+    let decoder = decoder(format, options)?.ok_or_else(|| {
+        Error::usage(format!("{} cannot be read from a pipe; name a file", format.name()))
+    })?;
+
+    let mut findings = Findings::new(options)?;
+    if findings.needs_evidence() {
+        steps::drain(decoder.sample(opening, SAMPLE_BYTES)?, monitor, &mut |e| findings.add(e))?;
+    }
+    let (added, schema) = Added::default().settle(&findings, options)?;
+    let mut first = Block::new(RecordBatch::new_empty(schema.clone()), 0);
+    let notes = findings.notes(|name| added.adds(name));
+    first.tally.warnings = notes.into_iter().map(|(_, note)| note).collect();
+
+    let chosen = options.names_all_columns();
+    let wanted = Wanted { schema, chosen, views: false, first_row: 0, resources };
+    let kept = Cursor::new(std::mem::take(&mut *lock(&kept)));
+    let source =
+        Source::of_stream(kept.chain(FromFn(move |out: &mut [u8]| lock(&pipe).read(out))))?;
+    let rows = decoder.split(source, &added.left_to_reader(&wanted), monitor)?;
+    let mut rows = exec::mapped(rows, move |block| {
+        conform(added.append(block, &wanted, &path, None)?, &wanted)
+    });
+    // The first block carries the schema, even if there are no rows.
+    let mut first = Some(first);
+    Ok(steps::from_fn(0, move |monitor| {
+        first.take().map_or_else(|| rows.step(monitor), |block| Ok(Step::ready(block)))
+    }))
+}

@@ -1,0 +1,206 @@
+//! JSON, CSV and lines: one thread at a time cuts a chunk, and all of them parse.
+
+use std::io::BufRead;
+use std::sync::{Arc, OnceLock};
+
+use shardmill_store::File;
+use shardmill_text::{self as text, Chunk, Chunks, Columns, Fault};
+
+use super::source::{Meter, Source};
+use super::{Decoder, stopwatch};
+use crate::exec::{BLOCK_BYTES, Step};
+use crate::source::conform::absent_column;
+use crate::source::schema::{self, Evidence};
+use crate::source::steps::{self, Boxed};
+use crate::source::{BadRows, Block, ReadOptions, Wanted};
+use crate::{Error, Monitor, Result};
+
+/// Short lines cost the most to infer, and a sample needs only so many.
+const SAMPLED_LINES: u64 = 10_000;
+const BLANK_ROWS: &str =
+    "rows without any value were left out; pass --keep-blank-rows to read them as nulls";
+
+impl From<text::Error> for Error {
+    fn from(error: text::Error) -> Self {
+        match error {
+            text::Error::Io(error) => error.into(),
+            text::Error::Fault(fault) => Self::data(fault),
+        }
+    }
+}
+
+pub(super) struct Text {
+    options: text::Options,
+    declared: Vec<String>,
+    bad_rows: text::BadRows,
+}
+
+impl Text {
+    pub fn new(options: text::Options, read: &ReadOptions) -> Result<Self> {
+        let declared = schema::declared(read)?.map(|schema| schema.fields).unwrap_or_default();
+        let declared = declared.iter().map(|field| field.name().clone()).collect();
+        let bad_rows = match read.bad_rows {
+            BadRows::Error => text::BadRows::Error,
+            BadRows::Skip => text::BadRows::Skip,
+        };
+        Ok(Self { options, declared, bad_rows })
+    }
+}
+
+impl Decoder for Text {
+    fn sample(&self, source: Source, bytes: u64) -> Result<Boxed<Evidence>> {
+        let chunk_bytes = bytes.min(BLOCK_BYTES as u64) as usize;
+        let options = text::Options { chunk_bytes, ..self.options.clone() };
+        let mut chunks = Chunks::open(source.bytes, &options)?;
+        let (skipping, mut left) = (self.bad_rows == text::BadRows::Skip, bytes);
+        let mut lines = if bytes == u64::MAX { bytes } else { SAMPLED_LINES };
+        Ok(steps::from_fn(0, move |_| {
+            let Some(chunk) =
+                (left > 0 && lines > 0).then(|| chunks.next()).flatten().transpose()?
+            else {
+                return Ok(Step::Done);
+            };
+            lines = lines.saturating_sub(chunk.lines());
+            left = left.saturating_sub(chunk.bytes().max(chunk_bytes) as u64);
+            Ok(Step::work(move || match chunk.infer() {
+                Err(fault) if !skipping => Err(Error::data(fault)),
+                inference => Ok(Evidence::Values(inference.unwrap_or_default())),
+            }))
+        }))
+    }
+
+    fn split(
+        &self,
+        source: Source,
+        wanted: &Wanted,
+        monitor: &dyn Monitor,
+    ) -> Result<Boxed<Block>> {
+        let Source { bytes, part, mut meter, plain } = source;
+        let mut chunks = Chunks::open(bytes, &self.options)?;
+        let mut start = None;
+        let divided = plain.filter(|plain| plain.share != (0..plain.file.size()));
+        match divided.zip(chunks.line_end()) {
+            Some((plain, newline)) => {
+                let from = next_line(&plain.file, plain.share.start, newline)?;
+                let to = next_line(&plain.file, plain.share.end, newline)?;
+                if from == to {
+                    return Ok(steps::none());
+                }
+                let bytes;
+                (bytes, meter) = plain.bytes(from..to);
+                chunks.restart(bytes);
+                start = Some(Start { file: plain.file, at: from, newline, lines: OnceLock::new() });
+            }
+            None if part.is_empty() => return Ok(steps::none()),
+            None => {
+                chunks.stop_at(part.start);
+                while chunks.next().transpose()?.is_some() {
+                    monitor.check()?;
+                }
+                chunks.stop_at(part.end);
+            }
+        }
+        let columns = Columns {
+            schema: wanted.schema.clone(),
+            selected: wanted.chosen,
+            declared: self.declared.clone(),
+            bad_rows: self.bad_rows,
+        };
+        Ok(cutting(chunks, meter, Arc::new(Parser { columns, start })))
+    }
+}
+
+fn cutting(
+    mut chunks: Chunks<Box<dyn BufRead + Send>>,
+    mut meter: Meter,
+    parser: Arc<Parser>,
+) -> Boxed<Block> {
+    steps::from_fn(0, move |_| {
+        let chunk = stopwatch::timed(|| chunks.next()).transpose().map_err(|error| match error {
+            text::Error::Fault(fault) => parser.error(fault),
+            other => other.into(),
+        });
+        let Some(chunk) = chunk? else { return Ok(Step::Done) };
+        let (parser, one_block) = (parser.clone(), chunk.fits_one_batch(&parser.columns));
+        let mut job =
+            Job { chunk: Some(chunk), notes: chunks.take_notes(), bytes: meter.advance() };
+        if one_block {
+            return Ok(Step::work(move || Ok(parser.next(&mut job)?.expect("a job has a chunk"))));
+        }
+        Ok(Step::Fork(steps::from_fn(BLOCK_BYTES, move |_| {
+            Ok(parser.next(&mut job)?.map_or(Step::Done, Step::ready))
+        })))
+    })
+}
+
+/// The first line that starts at or after `at`. A byte order mark is no part of it.
+fn next_line(file: &File, at: u64, newline: u8) -> Result<u64> {
+    if at == 0 {
+        let marked = file.read_at(0..file.size().min(3))? == "\u{feff}".as_bytes();
+        return Ok(if marked { 3 } else { 0 });
+    }
+    Ok(at - 1 + file.reader(at - 1..file.size(), 0).skip_until(newline)? as u64)
+}
+
+/// Where reading began, if it began in the middle of a file.
+struct Start {
+    file: File,
+    at: u64,
+    newline: u8,
+    /// The lines before, which are counted only if a message needs them.
+    lines: OnceLock<Result<u64>>,
+}
+
+impl Start {
+    fn lines(&self) -> Result<u64> {
+        let count = || {
+            let (mut reader, mut lines) = (self.file.reader(0..self.at, 8 * BLOCK_BYTES), 0);
+            while reader.position() < self.at {
+                let bytes = reader.next_bytes(BLOCK_BYTES)?;
+                lines += memchr::memchr_iter(self.newline, &bytes).count() as u64;
+            }
+            Ok(lines)
+        };
+        // Not `get_or_init`: a thread that waited in it would hold a turn that the counter needs.
+        let lines = self.lines.get().cloned().unwrap_or_else(count);
+        self.lines.get_or_init(|| lines).clone()
+    }
+}
+
+struct Job {
+    chunk: Option<Chunk>,
+    notes: Vec<String>,
+    bytes: u64,
+}
+
+struct Parser {
+    columns: Columns,
+    start: Option<Start>,
+}
+
+impl Parser {
+    fn placed(&self, fault: Fault) -> Result<Fault> {
+        let before = self.start.as_ref().map_or(Ok(0), Start::lines)?;
+        Ok(Fault { line: before + fault.line, ..fault })
+    }
+
+    fn error(&self, fault: Fault) -> Error {
+        self.placed(fault).map_or_else(|error| error, Error::data)
+    }
+
+    fn next(&self, job: &mut Job) -> Result<Option<Block>> {
+        let Some(chunk) = job.chunk.take() else { return Ok(None) };
+        let parsed = chunk.parse(&self.columns).map_err(|fault| self.error(fault))?;
+        job.chunk = parsed.rest;
+        let mut block = Block::new(parsed.batch, std::mem::take(&mut job.bytes));
+        block.tally.skipped = parsed.skipped_rows;
+        let warnings = &mut block.tally.warnings;
+        warnings.append(&mut job.notes);
+        warnings.extend((parsed.blank_rows > 0).then(|| BLANK_ROWS.into()));
+        warnings.extend(parsed.absent.iter().map(|name| absent_column(name)));
+        for cause in parsed.causes {
+            warnings.push(format!("skipped {:#}", self.placed(cause)?));
+        }
+        Ok(Some(block))
+    }
+}
