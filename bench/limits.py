@@ -14,7 +14,7 @@ from bench.runner import Result, Runner, fastest
 from bench.trials import limits, read
 from bench.worker import Reading
 from bench.workloads import Workload
-from tests.servers import Minio
+from tests.support.servers import Minio
 
 UPLOADS = 8
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bench.runner import TMPFS
-from tests.servers import Minio
+from tests.support.servers import Minio
 
 
 @contextmanager

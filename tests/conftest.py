@@ -7,13 +7,18 @@ import uuid
 
 import pytest
 
-from buckets import Bucket
-from clusters import ray_cluster, ray_nodes  # noqa: F401
-from servers import Azurite, FaultProxy, GcsMock, Minio, Moto, VolumesMock
-from tables import documents, write_parts
+from tests.support.buckets import Bucket
+from tests.support.clusters import ray_cluster, ray_nodes  # noqa: F401
+from tests.support.servers import Azurite, FaultProxy, GcsMock, Minio, Moto, VolumesMock
+from tests.support.tables import documents, write_parts
 
 SERVERS = {"moto": Moto, "minio": Minio, "azurite": Azurite, "gcs": GcsMock, "volumes": VolumesMock}
 CREDENTIALS = ("AWS_", "S3_", "AZURE_", "GOOGLE_", "GCS_", "DATABRICKS_", "HF_", "MOSAICML_")
+
+
+def pytest_collection_modifyitems(items):
+    """Ray's tests run last: once a process is on Ray, its pickles refer to Ray's object store."""
+    items.sort(key=lambda item: "ray_cluster" in item.fixturenames)
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,7 @@ from bench.runner import TMPFS, Result, Runner
 from bench.trials import loader
 from bench.worker import Reading
 from bench.workloads import Workload
-from tests.servers import FaultProxy, Minio
+from tests.support.servers import FaultProxy, Minio
 
 TIMES_NEPRR = 3
 TIMES_MOSAICML = 10

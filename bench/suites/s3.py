@@ -12,7 +12,7 @@ from bench.runner import CORES, Result, Runner
 from bench.trials import mds
 from bench.worker import Reading
 from bench.workloads import Workload
-from tests.servers import FaultProxy, Minio
+from tests.support.servers import FaultProxy, Minio
 
 TIMES_MOSAICML = 2
 LATENCY_SECONDS = 0.05

@@ -110,8 +110,8 @@ def driver(worker: Worker, *, tasks: int) -> None:
 
     import pyarrow as pa
 
-    from shardmill._job import Job
-    from shardmill._write import mds_options
+    from shardmill._convert.job import Job
+    from shardmill._convert.write import mds_options
 
     with worker.timed(), ProcessPoolExecutor(2, get_context("spawn")) as pool:
         job = Job.plan(worker.out, mds_options(), pa.schema({"id": pa.int64()}), indexes="both")

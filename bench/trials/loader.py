@@ -13,8 +13,9 @@ KEEP_EVERY = 50
 
 
 def shardmill(worker: Worker, *, source: str) -> None:
+    import torch.utils.data  # noqa: F401
+
     import shardmill as sm
-    import shardmill._torch
 
     with worker.timed():
         _consume(worker, sm.read(source, threads=2).loader(batch_size=BATCH, drop_last=False))

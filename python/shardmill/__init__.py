@@ -1,11 +1,13 @@
 """Streams any number of files, of any size, into MDS shards, into one file, or into trainers."""
 
+from . import _moved
+from ._convert.write import Report
 from ._dataset import Dataset
 from ._errors import ShardmillError, ShardmillWarning
-from ._merge import merge_index
+from ._mosaic.merge import merge_index
+from ._mosaic.writer import MDSWriter
 from ._native import __version__
-from ._polars import from_polars
-from ._read import (
+from ._readers.files import (
     read,
     read_binary_files,
     read_csv,
@@ -16,9 +18,8 @@ from ._read import (
     read_text,
     read_webdataset,
 )
-from ._sources import from_arrow, read_files
-from ._write import Report
-from ._writer import MDSWriter
+from ._readers.polars import from_polars
+from ._readers.sources import from_arrow, read_files
 
 __all__ = [
     "Dataset",
@@ -41,3 +42,5 @@ __all__ = [
     "read_text",
     "read_webdataset",
 ]
+
+_moved.install()

@@ -7,13 +7,13 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _native
+from ._convert.write import Writable
 from ._errors import InvalidError
 from ._functions import Filter, Map
 from ._handle import Handle
-from ._loader import Loadable
-from ._options import checked_format, whole_number
+from ._options import BatchFormat, checked_format, whole_number
 from ._paths import InputFiles
-from ._write import Writable
+from ._train.loadable import Loadable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import pyarrow.compute as pc
     import ray.data
-
-    from ._formats import BatchFormat
 
 # Rows become Python objects a few at a time, since those take many times their size in Arrow.
 _ROWS_AT_A_TIME = 256
@@ -128,7 +126,7 @@ class Dataset(Loadable, Writable):
 
     def iter_rows(self, *, unpickle: bool = False) -> Iterator[dict[str, Any]]:
         """A dict of Python values for each row. `unpickle` runs the code in MDS `pkl` columns."""
-        from ._formats import rows_of
+        from ._batches.formats import rows_of
 
         with closing(self._native.batches(None, False)) as batches:
             for batch in batches:
@@ -137,13 +135,13 @@ class Dataset(Loadable, Writable):
 
     def to_polars(self) -> pl.LazyFrame:
         """A lazy scan, which honours the query's projection, predicate and limit."""
-        from ._polars import scan
+        from ._batches.polars import scan
 
         return scan(self)
 
     def to_ray(self) -> ray.data.Dataset:
         """A lazy Ray dataset, whose read tasks carry no list of files and yield block by block."""
-        from ._ray_source import read
+        from ._ray.source import read
 
         return read(self._native)
 
@@ -161,7 +159,7 @@ class Dataset(Loadable, Writable):
             if batch_format == "arrow":
                 yield from batches
                 return
-            from ._formats import converted
+            from ._batches.formats import converted
 
             # Tensors and frames can be written to, and an Arrow source's memory is not ours.
             borrowed = _native.steps(self._native)[0][0] == "source"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from . import _native
 from ._errors import InvalidError
@@ -12,6 +12,13 @@ from ._errors import InvalidError
 _MOST_REFERENCES = 16
 # By Ray's job and the manifest's digest. Holding a reference keeps the manifest in Ray's store.
 _references: dict[tuple[str, str], Any] = {}
+
+
+class Openable(Protocol):
+    """A `Dataset`, as the modules below it see one: it pickles, and opens when first used."""
+
+    @property
+    def _native(self) -> _native.Dataset: ...
 
 
 class Handle(NamedTuple):

@@ -1,11 +1,23 @@
-from collections.abc import Callable, Mapping
-from typing import Any, final
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, Literal, Protocol, final, type_check_only
 
 import pyarrow as pa
 
-from ._functions import Function
-
 __version__: str
+
+@type_check_only
+class Function(Protocol):
+    """The user's code in the form that the engine calls: an argument in, Arrow batches out."""
+
+    @property
+    def role(self) -> Literal["source", "reader", "filter", "map", "class", "object"]: ...
+    @property
+    def batch_size(self) -> int | None: ...
+    def start(self) -> Callable[[Any], Generator[pa.RecordBatch]]:
+        """Called once on each worker thread. A function with state has only one."""
+
+    def __str__(self) -> str:
+        """The call that made it, for a dataset's `repr`."""
 
 def run_command(arguments: list[str]) -> int: ...
 def cutting_seconds() -> float: ...

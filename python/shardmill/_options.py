@@ -6,13 +6,11 @@ import json
 import operator
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 from ._errors import InvalidError
 
-if TYPE_CHECKING:
-    from ._formats import BatchFormat
-
+BatchFormat = Literal["numpy", "arrow", "pandas", "torch"]
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
 Size = int | str

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, overload
+from typing import overload
 
-if TYPE_CHECKING:
-    from ._dataset import Dataset
+from ._handle import Openable
 
 
 class InputFiles(Sequence[str]):
-    def __init__(self, dataset: Dataset, indices: range) -> None:
+    def __init__(self, dataset: Openable, indices: range) -> None:
         self._dataset = dataset
         self._indices = indices
 

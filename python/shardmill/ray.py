@@ -9,10 +9,10 @@ import pyarrow as pa
 from ray.data.block import BlockAccessor
 from ray.data.datasource import Datasink
 
-from ._job import Job
+from ._convert.job import Job
+from ._convert.write import MdsKeywords, Report, mds_options
 from ._options import Path, refuse_unknown
-from ._ray_types import plain_table
-from ._write import MdsKeywords, Report, mds_options
+from ._ray.types import plain_table
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

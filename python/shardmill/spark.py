@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ._destination import Destination
+from ._convert.job import Job
+from ._convert.write import mds_options
 from ._errors import InvalidError
-from ._job import Job
-from ._spark_task import this_task
-from ._spark_types import arrow_schema, check_columns, default_encodings, plain_batches
-from ._write import mds_options
-from ._writer import _shard_size
+from ._mosaic.destination import Destination
+from ._mosaic.writer import _shard_size
+from ._spark.task import this_task
+from ._spark.types import arrow_schema, check_columns, default_encodings, plain_batches
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-    from ._spark_source import MDSDataSource
+    from ._spark.source import MDSDataSource
 
 __all__ = ["MDSDataSource", "dataframe_to_mds", "infer_dataframe_schema"]
 
@@ -160,7 +160,7 @@ def __getattr__(name: str) -> Any:
     if name != "MDSDataSource":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        from ._spark_source import MDSDataSource
+        from ._spark.source import MDSDataSource
     except ImportError as error:
         raise ImportError("the mds format needs Spark 4; use dataframe_to_mds") from error
     return MDSDataSource

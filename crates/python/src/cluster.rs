@@ -1,4 +1,5 @@
-//! Jobs of many tasks, for `_job.py` and `_ray_executor.py`. A job travels as its description.
+//! Jobs of many tasks, for `_convert/job.py` and `_ray/executor.py`. A job travels as its
+//! description.
 
 use arrow_pyarrow::PyArrowType;
 use arrow_schema::Schema;
@@ -97,7 +98,7 @@ pub fn is_divisible(dataset: &Dataset) -> bool {
     dataset.0.is_divisible()
 }
 
-/// The module `_ray_executor.py`.
+/// The module `_ray/executor.py`.
 pub struct Ray {
     module: Py<PyModule>,
     task_bytes: u64,
@@ -106,7 +107,7 @@ pub struct Ray {
 impl Ray {
     pub fn import() -> Result<Box<dyn Executor>> {
         let imported = Python::attach(|py| {
-            let module = py.import("shardmill._ray_executor")?;
+            let module = py.import("shardmill._ray.executor")?;
             let task_bytes = module.getattr("TASK_BYTES")?.extract()?;
             Ok(Self { module: module.unbind(), task_bytes })
         });

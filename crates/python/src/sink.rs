@@ -1,4 +1,4 @@
-//! The sinks of `_write.py`.
+//! The sinks of `_convert/write.py`.
 
 use pyo3::prelude::*;
 use shardmill::cluster::Sink;

@@ -1,4 +1,4 @@
-//! Runs the user's code on Python threads of its own, which `_workers.py` drives.
+//! Runs the user's code on Python threads of its own, which `_functions/workers.py` drives.
 //!
 //! A generator stays on one thread, so its thread-local state holds, and no engine thread is ever
 //! inside Python code when the interpreter exits.
@@ -46,7 +46,7 @@ pub fn filter_rows(
     py.detach(|| filter_record_batch(&batch.0, mask)).map(PyArrowType).map_err(raise)
 }
 
-/// A `Function` of `_functions.py`.
+/// A `Function` of `_native.pyi`.
 #[derive(Clone)]
 pub struct Code {
     pub function: Arc<Py<PyAny>>,
@@ -106,7 +106,7 @@ impl Crew {
         let copies = !matches!(self.code.role, Role::Source | Role::Filter);
         let line = Line { orders: Mutex::new(ordered), replies: replied, copies };
         let start = |py: Python| {
-            py.import("shardmill._workers")?
+            py.import("shardmill._functions.workers")?
                 .call_method1("start", (line, &*self.code.function))
                 .map(drop)
         };

@@ -23,7 +23,7 @@ use cell::{Cell, CellEncoder};
 
 const BLOCK_BYTES: usize = 1 << 20;
 
-/// The `_Settings` of `_writer.py`.
+/// The `_Settings` of `_mosaic/writer.py`.
 #[derive(FromPyObject)]
 struct Settings {
     out: String,
@@ -119,7 +119,7 @@ pub struct RowWriter {
 
 #[pymethods]
 impl RowWriter {
-    /// `fallbacks` holds a `ColumnEncoder` of `_encoders.py` for each column.
+    /// `fallbacks` holds a `ColumnEncoder` of `_batches/encoders.py` for each column.
     #[new]
     fn new(
         columns: BTreeMap<String, String>,

@@ -1,4 +1,5 @@
-//! One suite for every store. `tests/test_store_conformance.py` runs the ignored tests on servers.
+//! One suite for every store. `tests/stores/test_store_conformance.py` runs the ignored tests on
+//! servers.
 
 mod conformance;
 mod faults;
@@ -21,7 +22,7 @@ fn parse(url: &str) -> Location {
 
 /// A folder on the server that the Python test started.
 fn served() -> Result<Location> {
-    let variable = |name| std::env::var(name).expect("run tests/test_store_conformance.py");
+    let variable = |name| std::env::var(name).expect("run tests/stores/test_store_conformance.py");
     let options: Options = serde_json::from_str(&variable("STORE_OPTIONS")).unwrap();
     Location::parse(&variable("STORE_URL"), &options)
 }

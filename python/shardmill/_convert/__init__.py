@@ -1,0 +1,1 @@
+"""Writes a dataset: the `write_*` methods, the jobs of Spark and Ray, and their progress."""

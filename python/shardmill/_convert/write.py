@@ -1,0 +1,210 @@
+"""The methods that write a dataset."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from .._errors import InvalidError
+from .._native import Dataset as Native
+from .._native import write
+from .._options import Path, Size, StorageOptions, encoded, name_list, storage
+from .progress import meter
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Executor = Literal["local", "ray"]
+
+
+@dataclass(frozen=True)
+class Report:
+    """The outcome of a write. Rows, bytes and files are those of the whole output."""
+
+    rows: int
+    bytes: int
+    files: int
+    retries: int
+    skipped_rows: int
+    resumed_rows: int
+    seconds: float
+
+
+class Writable:
+    @property
+    def _native(self) -> Native:
+        raise NotImplementedError
+
+    def write_mds(
+        self,
+        out: Path,
+        *,
+        compression: str | None = None,
+        hashes: Sequence[str] | None = ("xxh3_64",),
+        shard_size: Size | None = "64MiB",
+        encodings: Mapping[str, str] | None = None,
+        nulls: Literal["keep", "drop", "error"] = "keep",
+        fill: Mapping[str, Any] | None = None,
+        overwrite: bool = False,
+        resume: bool = False,
+        storage_options: StorageOptions | None = None,
+        executor: Executor = "local",
+    ) -> Report:
+        """Writes an MDS dataset, which appears whole or not at all.
+
+        `encodings` and `fill` are by column. `overwrite` replaces a dataset once the new one is
+        whole. `resume` goes on with this job if it was stopped, and does nothing if it is done.
+        `executor="ray"` spreads the work over a Ray cluster.
+        """
+        how = mds_options(
+            compression=compression,
+            hashes=hashes,
+            shard_size=shard_size,
+            encodings=encodings,
+            nulls=nulls,
+            fill=fill,
+            overwrite=overwrite,
+            resume=resume,
+            storage_options=storage_options,
+        )
+        return self._write(out, how, executor, as_mds=True)
+
+    def write_parquet(
+        self,
+        path: Path,
+        *,
+        compression: str | None = None,
+        max_file_size: Size | None = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions | None = None,
+        executor: Executor = "local",
+    ) -> Report:
+        """Writes one Parquet file, which appears whole or not at all.
+
+        Parquet inputs of one schema are copied undecoded; anything else gets zstd unless
+        `compression` says otherwise. `max_file_size` makes `path` a folder of ordered parts.
+        """
+        how = {"format": "parquet", "compression": compression, "max_file_size": max_file_size}
+        return self._write_file(path, overwrite, storage_options, executor, **how)
+
+    def write_csv(
+        self,
+        path: Path,
+        *,
+        compression: str | None = None,
+        max_file_size: Size | None = None,
+        escape_formulas: bool = False,
+        overwrite: bool = False,
+        storage_options: StorageOptions | None = None,
+        executor: Executor = "local",
+    ) -> Report:
+        """Writes one CSV file, as `write_parquet` does. `.tsv`, `.gz` and `.zst` are honoured.
+
+        `escape_formulas` keeps spreadsheets from running cells, by an apostrophe before them.
+        """
+        how = {"format": "csv", "compression": compression, "max_file_size": max_file_size}
+        return self._write_file(
+            path, overwrite, storage_options, executor, **how, escape_formulas=escape_formulas
+        )
+
+    def write_jsonl(
+        self,
+        path: Path,
+        *,
+        compression: str | None = None,
+        max_file_size: Size | None = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions | None = None,
+        executor: Executor = "local",
+    ) -> Report:
+        """Writes one JSON Lines file, as `write_parquet` does. `.gz` and `.zst` are honoured."""
+        how = {"format": "jsonl", "compression": compression, "max_file_size": max_file_size}
+        return self._write_file(path, overwrite, storage_options, executor, **how)
+
+    def write_ipc(
+        self,
+        path: Path,
+        *,
+        compression: str | None = None,
+        max_file_size: Size | None = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions | None = None,
+        executor: Executor = "local",
+    ) -> Report:
+        """Writes one Arrow IPC file, as `write_parquet` does, or a stream if named `.arrows`."""
+        how = {"format": "ipc", "compression": compression, "max_file_size": max_file_size}
+        return self._write_file(path, overwrite, storage_options, executor, **how)
+
+    def _write_file(
+        self,
+        path: Path,
+        overwrite: bool,
+        storage_options: StorageOptions | None,
+        executor: Executor,
+        **options: Any,
+    ) -> Report:
+        how = encoded(
+            **options,
+            existing=_existing(overwrite, False),
+            storage_options=storage(storage_options),
+        )
+        return self._write(path, how, executor, as_mds=False)
+
+    def _write(self, out: Path, how: str, executor: Executor, *, as_mds: bool) -> Report:
+        if executor not in ("local", "ray"):
+            raise InvalidError(f'{executor!r} is no executor; pass "local" or "ray"')
+        with self._rows_to_write() as native, meter() as progress:
+            report = write(native, os.fspath(out), how, as_mds, executor == "ray", progress)
+        return Report(**json.loads(report))
+
+    def _rows_to_write(self) -> AbstractContextManager[Native]:
+        return nullcontext(self._native)
+
+
+class MdsKeywords(TypedDict, total=False):
+    compression: str | None
+    hashes: Sequence[str] | None
+    shard_size: Size | None
+    encodings: Mapping[str, str] | None
+    nulls: Literal["keep", "drop", "error"]
+    fill: Mapping[str, Any] | None
+    overwrite: bool
+    storage_options: StorageOptions | None
+
+
+def mds_options(*, resume: bool = False, **given: Unpack[MdsKeywords]) -> str:
+    """The arguments of `write_mds`, as the engine takes them. It has the defaults for the rest."""
+    how: dict[str, Any] = dict(given)
+    mapping = {
+        "encodings": dict(how.pop("encodings", None) or {}),
+        "fill": {name: list(_spelled(it)) for name, it in (how.pop("fill", None) or {}).items()},
+    }
+    if "nulls" in how:
+        mapping["nulls"] = how.pop("nulls")
+    if "hashes" in how:
+        how["hashes"] = name_list(how["hashes"] or ())
+    how["existing"] = _existing(how.pop("overwrite", False), resume)
+    how["storage_options"] = storage(how.get("storage_options"))
+    return encoded(**how, mapping=mapping)
+
+
+def _existing(overwrite: bool, resume: bool) -> str:
+    if overwrite and resume:
+        raise InvalidError("pass overwrite=True or resume=True, not both")
+    return "overwrite" if overwrite else "resume" if resume else "refuse"
+
+
+def _spelled(value: Any) -> bytes:
+    """A fill value as `--fill` takes it."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, bytes):
+        return value
+    if value is None:
+        raise InvalidError('None cannot fill a null; leave the column out, with nulls="keep"')
+    if isinstance(value, bool | int | float | list | tuple | dict):
+        return json.dumps(value).encode()
+    return (value.isoformat() if hasattr(value, "isoformat") else str(value)).encode()

@@ -1,0 +1,181 @@
+"""The user's code in the one form that the engine calls: an argument in, Arrow batches out."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from .. import _native
+from .._errors import InvalidError
+from .._options import BatchFormat
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Batches = Generator["pa.RecordBatch", None, None]
+Call = Callable[[Any], Batches]
+
+
+def _name(function: Any) -> str:
+    function = getattr(function, "func", function)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _required(result: Any, function: Any) -> Any:
+    if result is None:
+        raise InvalidError(
+            f"{_name(function)} returned None, which would drop rows; return or yield batches, or "
+            "return an empty list"
+        )
+    return result
+
+
+@dataclass(frozen=True)
+class Reader:
+    reader: Callable[[Any], Any]
+    role: Literal["reader"] = "reader"
+    batch_size = None
+
+    def start(self) -> Call:
+        return self._read
+
+    def _read(self, opened: _native.OpenFile) -> Batches:
+        from .._batches.ingest import batches_of
+        from .file import File
+
+        file = File(opened)
+        try:
+            yield from batches_of(_required(self.reader(file), self.reader))
+        finally:
+            file._release()
+
+    def __str__(self) -> str:
+        return f"read_files({_name(self.reader)})"
+
+
+@dataclass(frozen=True)
+class Map:
+    function: Callable[..., Any]
+    batch_size: int | None
+    batch_format: BatchFormat
+
+    @property
+    def role(self) -> Literal["map", "class", "object"]:
+        if inspect.isroutine(self._target):
+            return "map"
+        return "class" if isinstance(self._target, type) else "object"
+
+    @property
+    def _target(self) -> Any:
+        function = self.function
+        return function.func if isinstance(function, functools.partial) else function
+
+    def start(self) -> Call:
+        function = self.function() if self.role == "class" else self.function
+        return functools.partial(self._call, function)
+
+    def _call(self, function: Any, batch: pa.RecordBatch | None) -> Batches:
+        from .._batches.formats import converted
+        from .._batches.ingest import batches_of
+
+        if batch is None:
+            owner = function.func if isinstance(function, functools.partial) else function
+            yield from batches_of(owner.flush() if hasattr(owner, "flush") else None)
+            return
+        result = function(converted(batch, self.batch_format, writable=True))
+        result = _required(result, function) if self.role == "map" else result
+        yield from batches_of(result, None if self.batch_format == "arrow" else batch.schema)
+
+    def __str__(self) -> str:
+        return f"map_batches({_name(self.function)})"
+
+
+@dataclass(frozen=True)
+class Filter:
+    predicate: Any
+    batch_format: BatchFormat
+    role: Literal["filter"] = "filter"
+    batch_size = None
+
+    def start(self) -> Call:
+        return self._filter
+
+    def _filter(self, batch: pa.RecordBatch) -> Batches:
+        import pyarrow as pa
+
+        from .._batches.formats import converted
+        from .._batches.ingest import array_of
+
+        if callable(self.predicate):
+            mask = array_of("the mask", self.predicate(converted(batch, self.batch_format, True)))
+        else:
+            mask = self._evaluate(batch)
+        if mask.type != pa.bool_() or len(mask) != len(batch):
+            raise InvalidError(
+                f"{_name(self.predicate)} returned {len(mask)} values of type {mask.type} for "
+                f"{len(batch)} rows; return one boolean for each row"
+            )
+        yield _native.filter_rows(batch, pa.record_batch({"mask": mask}))
+
+    def _evaluate(self, batch: pa.RecordBatch) -> pa.Array:
+        import pyarrow as pa
+        from pyarrow import acero
+
+        from .._batches.formats import without_views
+
+        table = pa.table(list(map(without_views, batch.columns)), batch.schema.names)
+        source = acero.Declaration("table_source", acero.TableSourceNodeOptions(table))
+        plan = acero.Declaration("project", acero.ProjectNodeOptions([self.predicate]), [source])
+        return plan.to_table(use_threads=False).column(0).combine_chunks()
+
+    def __str__(self) -> str:
+        return f"filter({_name(self.predicate) if callable(self.predicate) else self.predicate})"
+
+
+@dataclass
+class ArrowSource:
+    source: Any
+    role: Literal["source"] = "source"
+    batch_size = None
+    _opened: bool = field(default=False, init=False)
+    _gave_rows: bool = field(default=False, init=False)
+
+    def start(self) -> Call:
+        return self._read
+
+    def _read(self, _: None) -> Batches:
+        import pyarrow as pa
+
+        from .._batches.ingest import empty_batch
+
+        spent = InvalidError(
+            f"this {type(self.source).__name__} can be read only once, and has been; make a new "
+            "one, or pass a table"
+        )
+        if self._opened and isinstance(self.source, Iterator | pa.RecordBatchReader):
+            raise spent
+        self._opened, gave_rows, rows = True, self._gave_rows, 0
+        with closing(self._reader()) as reader:
+            # So that even a stream without rows has its schema.
+            yield empty_batch(reader.schema)
+            for batch in reader:
+                rows += len(batch)
+                self._gave_rows = self._gave_rows or rows > 0
+                yield batch
+        if gave_rows and not rows:
+            raise spent
+
+    def _reader(self) -> pa.RecordBatchReader:
+        import pyarrow as pa
+
+        # A reader's own exceptions would come through the C interface as text.
+        if isinstance(self.source, pa.RecordBatchReader):
+            return self.source
+        return pa.RecordBatchReader.from_stream(self.source)
+
+    def __str__(self) -> str:
+        return f"from_arrow({type(self.source).__name__})"

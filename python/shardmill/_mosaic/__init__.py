@@ -1,0 +1,1 @@
+"""Drop-ins for mosaicml-streaming's writer and `merge_index`."""

@@ -1,0 +1,1 @@
+"""Runs writes on Ray, and hands datasets to Ray Data."""

@@ -1,0 +1,61 @@
+"""`Dataset.to_ray`: read tasks that each carry a handle and a number."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import ray
+from ray.data.block import BlockMetadata
+from ray.data.datasource import Datasource, ReadTask
+
+from .. import _native
+from .._handle import Handle
+from .executor import for_tasks
+
+_LEAST_READ_BYTES = 1 << 20
+
+
+class _Source(Datasource):
+    def __init__(self, dataset: _native.Dataset, handle: Handle) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._handle = handle
+        first, end, self._bytes = dataset.file_span()
+        most = max(end - first, self._bytes // _LEAST_READ_BYTES, 1)
+        self._most_tasks = most if _native.is_divisible(dataset) else 1
+
+    def get_name(self) -> str:
+        return "Shardmill"
+
+    def estimate_inmemory_data_size(self) -> int | None:
+        return self._bytes or None
+
+    def get_read_tasks(
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
+    ) -> list[ReadTask]:
+        count = max(min(parallelism, self._most_tasks), 1)
+        size = self._bytes // count or None
+        return [
+            ReadTask(
+                partial(_blocks, self._handle, index, count),
+                BlockMetadata(num_rows=None, size_bytes=size, exec_stats=None),
+                per_task_row_limit=per_task_row_limit,
+            )
+            for index in range(count)
+        ]
+
+
+def _blocks(handle: Handle, index: int, count: int) -> Iterator[pa.Table]:
+    part = _native.part(handle.open(), index, count)
+    with closing(part.batches(None, True)) as batches:
+        yield from map(pa.table, batches)
+
+
+def read(dataset: _native.Dataset) -> ray.data.Dataset:
+    handle, threads = for_tasks(dataset)
+    source = _Source(dataset, handle)
+    rows: ray.data.Dataset = ray.data.read_datasource(source, num_cpus=threads)
+    return rows

@@ -1,0 +1,1 @@
+"""Spark's types and tasks, and the data source `mds`."""

@@ -1,0 +1,1 @@
+"""Feeds trainers: the loader, its ranks, and its use by torch."""

@@ -1,0 +1,68 @@
+"""`Dataset.loader`: checks the arguments, and chooses the loader's class."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Literal
+
+from .. import _native
+from .._errors import InvalidError
+from .._options import Path, Size, encoded, whole_number
+from .loader import Loader, Transform, _Setup
+from .ranks import given
+
+
+class Loadable:
+    """The part of `Dataset` that feeds trainers."""
+
+    @property
+    def _native(self) -> _native.Dataset:
+        raise NotImplementedError
+
+    def loader(
+        self,
+        *,
+        batch_size: int = 32,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        batch_format: Literal["torch", "numpy"] = "torch",
+        drop_last: bool | None = None,
+        steps: int | None = None,
+        lanes: int = 16,
+        transform: Transform | None = None,
+        cache_dir: Path | None = None,
+        cache_limit: Size | None = None,
+        unpickle: bool = False,
+    ) -> Loader:
+        """Batches of `batch_size` rows for this rank, one epoch for each iteration.
+
+        `rank` and `world_size` come from the launcher unless they are given. `drop_last` defaults
+        to `shuffle`. `steps` fixes an epoch's length, which ranks need where row counts are
+        unknown. `lanes` is how many places a batch draws from: at least the number of nodes.
+        `transform` runs on each batch in the background. Remote and compressed data is kept in
+        `cache_dir`, up to `cache_limit`. `unpickle` runs the code in MDS `pkl` columns.
+        """
+        if batch_format not in ("torch", "numpy"):
+            raise InvalidError(f'batch_format is {batch_format!r}; use "torch" or "numpy"')
+        if transform is not None and not callable(transform):
+            raise InvalidError("transform must be a function that takes a batch")
+        options = encoded(
+            batch_size=whole_number("batch_size", batch_size),
+            shuffle=bool(shuffle),
+            seed=whole_number("seed", seed, 0),
+            drop_last=bool(shuffle if drop_last is None else drop_last),
+            steps=None if steps is None else whole_number("steps", steps),
+            lanes=whole_number("lanes", lanes),
+            cache_dir=None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir)),
+            cache_limit=cache_limit,
+        )
+        ranks = given(rank, world_size)
+        setup = _Setup(self, options, ranks, batch_format, transform, unpickle)
+        if batch_format == "torch" or sys.modules.get("torch"):
+            from .torch import TorchLoader
+
+            return TorchLoader(setup)
+        return Loader(setup)

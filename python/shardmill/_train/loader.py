@@ -1,0 +1,157 @@
+"""Batches for training. The engine orders and assembles them; this keeps the place."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from .. import _native
+from .._batches.values import decoder
+from .._errors import InvalidError, add_note
+from .._handle import Openable
+from .._options import encoded, whole_number
+from .ranks import Ranks, grouped, launched
+
+Transform = Callable[[dict[str, Any]], Any]
+
+
+@dataclass(frozen=True)
+class _Setup:
+    dataset: Openable
+    options: str
+    ranks: Ranks | None
+    batch_format: str
+    transform: Transform | None
+    unpickle: bool
+
+
+class Loader:
+    """An iterable of batches that can be saved and resumed. `Dataset.loader` makes one."""
+
+    def __init__(self, setup: _Setup) -> None:
+        from .prefetch import Waits
+
+        self._setup = setup
+        self._opened: _native.Loader | None = None
+        self._senders_group: Ranks | None = None
+        self._waits = Waits()
+        self._moves = 0
+        self._begun_in_worker = False
+        self._move_to(self._native.state(None, self._place()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned DataLoader worker has no process group of its own.
+        return {**self.__dict__, "_opened": None, "_senders_group": grouped()}
+
+    def __len__(self) -> int:
+        """The steps of a whole epoch, which are the same on every rank."""
+        steps = self._native.length(self._place())
+        if steps is None:
+            raise TypeError(
+                "this dataset's row counts are unknown; pass steps= to give it a length"
+            )
+        return steps
+
+    def __repr__(self) -> str:
+        return f"Loader(epoch {self.state_dict()['epoch']} of {self._setup.dataset!r})"
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        """The epoch from its start, or from a checkpoint in it. Finishing it starts the next."""
+        if self._begun_in_worker:
+            self._next_epoch()
+        self._move_to(self._start)
+        # Persistent workers never hear of `set_epoch`, and when a loop is left early some may have
+        # finished and others not. Counting iterations keeps them in the same epoch.
+        self._begun_in_worker = self._worker() is not None
+        return self._epoch(self._start, self._moves)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was handed out, as plain JSON values."""
+        return dict(json.loads(self._now))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next iteration go on from `state`, which any rank may have saved."""
+        if not isinstance(state, Mapping):
+            raise InvalidError("this is not a loader's checkpoint; pass what state_dict() returned")
+        saved = encoded(**{str(key): value for key, value in state.items()})
+        self._move_to(self._native.state(saved, self._place()))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the next iteration's epoch. A checkpoint within that epoch stays in force."""
+        state = json.loads(self._start)
+        if whole_number("the epoch", epoch, 0) != state["epoch"]:
+            state.pop("worker", None)
+            self._move_to(encoded(**{**state, "epoch": epoch, "rows": 0}))
+        self._begun_in_worker = False
+
+    @property
+    def _native(self) -> _native.Loader:
+        if self._opened is None:
+            self._opened = _native.Loader(self._setup.dataset._native, self._setup.options)
+        return self._opened
+
+    def _move_to(self, state: str) -> None:
+        self._start = self._now = state
+        self._begun_in_worker = False
+        self._moves += 1
+
+    def _next_epoch(self) -> None:
+        self.set_epoch(json.loads(self._start)["epoch"] + 1)
+
+    def _place(self) -> str:
+        # Looked up each time: a loader may be made before the process group, or on another machine.
+        worker = self._worker()
+        group = grouped() or (self._senders_group if worker else None)
+        ranks = self._setup.ranks or group or launched()
+        return encoded(**ranks._asdict(), worker=worker)
+
+    def _worker(self) -> tuple[int, int] | None:
+        return None
+
+    def _wrapper(self) -> Callable[[Any], Any]:
+        import numpy as np
+
+        return np.asarray
+
+    def _epoch(self, start: str, moves: int) -> Iterator[Any]:
+        """An iteration that a later one has replaced no longer moves the loader."""
+        with closing(self._batches(start)) as batches:
+            # A DataLoader's workers always wait for data, while the trainer need not.
+            for batch, state in batches if self._worker() else self._waits.timed(batches):
+                if moves == self._moves:
+                    self._now = state
+                yield batch
+        if moves == self._moves and not self._worker():
+            self._next_epoch()
+
+    def _batches(self, start: str) -> Generator[tuple[Any, str]]:
+        from .prefetch import in_background
+
+        wrap, transform = self._wrapper(), self._setup.transform
+
+        def make() -> tuple[Any, str] | None:
+            if (made := native.next(wrap)) is None:
+                return None
+            batch = {name: self._values(name, *column) for name, *column in made[0]}
+            return transform(batch) if transform else batch, made[1]
+
+        with closing(self._native.batches(start, self._place())) as native:
+            yield from in_background(make, native.close) if transform else iter(make, None)
+
+    def _values(self, name: str, encoding: str | None, values: Any) -> Any:
+        try:
+            if hasattr(values, "schema"):
+                from .._batches.formats import rows_of
+
+                return [row[name] for row in rows_of(values, self._setup.unpickle)]
+            decode = encoding and decoder(encoding, unpickle=self._setup.unpickle)
+            return list(map(decode, values)) if decode else values
+        except InvalidError as error:
+            add_note(error, f"in column {name!r}")
+            raise

@@ -1,0 +1,34 @@
+"""The examples run as their docstrings say."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow.parquet as pq
+from tokenizers import ByteLevelBPETokenizer
+
+from tests.support import reference
+from tests.support.paths import EXAMPLES
+
+
+def run(example, *arguments):
+    line = [sys.executable, EXAMPLES / example, *arguments]
+    return subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def test_patches_train_a_model(tmp_path):
+    steps, first, last = map(float, re.findall(r"[\d.]+", run("patches.py", tmp_path)))
+    assert steps == 3 * 16 * 32 / 64 and last < first
+
+
+def test_packed_tokens_spell_the_documents(tmp_path, out):
+    texts = pq.read_table(EXAMPLES / "data")["text"].to_pylist()
+    tokenizer = ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator(texts, special_tokens=["<|endoftext|>"], show_progress=False)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    run("pack_tokens.py", EXAMPLES / "data", out, tmp_path / "tokenizer.json")
+    tokens = np.stack([row["tokens"] for row in reference.read(out)])
+    assert tokens.shape[1] == 128
+    assert tokenizer.decode(tokens.ravel().tolist()) == "".join(t for t in texts if len(t) >= 40)
+    assert "rows of 128 tokens" in run("pack_tokens.py", EXAMPLES / "data", tmp_path / "own")

@@ -1,0 +1,325 @@
+"""`dataframe_to_mds` and the format `mds`, on real Spark."""
+
+import datetime as dt
+import json
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+import shardmill as sm
+from shardmill import spark as adapter
+from shardmill.spark import dataframe_to_mds, infer_dataframe_schema
+from tests.support import reference
+from tests.support.cluster_checks import (
+    PATIENCE,
+    assert_only_dataset,
+    attempts,
+    bytes_below,
+    eventually,
+)
+from tests.support.folders import encodings_of, files_of, index_of, shard_names
+from tests.support.manual import follow
+from tests.support.servers import Before, Hold, KeepNothing, Status
+from tests.support.spark_sessions import HAS_SPARK_4, connect_settings, spark_session
+
+pytestmark = pytest.mark.timeout(900)
+
+ROWS = 400
+CONNECT_SETTINGS, CONNECT_ADDRESS = connect_settings()
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("spark")
+
+
+@pytest.fixture(scope="module")
+def spark(scratch):
+    """Two cores, and two attempts at each task."""
+    with spark_session("local[2,2]", scratch, **CONNECT_SETTINGS if HAS_SPARK_4 else {}) as session:
+        yield session
+
+
+@pytest.fixture(scope="module")
+def connect(spark):
+    from pyspark.sql.connect.session import SparkSession
+
+    session = SparkSession(CONNECT_ADDRESS)
+    yield session
+    session.release_session_on_close = False
+    session.client.close()
+
+
+@pytest.fixture(params=["spark", "connect"] if HAS_SPARK_4 else ["spark"])
+def session(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["moto", "volumes"])
+def store(request, open_bucket):
+    return open_bucket(request.param)
+
+
+def numbered(spark, first=0, partitions=4):
+    rows = spark.range(first, first + ROWS, 1, partitions)
+    return rows.selectExpr("id", "repeat(string(id), 20) AS text")
+
+
+def into(bucket, **more):
+    return {
+        "out": bucket.url("out"),
+        "storage_options": bucket.proxy.options,
+        "size_limit": 4000,
+    } | more
+
+
+def ids_of(folder):
+    return [row["id"] for row in reference.read(folder)]
+
+
+def test_the_dataset_is_that_of_the_original(spark, tmp_path):
+    from streaming.base.converters import dataframe_to_mds as original
+
+    frame = numbered(spark, partitions=2).selectExpr(
+        "*", "float(id / 3) AS score", "decimal(id) AS price", "binary(text) AS blob"
+    )
+    for name, convert in {"ours": dataframe_to_mds, "theirs": original}.items():
+        out = str(tmp_path / name)
+        assert convert(
+            frame, mds_kwargs={"out": out, "size_limit": "8kb", "compression": None}
+        ) == (out, "")
+    ours, theirs = files_of(tmp_path / "ours"), files_of(tmp_path / "theirs")
+    assert [ours[name] for name in shard_names(ours)] == [
+        theirs[name] for name in shard_names(theirs)
+    ]
+    assert sorted(map(os.path.basename, ours)) == sorted(map(os.path.basename, theirs))
+
+
+@pytest.mark.skipif(not HAS_SPARK_4, reason="the page also shows Spark 4's data source")
+def test_the_manuals_examples_run(spark, tmp_path):
+    follow("spark.md", tmp_path)
+
+
+def test_rows_keep_partition_order_and_are_computed_once(session, out, tmp_path):
+    def note(batches):
+        for batch in batches:
+            with open(tmp_path / "computed", "a") as log:
+                log.write("." * len(batch))
+            yield batch
+
+    frame = numbered(session, partitions=8).where("id >= 100 AND id NOT BETWEEN 200 AND 249")
+    dataframe_to_mds(frame.mapInArrow(note, frame.schema), mds_kwargs={"out": str(out)})
+    ids = [*range(100, 200), *range(250, ROWS)]
+    assert ids_of(out) == ids
+    assert len((tmp_path / "computed").read_text()) == len(ids)
+    assert index_of(out)["shards"][0]["compression"] == "zstd"
+    assert ids_of(min(out.glob("part-*"))) == ids[:50]
+
+
+def test_types_that_the_original_refuses_or_damages_convert(spark, out):
+    from pyspark.ml.linalg import Vectors, VectorUDT
+    from pyspark.sql.types import StructType
+
+    vectors = [Vectors.dense(1.0, 2.0), Vectors.sparse(3, {1: 5.0}), Vectors.sparse(2, {})]
+    frame = spark.createDataFrame(
+        [(it,) for it in vectors], StructType().add("vector", VectorUDT())
+    )
+    frame = frame.selectExpr(
+        "vector",
+        "true AS flag",
+        "tinyint(-5) AS byte",
+        "smallint(-300) AS short",
+        "timestamp'2024-02-29 12:00:00.123456Z' AS at",
+        "timestamp_ntz'2024-02-29 12:00:00' AS wall",
+        "date'2024-02-29' AS day",
+        "cast(1.50 AS decimal(20, 2)) AS price",
+        "named_struct('tags', array('a', NULL), 'big', 9007199254740993L) AS nested",
+        "map('k', 1) AS pairs",
+        "array(1, 2) AS `a.b`",
+    )
+    columns = infer_dataframe_schema(frame)
+    dataframe_to_mds(frame, mds_kwargs={"out": str(out), "columns": columns})
+    assert encodings_of(out) == columns
+    rows = reference.plain(reference.read(out))
+    assert [row.pop("vector") for row in rows] == [[1, 2], [0, 5, 0], [0, 0]]
+    row = rows[0]
+    assert dt.datetime.fromisoformat(row.pop("at").replace("Z", "+00:00")) == dt.datetime(
+        2024, 2, 29, 12, 0, 0, 123456, dt.timezone.utc
+    )
+    assert row.pop("wall").startswith("2024-02-29T12:00:00")
+    assert row == {
+        "flag": 1,
+        "byte": -5,
+        "short": -300,
+        "day": "2024-02-29",
+        "price": Decimal("1.50"),
+        "nested": {"tags": ["a", None], "big": 9007199254740993},
+        "pairs": {"k": 1},
+        "a.b": [1, 2],
+    }
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [{"idd": "int64"}, {"id": "strr"}, {"id": "str"}, {"id": "png"}, {"blob": "json"}],
+    ids=str,
+)
+def test_mistaken_columns_raise_what_the_original_does(spark, out, columns):
+    from streaming.base.converters import infer_dataframe_schema as original
+
+    frame = numbered(spark).selectExpr("id", "binary(text) AS blob")
+    with pytest.raises(ValueError) as theirs:
+        original(frame, columns)
+    with pytest.raises(ValueError) as ours:
+        dataframe_to_mds(frame, mds_kwargs={"out": str(out), "columns": columns})
+    assert str(ours.value) == str(theirs.value)
+    assert not out.exists()
+
+
+def test_mistaken_arguments_and_empty_frames_leave_nothing(spark, out):
+    frame, place = numbered(spark), {"out": str(out)}
+    for message, arguments in [
+        ("None or Empty", (None, True, place)),
+        ("None or Empty", (frame.limit(0), True, place)),
+        ("None or Empty", (frame.where("id % 500 > 450"), True, place)),
+        ("`out`", (frame,)),
+        ("`columns`", (frame, True, place, list)),
+        ("shard_size", (frame, True, place | {"shard_size": 1})),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            dataframe_to_mds(*arguments)
+        assert not out.exists()
+
+
+def test_a_null_is_an_error_whose_remedies_work(spark, out):
+    frame = spark.range(0, 3, 1, 1).selectExpr("id", "nullif(id, 1) AS gap")
+    with pytest.raises(Exception, match='encodings={"gap": "json"}'):
+        dataframe_to_mds(frame, mds_kwargs={"out": str(out)})
+    dataframe_to_mds(frame, mds_kwargs={"out": str(out), "encodings": {"gap": "json"}})
+    assert [row["gap"] for row in reference.read(out)] == [0, None, 2]
+
+
+def test_udf_iterable_makes_the_samples(session, out):
+    def doubled(frame, factor):
+        return ({"id": id * factor, "seen": {id}} for id in frame["id"].tolist())
+
+    options = {"out": str(out), "columns": {"id": "int", "seen": "pkl"}}
+    frame = numbered(session).where("id >= 100")
+    dataframe_to_mds(frame, True, options, doubled, {"factor": 2})
+    rows = reference.read(out, allow_unsafe_types=True)
+    assert rows == [{"id": 2 * id, "seen": {id}} for id in range(100, ROWS)]
+
+
+def test_unmerged_folders_merge_later_and_a_local_copy_is_kept(spark, s3, tmp_path):
+    place = (str(tmp_path / "copy"), s3.url("out"))
+    options = into(s3, out=place, keep_local=True, columns={"id": "int64"})
+    assert dataframe_to_mds(numbered(spark), False, options) == place
+    assert "index.json" not in s3.names("out")
+    assert files_of(tmp_path / "copy") == s3.files("out")
+    sm.merge_index(s3.url("out"))
+    assert_only_dataset(s3, range(ROWS))
+    assert json.loads(s3.files("out")["index.json"])["shards"][0]["column_names"] == ["id"]
+
+
+def test_a_task_that_fails_after_uploading_and_lost_bytes_cost_no_row(spark, store):
+    store.proxy.inject(Status(403), path="receipt-part-00001")
+    lossy = store.proxy.inject(KeepNothing(), path=r"shard\.00001|index\.json", times=3)
+    dataframe_to_mds(numbered(spark), mds_kwargs=into(store))
+    assert (attempts(store, 1), lossy.hits) == (2, 3)
+    assert_only_dataset(store, range(ROWS))
+
+
+def test_a_killed_worker_costs_no_row(spark, store, tmp_path):
+    def samples(frame):
+        (tmp_path / str(frame["id"][0])).write_text(str(os.getpid()))
+        return frame.to_dict("records")
+
+    def kill():
+        os.kill(int((tmp_path / "100").read_text()), signal.SIGKILL)
+
+    store.proxy.inject(Before(kill), path="receipt-part-00001")
+    options = into(store, columns={"id": "int64", "text": "str"})
+    dataframe_to_mds(numbered(spark), True, options, samples)
+    assert attempts(store, 1) == 2
+    assert_only_dataset(store, range(ROWS))
+
+
+def test_a_duplicate_attempt_that_ends_after_the_commit_leaves_nothing(spark, store, monkeypatch):
+    frame, hold, commit, late = numbered(spark, partitions=1), Hold(), adapter.Job.commit, []
+
+    def commit_under_a_duplicate(job, tokens):
+        store.proxy.inject(hold, path=r"shard\.00002")
+        late.append(threads.submit(adapter._batch_tasks(frame, job).collect))
+        assert hold.arrived.wait(PATIENCE)
+        return commit(job, tokens)
+
+    monkeypatch.setattr(adapter.Job, "commit", commit_under_a_duplicate)
+    with ThreadPoolExecutor(1) as threads:
+        dataframe_to_mds(frame, mds_kwargs=into(store))
+        hold.release.set()
+    assert "no open job" in str(late[0].exception())
+    assert_only_dataset(store, range(ROWS))
+
+
+def test_a_job_that_fails_for_good_leaves_what_was_there(spark, store):
+    failing = numbered(spark, 1000).where("id < 1399 OR raise_error('bad row') IS NULL")
+    with pytest.raises(Exception, match="bad row"):
+        dataframe_to_mds(failing, mds_kwargs=into(store))
+    assert attempts(store, 0) == 1
+    eventually(lambda: store.names("out") == [])
+
+    dataframe_to_mds(numbered(spark), mds_kwargs=into(store))
+    before = store.names("out")
+    with pytest.raises(FileExistsError):
+        dataframe_to_mds(failing, mds_kwargs=into(store))
+    with pytest.raises(Exception, match="bad row"):
+        dataframe_to_mds(failing, mds_kwargs=into(store, exist_ok=True))
+    eventually(lambda: store.names("out") == before)
+    assert_only_dataset(store, range(ROWS))
+
+
+def test_workers_need_less_than_a_tenth_of_the_dataset_as_scratch(spark, s3, scratch):
+    idle, used = bytes_below(scratch), []
+    s3.proxy.inject(Before(lambda: used.append(bytes_below(scratch) - idle)), times=None)
+    frame = spark.range(0, ROWS, 1, 2).selectExpr("id", "repeat('x', 20000) AS text")
+    dataframe_to_mds(frame, mds_kwargs=into(s3, size_limit="1mb", compression=None))
+    assert max(used) < ROWS * 20000 / 10
+    assert_only_dataset(s3, range(ROWS))
+
+
+if HAS_SPARK_4:
+
+    def test_the_format_mds_writes_and_reads(session, s3):
+        session.dataSource.register(adapter.MDSDataSource)
+        storage = {f"storage.{name}": value for name, value in s3.proxy.options.items()}
+        frame = numbered(session).where("id >= 100")
+        frame = frame.selectExpr("*", "timestamp_seconds(id) AS at", "array(id) AS ids")
+        s3.proxy.inject(Status(403), path="receipt-part-00001")
+        writer = frame.write.format("mds").options(**storage, compression="zstd")
+        writer.mode("append").save(s3.url("out"))
+        assert_only_dataset(s3, range(100, ROWS))
+        found = session.read.format("mds").options(**storage).load(s3.url("out"))
+        assert found.collect() == frame.collect()
+
+    def test_the_format_mds_replaces_a_dataset_only_with_a_whole_one(spark, out):
+        spark.dataSource.register(adapter.MDSDataSource)
+        kinds = {
+            "big": pa.array([2**64 - 1], pa.uint64()),
+            "pair": pa.array([[1, 2]], pa.list_(pa.uint8(), 2)),
+        }
+        sm.from_arrow(pa.table(kinds)).write_mds(out)
+        before = files_of(out)
+        assert spark.read.format("mds").load(str(out)).collect() == [(2**64 - 1, [1, 2])]
+        frame = numbered(spark, partitions=1)
+        with pytest.raises(Exception, match="already holds a dataset"):
+            frame.write.format("mds").mode("append").save(str(out))
+        failing = frame.where("id < 399 OR raise_error('bad row') IS NULL")
+        with pytest.raises(Exception, match="bad row"):
+            failing.write.format("mds").mode("overwrite").save(str(out))
+        eventually(lambda: files_of(out) == before)
+        frame.write.format("mds").mode("overwrite").save(str(out))
+        assert ids_of(out) == list(range(ROWS))

@@ -1,0 +1,1 @@
+"""Helpers and servers that the tests share."""
