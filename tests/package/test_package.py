@@ -1,7 +1,5 @@
 """What importing the package costs and offers."""
 
-import inspect
-import re
 import subprocess
 import sys
 
@@ -10,12 +8,8 @@ import pytest
 import shardmill as sm
 from shardmill._convert.job import Job
 from shardmill._convert.write import mds_options
-from shardmill._errors import in_python
 from tests.support.command import convert
 from tests.support.folders import index_of
-from tests.support.paths import ROOT
-
-CRATES = ROOT / "crates"
 
 
 def test_import_loads_no_heavy_package():
@@ -43,49 +37,6 @@ def test_python_and_the_command_have_the_same_defaults(source, tmp_path):
     assert index_of(tmp_path / "python")["shards"] == index_of(tmp_path / "command")["shards"]
     # Only the same job, with every option equal, is found finished.
     assert sm.read(source).write_mds(tmp_path / "command", resume=True).resumed_rows > 0
-
-
-def engine_messages():
-    """The text with a flag in it that the crates below the command hold, outside their tests."""
-    for file in CRATES.glob("*/src/**/*.rs"):
-        if file.is_relative_to(CRATES / "cli") or re.search(r"tests|scale", file.name):
-            continue
-        code = re.split(r"#\[cfg\(test\)\]\nmod tests \{", file.read_text())[0]
-        for text in re.findall(r"""//[^\n]*|'\\?.'|"((?:[^"\\]|\\.)*)["]""", code, re.DOTALL):
-            text = re.sub(r"\\\n\s*", "", text).replace('\\"', '"')
-            if re.search(r"--[a-z]", text):
-                yield re.sub(r"\{[\w:?]*\}", "1", text)
-
-
-def test_every_flag_in_a_message_becomes_an_argument_that_exists():
-    takers = sm.read, sm.read_csv, sm.Dataset.write_mds, sm.Dataset.write_csv
-    arguments = {name for taker in takers for name in inspect.signature(taker).parameters}
-    arguments |= {"text_encoding", "skip_lines"}
-    messages = list(engine_messages())
-    assert len(messages) > 50
-    for message in messages:
-        said = in_python(message)
-        # Python's writers each name their format, so that none is ever asked for.
-        assert set(re.findall(r"--[a-z-]+", said)) <= {"--to"}, said
-        assert set(re.findall(r"(\w+)=", said)) <= arguments, said
-
-
-@pytest.mark.parametrize(
-    ("message", "said"),
-    [
-        ("--threads must be", "threads= must be"),
-        ("a separator (--decimal names the mark)", "a separator (decimal= names the mark)"),
-        ('give --decimal "." or ","', 'give decimal="." or ","'),
-        ("with --from parquet", 'with format="parquet"'),
-        (
-            "pass --encoding a b=json, --nulls drop or --fill a b=VALUE",
-            'pass encodings={"a b": "json"}, nulls="drop" or fill={"a b": VALUE}',
-        ),
-        ('"cp --resume" is no number; use --schema', '"cp --resume" is no number; use schema='),
-    ],
-)
-def test_flags_are_respelled_with_their_values_and_data_is_not(message, said):
-    assert in_python(message) == said
 
 
 def test_a_cluster_job_is_not_told_to_resume(out):

@@ -3,6 +3,7 @@
 mod args;
 mod completions;
 mod convert;
+mod flags;
 mod input;
 mod inspect;
 mod maintain;
@@ -53,7 +54,7 @@ pub fn run_with(
     });
     terminal.clear();
     let Err(error) = outcome else { return 0 };
-    terminal.tell("error", &error.to_string());
+    terminal.tell("error", &error.worded(flags::flag));
     match error.kind() {
         ErrorKind::Usage => 2,
         ErrorKind::Interrupted => 130,

@@ -2,9 +2,10 @@
 
 use clap::Args;
 use shardmill::store::Location;
-use shardmill::{Error, Monitor, Result, Size, counted, mds};
+use shardmill::{Error, Monitor, Result, Size, counted, mds, message};
 
 use crate::args::{ResourceFlags, StoreFlags};
+use crate::flags::flag;
 use crate::output;
 use crate::terminal::Terminal;
 
@@ -50,20 +51,23 @@ pub fn verify(Verify { folder, resources }: Verify, terminal: &Terminal) -> Resu
         mds::verify(&folder.path, folder.store.options(&[])?, resources.resources(), terminal)?;
     if verdict.unhashed_files > 0 {
         let shards = counted(verdict.unhashed_files, "shard");
-        terminal.warn(&format!(
+        terminal.warn(message![
             "the index has no hash for {shards}, so a changed value would go unseen"
-        ));
+        ]);
     }
     let (rows, shards) = (counted(verdict.rows, "row"), counted(verdict.files, "shard"));
-    if verdict.problems.is_empty() || folder.json {
+    let problems = Vec::from_iter(verdict.problems.iter().map(|problem| problem.worded(flag)));
+    if problems.is_empty() || folder.json {
+        let mut json = serde_json::to_value(&verdict)?;
+        json["problems"] = problems.as_slice().into();
         folder.report(
             terminal,
-            &verdict,
+            &json,
             format!("sound, {rows} in {shards}, {}", Size(verdict.bytes)),
         )?;
     }
-    verdict.problems.iter().for_each(|problem| terminal.tell("bad shard", problem));
-    match verdict.problems.len() {
+    problems.iter().for_each(|problem| terminal.tell("bad shard", problem));
+    match problems.len() {
         0 => Ok(()),
         bad => {
             Err(Error::data(format!("{} is damaged in {bad} of its {shards}", folder.location()?)))

@@ -91,7 +91,7 @@ impl Monitor for Terminal {
         }
     }
 
-    fn warn(&self, message: &str) {
-        self.tell("warning", message);
+    fn warn(&self, message: shardmill::Message) {
+        self.tell("warning", &message.worded(crate::flags::flag));
     }
 }

@@ -3,13 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use shardmill_mds::MdsError;
+use shardmill_message::{Message, Setting, message};
 use shardmill_store::{self as store, StoreError};
 use shardmill_values::ValueError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// Change an option.
@@ -24,6 +26,15 @@ pub enum ErrorKind {
     Interrupted,
     /// The user's own code failed; see [`Error::raised`].
     Raised,
+    /// A panic: a bug, or a third-party decoder that met a damaged file.
+    Internal,
+}
+
+impl ErrorKind {
+    /// Whether the file that was being read may be the cause.
+    pub fn may_be_bad_data(self) -> bool {
+        matches!(self, Self::Data | Self::Internal)
+    }
 }
 
 type Exception = dyn std::error::Error + Send + Sync;
@@ -31,20 +42,20 @@ type Exception = dyn std::error::Error + Send + Sync;
 #[derive(Debug, Clone)]
 pub struct Error {
     kind: ErrorKind,
-    message: String,
+    message: Message,
     raised: Option<Arc<Exception>>,
 }
 
 impl Error {
-    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), raised: None }
+    pub fn new(kind: ErrorKind, message: impl Into<Message>) -> Self {
+        Self { kind, message: message.into(), raised: None }
     }
 
-    pub fn usage(message: impl fmt::Display) -> Self {
+    pub fn usage(message: impl Into<Message>) -> Self {
         Self::new(ErrorKind::Usage, message)
     }
 
-    pub fn data(message: impl fmt::Display) -> Self {
+    pub fn data(message: impl Into<Message>) -> Self {
         Self::new(ErrorKind::Data, message)
     }
 
@@ -54,7 +65,7 @@ impl Error {
 
     /// Carries an exception of the user's code through the engine, to be raised again as itself.
     pub fn carrying(kind: ErrorKind, exception: impl Into<Box<Exception>>) -> Self {
-        Self { kind, message: String::new(), raised: Some(exception.into().into()) }
+        Self { kind, message: Message::default(), raised: Some(exception.into().into()) }
     }
 
     pub fn kind(&self) -> ErrorKind {
@@ -66,31 +77,35 @@ impl Error {
     }
 
     /// The message, which for a carried exception is only what the engine has added.
-    pub fn message(&self) -> &str {
+    pub fn message(&self) -> &Message {
         &self.message
     }
 
+    /// The carried exception and the message, with each setting as `spell` gives it.
+    pub fn worded(&self, spell: impl Fn(&Setting) -> String) -> String {
+        let exception = self.raised.as_ref().map(|exception| format!("{exception} "));
+        exception.unwrap_or_default() + &self.message.worded(spell)
+    }
+
+    pub fn map_message(self, change: impl FnOnce(Message) -> Message) -> Self {
+        Self { message: change(self.message), ..self }
+    }
+
     /// Puts the place first. The store's errors name theirs already.
-    pub fn at(mut self, place: impl fmt::Display) -> Self {
-        self.message = match self.kind {
-            ErrorKind::Raised if self.message.is_empty() => format!("while reading {place}"),
-            ErrorKind::Data if self.message.starts_with("column ") => {
-                format!("{place}, {}", self.message)
-            }
-            ErrorKind::Data if self.message.starts_with("line ") => {
-                format!("{place} {}", self.message)
-            }
-            ErrorKind::Data => format!("{place}: {}", self.message),
-            _ => return self,
-        };
-        self
+    pub fn at(self, place: impl fmt::Display) -> Self {
+        let kind = self.kind;
+        self.map_message(|message| match kind {
+            ErrorKind::Raised if message.is_empty() => message!["while reading {place}"],
+            _ if !kind.may_be_bad_data() => message,
+            _ if message.starts_with("column ") => message!["{place}, ", message],
+            _ if message.starts_with("line ") => message!["{place} ", message],
+            _ => message!["{place}: ", message],
+        })
     }
 
     /// Adds a sentence, such as what became of the output.
-    pub fn noting(mut self, note: impl fmt::Display) -> Self {
-        let stop = if self.message.is_empty() { "" } else { ". " };
-        self.message = format!("{}{stop}{note}", self.message.trim_end_matches('.'));
-        self
+    pub fn noting(self, note: impl Into<Message>) -> Self {
+        self.map_message(|message| message.and_sentence(note))
     }
 
     pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
@@ -98,12 +113,11 @@ impl Error {
     }
 }
 
+/// Shows settings by their Rust names. Text for a user takes [`Error::message`] or
+/// [`Error::worded`], never `{error}`.
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &self.raised {
-            Some(exception) => write!(f, "{exception} {}", self.message),
-            None => f.write_str(&self.message),
-        }
+        f.write_str(&self.worded(|setting| format!("{setting:?}")))
     }
 }
 
@@ -135,7 +149,7 @@ impl From<std::io::Error> for Error {
 impl From<MdsError> for Error {
     fn from(error: MdsError) -> Self {
         match error.column {
-            Some(column) => Self::data(format!("column {column:?}: {}", error.cause)),
+            Some(column) => Self::data(message!["column {column:?}: ", error.cause]),
             None => Self::data(error.cause),
         }
     }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use shardmill_values::{is_json, type_name};
 
-use crate::{Dataset, ErrorKind, Format, Monitor, Result};
+use crate::{Dataset, Format, Monitor, Result};
 
 /// Up to this size, rows are counted where no metadata gives their number.
 const COUNTED_BYTES: u64 = 32 << 20;
@@ -46,10 +46,10 @@ impl Dataset {
         let small = self.scan().is_some_and(|scan| scan.files.manifest.bytes() <= COUNTED_BYTES);
         match self.known_count(monitor)? {
             None if small => self.count(monitor).map(Some).or_else(|error| {
-                if error.kind() != ErrorKind::Data {
+                if !error.kind().may_be_bad_data() {
                     return Err(error);
                 }
-                monitor.warn(&error.to_string());
+                monitor.warn(error.message().clone());
                 Ok(None)
             }),
             known => Ok(known),

@@ -17,6 +17,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use exec::{Monitor, Progress, Resources};
 pub use info::{ColumnInfo, Info};
 pub use output::{Existing, Report, cluster, file, mds};
+pub use shardmill_message::{Message, Setting, message};
 pub use shardmill_store as store;
 pub use shardmill_values as values;
 pub use size::{Size, counted};

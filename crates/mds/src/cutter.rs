@@ -57,7 +57,9 @@ mod tests {
         let mut cutter = cutter(None);
         let cuts: Vec<_> = (0..7).map(|_| cutter.push(1 << 30).unwrap()).collect();
         assert_eq!(cuts, [false, false, false, true, false, false, true]);
-        assert!(cutter.push(1 << 32).unwrap_err().cause.contains("4 GiB"));
+        assert!(
+            cutter.push(1 << 32).unwrap_err().cause.worded(|_| String::new()).contains("4 GiB")
+        );
     }
 
     #[test]

@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+use shardmill_message::{Message, message};
 
 use crate::{Codec, Column, Hash, MdsError, Result};
 
@@ -179,10 +180,11 @@ pub fn read<E>(
     text: impl Read,
     mut visit: impl FnMut(ShardEntry) -> Result<(), E>,
 ) -> Result<Option<Stamp>, ReadError<E>> {
-    let invalid = |cause: String| ReadError::Invalid(MdsError::new(cause));
+    let invalid = |cause: Message| ReadError::Invalid(MdsError::new(cause));
     let (mut stopped, mut count) = (None, 0);
     let mut each = |entry: ShardEntry| {
-        let checked = entry.check().map_err(|error| invalid(format!("shard {count}: {error}")));
+        let checked =
+            entry.check().map_err(|error| invalid(message!["shard {count}: ", error.cause]));
         count += 1;
         stopped = checked.and_then(|()| visit(entry).map_err(ReadError::Visitor)).err();
         stopped.is_none()
@@ -197,11 +199,11 @@ pub fn read<E>(
         Ok(None) => return Ok(None),
         Ok(Some(stamp)) => stamp,
         Err(error) if error.is_io() => return Err(ReadError::Io(error.into())),
-        Err(error) => return Err(stopped.unwrap_or_else(|| invalid(error.to_string()))),
+        Err(error) => return Err(stopped.unwrap_or_else(|| invalid(error.into()))),
     };
     match stamp["version"].as_u64() {
         Some(version) if version > STAMP_VERSION.into() => Err(ReadError::Newer(version)),
-        _ => serde_json::from_value(stamp).map_err(|e| invalid(format!("key \"shardmill\": {e}"))),
+        _ => serde_json::from_value(stamp).map_err(|e| invalid(message!["key \"shardmill\": {e}"])),
     }
 }
 

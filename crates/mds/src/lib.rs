@@ -26,21 +26,21 @@ pub use plan::{
 };
 pub use shard::{Shard, split_sample};
 
+use shardmill_message::Message;
 use shardmill_values::ValueError;
 
 /// What is wrong, and where within the batch or shard. The caller adds the file.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{cause}")]
+#[derive(Debug, Clone)]
 pub struct MdsError {
     pub row: Option<usize>,
     pub column: Option<String>,
-    pub cause: String,
+    pub cause: Message,
 }
 
 pub type Result<T, E = MdsError> = std::result::Result<T, E>;
 
 impl MdsError {
-    pub fn new(cause: impl Into<String>) -> Self {
+    pub fn new(cause: impl Into<Message>) -> Self {
         Self { row: None, column: None, cause: cause.into() }
     }
 
@@ -55,13 +55,13 @@ impl MdsError {
 
 impl From<ValueError> for MdsError {
     fn from(error: ValueError) -> Self {
-        Self { row: error.row, column: None, cause: error.cause }
+        Self { row: error.row, column: None, cause: error.cause.into() }
     }
 }
 
 impl From<arrow_schema::ArrowError> for MdsError {
     fn from(error: arrow_schema::ArrowError) -> Self {
-        Self::new(error.to_string())
+        Self::new(error)
     }
 }
 

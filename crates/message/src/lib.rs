@@ -8,35 +8,57 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 
 /// Something that the user can pass, with the value that the remedy suggests.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Setting {
     Append,
+    Comment,
+    /// With a decimal mark.
+    Decimal(Option<char>),
+    Delimiter,
+    DropNulls,
     /// With a column and its encoding, or with neither.
     Encoding(Option<(String, String)>),
+    Escape,
     EscapeFormulas,
     Executor,
+    FileColumn,
+    /// With the column to fill.
+    Fill(String),
+    ForbidNulls,
+    InferAll,
+    /// With a format's name.
+    InputFormat(Option<String>),
+    KeepBlankRows,
     MaxFileSize,
     /// With a number of mebibytes.
     Memory(Option<usize>),
+    NaturalOrder,
+    NoHeader,
+    NoQuote,
+    NullValue,
     OutputFormat,
     Overwrite,
     Part,
+    Quote,
     Resume,
     Schema,
     Select,
     ShardSize,
+    SkipBadRows,
+    SkipLines,
+    TextEncoding,
     Threads,
     /// The `version` of a Python function.
     Version,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 enum Segment {
     Text(String),
     Setting(Setting),
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Message(Vec<Segment>);
 
 /// Joins format strings, settings and other messages.

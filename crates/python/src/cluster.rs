@@ -10,6 +10,7 @@ use shardmill::mds::{Indexes, MdsJob, MdsOptions, Rows, Target};
 use shardmill::store::Location;
 use shardmill::{Error, ErrorKind, Result};
 
+use crate::arguments::{argument, with_overwrite};
 use crate::dataset::Dataset;
 use crate::errors::{carry, options, raise};
 use crate::watch;
@@ -23,6 +24,7 @@ struct Placement {
 }
 
 /// Without a schema, tasks bring their own encoded `samples`, or else agree on one themselves.
+/// `overwrite` is how messages spell the way to overwrite.
 #[pyfunction]
 pub fn plan_job(
     py: Python,
@@ -30,6 +32,7 @@ pub fn plan_job(
     how: &str,
     schema: Option<PyArrowType<Schema>>,
     samples: bool,
+    overwrite: &str,
 ) -> PyResult<String> {
     let (Placement { out, indexes, mirror, attempts }, how): (_, MdsOptions) =
         (options(placement)?, options(how)?);
@@ -43,7 +46,8 @@ pub fn plan_job(
         let mirror =
             mirror.map(|local| Location::parse(&local, &Default::default())).transpose()?;
         let target = Target { out, options: how, indexes, mirror, attempts };
-        describe(&MdsJob::plan(&target, rows, monitor)?)
+        let job = MdsJob::plan(&target, rows, monitor);
+        describe(&job.map_err(|error| with_overwrite(error, overwrite))?)
     })
 }
 
@@ -68,7 +72,7 @@ pub fn commit_job(py: Python, job: &str, tokens: Vec<String>) -> PyResult<String
 pub fn abort_job(py: Python, job: &str) -> PyResult<String> {
     watch::run(py, None, |_| {
         let job = from_description::<MdsJob>(job)?;
-        Ok(job.abort(Error::new(ErrorKind::Raised, ""), false).message().to_owned())
+        Ok(job.abort(Error::new(ErrorKind::Raised, ""), false).message().worded(argument))
     })
 }
 

@@ -4,6 +4,8 @@ use pyo3::prelude::*;
 use serde::de::DeserializeOwned;
 use shardmill::{Error, ErrorKind};
 
+use crate::arguments::argument;
+
 pub fn raise(error: impl Into<Error>) -> PyErr {
     let error = error.into();
     let class = match error.kind() {
@@ -11,11 +13,12 @@ pub fn raise(error: impl Into<Error>) -> PyErr {
         ErrorKind::Exists => "ExistsError",
         ErrorKind::Denied => "DeniedError",
         ErrorKind::Store | ErrorKind::Interrupted => "StoreError",
+        ErrorKind::Internal => "InternalError",
         _ => "InvalidError",
     };
     Python::attach(|py| {
         let errors = py.import("shardmill._errors")?;
-        let message = errors.call_method1("in_python", (error.message(),))?;
+        let message = error.message().worded(argument);
         let Some(own) = error.raised().and_then(|raised| raised.downcast_ref::<PyErr>()) else {
             return Ok(PyErr::from_value(errors.call_method1(class, (message,))?));
         };

@@ -1,5 +1,6 @@
 //! The bindings: they convert, release the GIL and call. `python/shardmill` gives them their types.
 
+mod arguments;
 mod cluster;
 mod dataset;
 mod errors;

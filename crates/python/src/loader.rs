@@ -91,7 +91,7 @@ impl Monitor for Closable<'_> {
         if self.1.load(Relaxed) { Err(Error::interrupted()) } else { self.0.check() }
     }
 
-    fn warn(&self, message: &str) {
+    fn warn(&self, message: shardmill::Message) {
         self.0.warn(message);
     }
 }

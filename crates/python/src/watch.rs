@@ -67,7 +67,7 @@ impl Monitor for Watch {
         lock(&self.news).progress = Some(progress);
     }
 
-    fn warn(&self, message: &str) {
-        lock(&self.news).warnings.push(message.into());
+    fn warn(&self, message: shardmill::Message) {
+        lock(&self.news).warnings.push(message.worded(crate::arguments::argument));
     }
 }

@@ -17,6 +17,7 @@ use shardmill::mds::{Existing, MdsJob, SampleWriter, WriterSettings};
 use shardmill::store::Location;
 use shardmill::{Monitor, Resources};
 
+use crate::arguments::with_overwrite;
 use crate::errors::raise;
 use crate::watch;
 use cell::{Cell, CellEncoder};
@@ -58,6 +59,7 @@ impl Settings {
         }
         let existing = if self.overwrite { Existing::Overwrite } else { Existing::Refuse };
         SampleWriter::open(out, layout, WriterSettings { existing, uploads: self.uploads }, monitor)
+            .map_err(|error| with_overwrite(error, "exist_ok=True"))
     }
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, SchemaRef};
+use shardmill_message::{Setting, message};
 use shardmill_values::{ValueError, excerpt};
 
 use crate::{Chunk, Fault};
@@ -124,7 +125,8 @@ impl<'a> Tally<'a> {
 
     /// A schema that text cannot fill.
     pub fn unbuildable(&self, error: ValueError) -> Fault {
-        Fault::new(error.cause, "declare another type with --schema").on(self.chunk.line)
+        let remedy = || message!["declare another type with ", Setting::Schema];
+        Fault::new(error.cause, remedy).on(self.chunk.line)
     }
 
     /// `end` is the byte after the last record that was read.
@@ -149,5 +151,8 @@ pub(crate) fn check_utf8(record: &[u8]) -> Result<(), Fault> {
     let at = error.valid_up_to();
     let cause =
         format!("the byte {:#04x} in {:?} is not UTF-8", record[at], excerpt(&record[at..]));
-    Err(Fault::new(cause, "name the file's encoding with --text-encoding, or pass --bad-rows skip"))
+    Err(Fault::new(cause, || {
+        message!["name the file's encoding with ", Setting::TextEncoding]
+            .and(message![", or pass ", Setting::SkipBadRows])
+    }))
 }

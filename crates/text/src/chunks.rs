@@ -4,6 +4,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use shardmill_message::{Message, Setting, message};
 
 use crate::batch::Tally;
 use crate::decode::Decoder;
@@ -35,7 +36,7 @@ pub struct Chunks<R> {
     chunk_bytes: usize,
     started: bool,
     finished: bool,
-    notes: Vec<String>,
+    notes: Vec<Message>,
 }
 
 impl<R: Read> Chunks<R> {
@@ -68,7 +69,7 @@ impl<R: Read> Chunks<R> {
     }
 
     /// The guesses made since the last call, of which the user should hear.
-    pub fn take_notes(&mut self) -> Vec<String> {
+    pub fn take_notes(&mut self) -> Vec<Message> {
         std::mem::take(&mut self.notes)
     }
 
@@ -102,9 +103,8 @@ impl<R: Read> Chunks<R> {
                 other => other,
             })?;
             if guessed != self.decoder.guessed_windows_1252 {
-                let note =
-                    "it is not UTF-8 and was read as Windows-1252; --text-encoding names another";
-                self.notes.push(note.into());
+                let note = "it is not UTF-8 and was read as Windows-1252; ";
+                self.notes.push(message![note, Setting::TextEncoding, " names another"]);
             }
         }
         Ok(())
@@ -131,9 +131,9 @@ impl<R: Read> Chunks<R> {
             }
             if window >= MAX_RECORD_BYTES {
                 let cause = format!("the record is longer than {} MiB", MAX_RECORD_BYTES >> 20);
-                let remedy =
+                const REMEDY: &str =
                     "look for a quote or a bracket that is never closed, or split the record";
-                return Err(Fault::new(cause, remedy).on(self.line).into());
+                return Err(Fault::new(cause, || REMEDY.into()).on(self.line).into());
             }
             window = MAX_RECORD_BYTES.min(2 * window);
         }

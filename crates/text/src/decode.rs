@@ -104,7 +104,7 @@ impl<R: Read> Decoder<R> {
 /// Removes a byte order mark, which outranks a named encoding.
 fn opening_state(named: Option<Encoding>, head: &mut Vec<u8>) -> Result<State, Fault> {
     if head.starts_with(b"\xff\xfe\0\0") || head.starts_with(b"\0\0\xfe\xff") {
-        return Err(Fault::new("the text is UTF-32", "save it as UTF-8"));
+        return Err(Fault::new("the text is UTF-32", || "save it as UTF-8".into()));
     }
     let marked = encoding_rs::Encoding::for_bom(head).map(|(encoding, length)| {
         head.drain(..length);

@@ -1,35 +1,52 @@
 //! What is wrong with a file, where, and what to do about it.
 
-use std::{fmt, io};
+use std::io;
+
+use shardmill_message::{Message, Setting, message};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug)]
 pub enum Error {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(transparent)]
-    Fault(#[from] Fault),
+    Io(io::Error),
+    Fault(Fault),
 }
 
-/// Reads on from the file's name. The alternate form leaves out the remedy.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+/// A function, so that a skipped row does not pay for a remedy that is never shown.
+type Remedy = fn() -> Message;
+
+/// A problem in the text. The caller puts the file's name before its message.
+#[derive(Clone, Debug)]
 pub struct Fault {
     pub line: u64,
     pub column: Option<String>,
-    pub cause: String,
-    pub remedy: &'static str,
+    pub cause: Message,
+    pub remedy: Remedy,
 }
 
-pub(crate) const FIX_ROW: &str = "fix the row, or pass --bad-rows skip";
-pub(crate) const WIDEN: &str = "pass --infer-all to choose the columns and types from all the data, \
-    declare them with --schema, or pass --bad-rows skip";
-pub(crate) const NAME_ENCODING: &str =
-    "name the file's encoding with --text-encoding, or save it as UTF-8";
+pub(crate) const FIX_ROW: Remedy = || message!["fix the row, or pass ", Setting::SkipBadRows];
+pub(crate) const WIDEN: Remedy = || {
+    message!["pass ", Setting::InferAll, " to choose the columns and types from all the data"]
+        .and(message![", declare them with ", Setting::Schema, ", or pass ", Setting::SkipBadRows])
+};
+pub(crate) const NAME_ENCODING: Remedy =
+    || message!["name the file's encoding with ", Setting::TextEncoding, ", or save it as UTF-8"];
 
 impl Fault {
     /// The line is set by whoever knows where the record starts.
-    pub(crate) fn new(cause: impl Into<String>, remedy: &'static str) -> Self {
+    pub(crate) fn new(cause: impl Into<Message>, remedy: Remedy) -> Self {
         Self { line: 0, column: None, cause: cause.into(), remedy }
     }
 
@@ -43,17 +60,16 @@ impl Fault {
 
     pub(crate) fn too_many_columns() -> Self {
         let cause = format!("there are more than {} columns", crate::MAX_COLUMNS);
-        Self::new(cause, "nest the values in fewer columns")
+        Self::new(cause, || "nest the values in fewer columns".into())
     }
-}
 
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "line {}", self.line)?;
-        if let Some(column) = &self.column {
-            write!(f, ", column {column:?}")?;
-        }
-        write!(f, ": {}", self.cause)?;
-        if f.alternate() { Ok(()) } else { write!(f, "; {}", self.remedy) }
+    pub fn without_remedy(&self) -> Message {
+        let (line, column) = (self.line, self.column.as_ref());
+        let column = column.map(|name| format!(", column {name:?}")).unwrap_or_default();
+        message!["line {line}{column}: ", self.cause.clone()]
+    }
+
+    pub fn message(&self) -> Message {
+        message![self.without_remedy(), "; ", (self.remedy)()]
     }
 }

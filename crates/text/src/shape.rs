@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::ops::BitOr;
 
 use arrow_schema::{DataType, Field, Fields, Schema, TimeUnit};
+use shardmill_message::{Message, Setting, message};
 use shardmill_values::{json_field, parse_float};
 
 use crate::MAX_COLUMNS;
@@ -232,24 +233,27 @@ impl Inference {
     }
 
     /// For each column that some strings keep from a type: its name and what to tell.
-    pub fn notes(&self) -> impl Iterator<Item = (String, String)> {
+    pub fn notes(&self) -> impl Iterator<Item = (String, Message)> {
+        let declare = message![Setting::Schema, " declares a type"];
         let (kept_as, remedy) = match self.from_cells {
             true => {
-                ("text", "--null-value names what stands for null, and --schema declares a type")
+                ("text", message![Setting::NullValue, " names what stands for null, and ", declare])
             }
             false => (
                 "JSON, in which text keeps its quotes,",
-                "--schema declares a type, and a declared string takes numbers too",
+                declare.and(", and a declared string takes numbers too"),
             ),
         };
         self.columns.list.iter().filter_map(move |(name, shape)| {
             // A CSV column that is mostly words is plain text.
             let weight = if self.from_cells { 2 } else { 1 };
-            let example = shape.example.as_ref().filter(|_| weight * shape.strings < shape.values)?;
+            let example =
+                shape.example.as_ref().filter(|_| weight * shape.strings < shape.values)?;
             let name = String::from_utf8_lossy(name).into_owned();
-            let note = format!(
-                "column {name:?} is read as {kept_as} because of values such as {example:?}; {remedy}"
-            );
+            let note = message![
+                "column {name:?} is read as {kept_as} because of values such as {example:?}; ",
+                remedy.clone()
+            ];
             Some((name, note))
         })
     }

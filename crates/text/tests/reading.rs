@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, StructArray};
 use arrow_schema::{DataType, Field, Schema};
+use shardmill_message::Message;
 use shardmill_text::*;
 use shardmill_values::json::{Dialect, json_renderer, write_string};
 use shardmill_values::{is_json, type_name};
@@ -44,6 +45,17 @@ fn rendered(batch: RecordBatch) -> Vec<String> {
     (0..array.len()).map(row).collect()
 }
 
+fn worded(message: Message) -> String {
+    message.worded(|setting| format!("{setting:?}"))
+}
+
+fn said(error: Error) -> String {
+    match error {
+        Error::Fault(fault) => worded(fault.message()),
+        Error::Io(error) => error.to_string(),
+    }
+}
+
 fn read_with(
     text: impl AsRef<[u8]>,
     options: &Options,
@@ -58,8 +70,8 @@ fn read_with(
     let name = |f: &Field| if is_json(f) { "json".into() } else { type_name(f.data_type()) };
     let types: Vec<_> = columns.schema.fields().iter().map(|field| name(field)).collect();
     let mut outcome = Outcome { types: types.join(" "), ..Outcome::default() };
-    outcome.notes = source.take_notes();
-    outcome.notes.extend(inference.notes().map(|(_, note)| note));
+    outcome.notes.extend(source.take_notes().into_iter().map(worded));
+    outcome.notes.extend(inference.notes().map(|(_, note)| worded(note)));
     for mut next in chunks.into_iter().map(Some) {
         while let Some(chunk) = next {
             let parsed = chunk.parse(&columns)?;
@@ -77,7 +89,7 @@ fn read(text: impl AsRef<[u8]>, options: &Options) -> Outcome {
 }
 
 fn error(text: impl AsRef<[u8]>, options: &Options) -> String {
-    read_with(text, options, |_| ()).unwrap_err().to_string()
+    read_with(text, options, |_| ()).map_err(said).unwrap_err()
 }
 
 fn skipping(columns: &mut Columns) {
@@ -139,7 +151,7 @@ fn any_cut_of_any_csv_equals_a_serial_parse() {
         let text = format!("a,{}b\n{}", [" ", ""][random.usize(..2)], random_text(&mut random));
         let outcome = |chunk_bytes| {
             let outcome = read_with(&text, &Options { chunk_bytes, ..options.clone() }, skipping);
-            outcome.map(|outcome| outcome.rows).map_err(|error| error.to_string())
+            outcome.map(|outcome| outcome.rows).map_err(said)
         };
         assert_eq!(outcome(random.usize(1..9)), outcome(1 << 20), "{text:?}");
     }
@@ -198,8 +210,8 @@ fn a_value_that_does_not_fit_names_line_column_value_and_remedy() {
         ("[{\"x\":1},\n\n{\"x\":1.9}]", json(), r#"line 3, column "x": 1.9 does not fit"#),
     ] {
         let options = Options { chunk_bytes: 1, ..options };
-        let message = read_with(text, &options, typed(DataType::Int64)).unwrap_err().to_string();
-        assert!(message.starts_with(start) && message.contains("--infer-all"), "{message}");
+        let message = read_with(text, &options, typed(DataType::Int64)).map_err(said).unwrap_err();
+        assert!(message.starts_with(start) && message.contains("InferAll"), "{message}");
     }
 }
 
@@ -226,7 +238,7 @@ fn skipped_rows_leave_no_trace_in_their_neighbours() {
 #[test]
 fn an_unclosed_quote_is_an_error_even_when_skipping() {
     for text in ["a,b\n1,2\n3,\"x\n4,5\n", "a,b\n1,2\n3,\"x\n4,\"y\"\n"] {
-        let message = read_with(text, &csv(), skipping).unwrap_err().to_string();
+        let message = read_with(text, &csv(), skipping).map_err(said).unwrap_err();
         assert!(message.starts_with("line 3: the quote that opens"), "{message}");
     }
 }
@@ -287,7 +299,7 @@ fn guesses_are_told() {
     for (text, note) in [
         (&b"a,b\n\xe9,1\n"[..], "Windows-1252"),
         (b"Sales\na,b\n1,2\n", "\"Sales\""),
-        (b"1,2\n3,4\n", "--no-header"),
+        (b"1,2\n3,4\n", "NoHeader"),
         (b"a,b\n1,2\n1,2\nn/a,2\n", "\"n/a\""),
     ] {
         assert!(read(text, &csv()).notes.concat().contains(note), "{note}");
@@ -348,7 +360,7 @@ fn rows_that_omit_most_columns_come_in_several_batches() {
 fn input_past_a_limit_is_refused() {
     let endless = b"a\n".chain(std::io::repeat(b'x'));
     let last = Chunks::open(endless, &Options::new(Format::Lines)).unwrap().last().unwrap();
-    assert!(last.err().unwrap().to_string().starts_with("line 2: the record is longer than 256"));
+    assert!(said(last.err().unwrap()).starts_with("line 2: the record is longer than 256"));
     assert!(error(format!("{{\"a\":{}", "[".repeat(100_000)), &json()).contains("nests deeper"));
     let wide = csv_with(|csv| csv.delimiter = Some(b','));
     assert!(error("a,".repeat(MAX_COLUMNS + 9), &wide).contains("more than 100000 columns"));

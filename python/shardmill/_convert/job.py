@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _native
 from .._batches.encoders import ColumnEncoder
-from .._errors import ExistsError, add_note, in_python, without_resume
+from .._errors import add_note
 from .._functions import Batches, Call
 from .._options import Path, encoded
 from .write import Report
@@ -39,11 +39,7 @@ class Job:
         """Claims `out`. `how` is what `mds_options` returns, and `overwrite` is for messages."""
         placement = encoded(out=os.fspath(out), indexes=indexes, mirror=mirror, attempts=attempts)
         schema, samples = (None, rows == "samples") if isinstance(rows, str) else (rows, False)
-        try:
-            return cls(_native.plan_job(placement, how, schema, samples))
-        except ExistsError as error:
-            without_resume(error, overwrite)
-            raise
+        return cls(_native.plan_job(placement, how, schema, samples, overwrite))
 
     def write_batches(self, task: int, batches: Iterable[pa.RecordBatch], threads: int) -> str:
         """One attempt at a task. Returns its token."""
@@ -70,7 +66,7 @@ class Job:
     def abort(self, cause: BaseException | None = None) -> None:
         remedy = _native.abort_job(self.description)
         if cause is not None:
-            add_note(cause, in_python(remedy))
+            add_note(cause, remedy)
 
     @contextmanager
     def aborted_on_failure(self) -> Iterator[None]:

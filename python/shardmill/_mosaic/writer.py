@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from .. import _native
 from .._batches.encoders import ColumnEncoder
-from .._errors import ExistsError, InvalidError, warn, without_resume
+from .._errors import ExistsError, InvalidError, warn
 from .._options import StorageOptions, storage
 from .destination import Destination, Out
 
@@ -107,12 +107,10 @@ class MDSWriter:
         )
         try:
             self._native = _native.RowWriter(dict(columns), encoders, settings)
-        except BaseException as error:
+        except BaseException:
             if made:
                 with suppress(OSError):
                     os.rmdir(made)
-            if isinstance(error, ExistsError):
-                without_resume(error, "exist_ok=True")
             raise
         # This also runs at exit, while the interpreter can still wait for the clean-up.
         self._unfinished = weakref.finalize(self, _discard, self._native)

@@ -9,7 +9,7 @@ use shardmill_store::Location;
 use super::Dataset;
 use crate::exec::{self, Pipeline, Pool, Weigh};
 use crate::source::{Block, Cursor, Scan, Wanted, conform};
-use crate::{Error, Monitor, Progress, Resources, Result};
+use crate::{Error, Message, Monitor, Progress, Resources, Result, message};
 
 const MOST_WARNINGS: usize = 10;
 
@@ -48,7 +48,7 @@ pub struct Stream<T> {
     skipped: u64,
     done: u64,
     total: Option<u64>,
-    warned: HashSet<String>,
+    warned: HashSet<Message>,
 }
 
 impl Dataset {
@@ -119,9 +119,10 @@ impl<T: Weigh + Send + 'static> Stream<T> {
         for warning in tally.warnings {
             if self.warned.len() < MOST_WARNINGS && !self.warned.contains(&warning) {
                 monitor.warn(
-                    &self
-                        .file()
-                        .map_or_else(|| warning.clone(), |file| format!("{file}: {warning}")),
+                    self.file().map_or_else(
+                        || warning.clone(),
+                        |file| message!["{file}: ", warning.clone()],
+                    ),
                 );
                 self.warned.insert(warning);
             }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
 
@@ -24,8 +24,10 @@ pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     outcome.unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let cause = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no cause given");
-        Err(Error::data(format!(
-            "the data cannot be processed ({cause}); if other tools accept it, report this as a bug"
-        )))
+        let remedy = "if other tools accept it, report this as a bug";
+        Err(Error::new(
+            ErrorKind::Internal,
+            format!("the data cannot be processed ({cause}); {remedy}"),
+        ))
     })
 }

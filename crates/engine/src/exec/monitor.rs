@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use crate::Result;
+use crate::{Message, Result};
 
 /// The longest that a wait goes without [`Monitor::check`].
 pub const TICK: Duration = Duration::from_millis(25);
@@ -30,7 +30,7 @@ pub trait Monitor: Sync {
     /// Called for every block, on any thread, so it must be cheap.
     fn progress(&self, _progress: Progress) {}
 
-    fn warn(&self, _message: &str) {}
+    fn warn(&self, _message: Message) {}
 }
 
 /// Watches nothing and never stops the job.

@@ -340,6 +340,12 @@ mod tests {
             |number: u64| if number < 20 { Ok(number) } else { panic!("at {number}") },
         );
         let error = Pipeline::new(root, allowance(4, 100)).for_each(&(), |_| Ok(())).unwrap_err();
-        assert!(error.to_string().contains("at 20"), "{error}");
+        assert_eq!(error.kind(), crate::ErrorKind::Internal);
+        assert!(
+            error
+                .at("a.csv")
+                .to_string()
+                .starts_with("a.csv: the data cannot be processed (at 20)")
+        );
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Size};
+use crate::{Error, Message, Result, Setting, Size, message};
 
 /// A block of this size and what is made of it stay in a core's cache.
 pub const BLOCK_BYTES: usize = 1 << 20;
@@ -22,9 +22,12 @@ pub struct Resources {
 impl Resources {
     pub fn check(&self) -> Result<()> {
         if self.threads.is_some_and(|threads| !(1..=MOST_THREADS).contains(&threads)) {
-            return Err(Error::usage(format!("--threads must be from 1 to {MOST_THREADS}")));
+            return Err(Error::usage(message![
+                Setting::Threads,
+                " must be from 1 to {MOST_THREADS}"
+            ]));
         }
-        self.divide(0, "").map(drop)
+        self.divide(0, Message::default()).map(drop)
     }
 
     /// The default follows the process's CPU affinity and its container's quota.
@@ -46,14 +49,12 @@ impl Resources {
     }
 
     /// The allowances for reading and for a writer that needs at least `floor` bytes.
-    pub fn divide(&self, floor: usize, or_else: &str) -> Result<(usize, usize)> {
+    pub fn divide(&self, floor: usize, or_else: Message) -> Result<(usize, usize)> {
         let least = floor.saturating_add(READING_FLOOR);
         if let Some(given) = self.memory.filter(|given| given.bytes() < least) {
-            let least = least.div_ceil(1 << 20);
-            return Err(Error::usage(format!(
-                "a memory budget of {given} is below this job's floor; pass --memory {least}MiB or \
-                 more{or_else}"
-            )));
+            let least = Setting::Memory(Some(least.div_ceil(1 << 20)));
+            let cause = format!("a memory budget of {given} is below this job's floor");
+            return Err(Error::usage(message!["{cause}; pass ", least, " or more", or_else]));
         }
         // The rest is for the gaps that the allocator keeps between blocks.
         let memory = (self.memory() / 3 * 2).max(least);
@@ -101,7 +102,8 @@ mod tests {
     #[test]
     fn a_budget_below_the_floor_is_refused_by_name() {
         let resources = Resources { threads: None, memory: Some(Size(70 << 20)) };
-        assert!(resources.divide(64 << 20, "").unwrap_err().to_string().contains("80MiB"));
-        assert_eq!(resources.divide(40 << 20, "").unwrap(), (16 << 20, 40 << 20));
+        let divide = |floor| resources.divide(floor, Message::default());
+        assert!(divide(64 << 20).unwrap_err().to_string().contains("Memory(Some(80))"));
+        assert_eq!(divide(40 << 20).unwrap(), (16 << 20, 40 << 20));
     }
 }

@@ -8,7 +8,7 @@ use shardmill_mds::{ENCODING_KEY, Encoding, Number, fixed_shape, ndarray};
 use shardmill_values::{ListRows, batch_weight, is_json, list_item};
 
 use crate::exec::Weigh;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// Keeps the number of tiny batches that are made ahead in bounds.
 const LEAST_WEIGHT: usize = 128 << 10;
@@ -51,7 +51,8 @@ impl Batch {
     pub fn new(rows: &RecordBatch, end: u64) -> Result<Self> {
         let column = |(field, array): (&FieldRef, &ArrayRef)| {
             let values = values(field, array).map_err(|error| {
-                Error::data(format!("column {:?}: {error}; write the dataset again", field.name()))
+                let (name, cause) = (field.name(), error.message().clone());
+                Error::data(message!["column {name:?}: ", cause, "; write the dataset again"])
             })?;
             Ok(Column { field: field.clone(), values })
         };

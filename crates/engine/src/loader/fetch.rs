@@ -9,7 +9,7 @@ use super::outline::Outline;
 use super::piece::Loaded;
 use super::warnings::Warnings;
 use crate::exec::{Allowance, Pool, TICK, guard, lock, waiting};
-use crate::{Error, ErrorKind, Monitor, Result};
+use crate::{Error, ErrorKind, Message, Monitor, Result};
 
 const MOST_REMOTE_FETCHES: usize = 32;
 
@@ -120,7 +120,7 @@ impl Monitor for Watch<'_> {
         if self.wish.strong_count() == 0 { Err(Error::interrupted()) } else { Ok(()) }
     }
 
-    fn warn(&self, message: &str) {
+    fn warn(&self, message: Message) {
         self.warnings.add(message);
     }
 }

@@ -113,11 +113,11 @@ impl Mixed {
                  files, since a compressed file or a stream cannot be divided or read again"
             )));
         }
-        self.epoch.warnings.add(&format!(
+        self.epoch.warnings.add(format!(
             "rank {rank} has read all {} of its share before the epoch's last step, so it repeats \
              some; pass fewer steps",
             counted(rows, "row")
-        ));
+        ).into());
         self.pass = Pass::new(&self.share, &self.epoch, self.passes)?;
         self.passes += 1;
         Ok(())
@@ -142,11 +142,11 @@ impl Split<Batch> for Mixed {
         let rows = self.take(size, monitor)?;
         if rows.is_empty() || (rows.len() < size && self.epoch.options.drop_last) {
             if !rows.is_empty() && self.taken == rows.len() as u64 {
-                self.epoch.warnings.add(&format!(
+                self.epoch.warnings.add(format!(
                     "no batch comes of {}, which is less than batch_size; pass drop_last=False or \
                      a smaller batch_size",
                     counted(self.taken, "row")
-                ));
+                ).into());
             }
             return Ok(Step::Done);
         }

@@ -181,12 +181,12 @@ impl Loader {
             Some(outline) => {
                 let steps = self.steps(outline, place, state.rows)?;
                 if state.rows == 0 && steps.left() == 0 && steps.end > 0 {
-                    monitor.warn(&format!(
+                    monitor.warn(format!(
                         "the epoch is empty, since the dataset's {} do not fill a global batch of \
                          {}; pass drop_last=False or a smaller batch_size",
                         counted(outline.rows, "row"),
                         steps.global()
-                    ));
+                    ).into());
                 }
                 let indexed = Indexed::start(Route::new(outline.clone(), epoch, steps)?)?;
                 let bytes = indexed.bytes_ahead();

@@ -49,7 +49,8 @@ impl Share {
             if shuffle {
                 epoch.warnings.add(
                     "map_batches calls a callable object in order, so rows are shuffled only with \
-                     those near them; pass its class or a function to mix the files too",
+                     those near them; pass its class or a function to mix the files too"
+                        .into(),
                 );
             }
             // The pass takes over the run that finds the schema, so the object sees each row once.

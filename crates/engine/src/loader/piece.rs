@@ -15,7 +15,7 @@ use super::gather::{gather, undictionaried};
 use super::outline::{Outline, Piece};
 use crate::exec::{Allowance, Pipeline, wait};
 use crate::source::mds::{Shards, damaged};
-use crate::{Error, ErrorKind, Monitor, Result};
+use crate::{Error, Monitor, Result, message};
 
 /// How often damaged bytes are fetched before the file is blamed.
 const ATTEMPTS: usize = 3;
@@ -64,7 +64,7 @@ impl Outline {
         };
         let mut outcome = attempt();
         for _ in 1..ATTEMPTS {
-            if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Data) {
+            if outcome.as_ref().is_err_and(|error| error.kind().may_be_bad_data()) {
                 outcome = attempt();
             }
         }
@@ -138,7 +138,7 @@ impl Outline {
             let short = || Error::data("it holds fewer rows than its footer says").at(&location);
             let block = blocks.next(monitor)?.ok_or_else(short)?;
             for warning in block.tally.warnings {
-                monitor.warn(&format!("{location}: {warning}"));
+                monitor.warn(message!["{location}: ", warning]);
             }
             let rows = left.min(block.data.num_rows() as u64);
             left -= rows;

@@ -50,11 +50,11 @@ impl Room {
                     continue;
                 }
                 self.overflowed.store(true, Relaxed);
-                monitor.warn(&format!(
+                monitor.warn(format!(
                     "the pieces in use, with those of other jobs that share {}, take more than the \
                      cache_limit of {limit}, so the cache is over it; raise cache_limit",
                     self.folder.display()
-                ));
+                ).into());
             }
             ledger.0.write_all_at(&(used + bytes).to_le_bytes(), 0)?;
             return file.set_len(file.metadata()?.len() + bytes);

@@ -14,7 +14,7 @@ use shardmill_values::{ColumnBuilder, is_binary};
 use crate::dataset::column_indices;
 use crate::source::Scan;
 use crate::source::mds::{Shards, check_columns};
-use crate::{Dataset, Monitor, Result};
+use crate::{Dataset, Error, Monitor, Result, Setting, message};
 
 pub(super) struct Decoders {
     schema: SchemaRef,
@@ -119,12 +119,9 @@ fn marked(field: &Field, kinds: &[(usize, &[Column])]) -> Result<Field> {
     };
     let Some(encoded) = columns.clone().find(is_encoded) else { return Ok(field.clone()) };
     if let Some(other) = columns.find(|other| other.encoding != encoded.encoding) {
-        return Err(crate::Error::data(format!(
-            "column {:?}: it is {} in some shards and {} in others; pass --select to leave it out",
-            field.name(),
-            encoded.spelling,
-            other.spelling
-        )));
+        let (name, one, other) = (field.name(), &encoded.spelling, &other.spelling);
+        let cause = format!("column {name:?}: it is {one} in some shards and {other} in others");
+        return Err(Error::data(message!["{cause}; pass ", Setting::Select, " to leave it out"]));
     }
     Ok(field.clone().with_metadata(field.metadata().clone().with(ENCODING_KEY, &encoded.spelling)))
 }

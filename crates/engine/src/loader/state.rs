@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::permutation::Key;
 use super::{Place, check_lanes};
-use crate::{Error, Monitor, Result};
+use crate::{Error, Monitor, Result, message};
 
 /// Stands for the fields and for the order that they lead to.
 pub(super) const VERSION: u64 = 1;
@@ -84,18 +84,18 @@ impl State {
                      {before}, and this one is {now}; change batch_size, {start_anew}"
                 )));
             }
-            monitor.warn(&format!(
+            monitor.warn(message![
                 "the checkpoint's global batch size is {before} and this loader's is {now}; each \
                  row still comes once, but in other batches"
-            ));
+            ]);
         }
         let Self { shuffle, seed, lanes, .. } = self;
         if (shuffle, seed, lanes) != (fresh.shuffle, fresh.seed, fresh.lanes) {
             let shuffle = if shuffle { "True" } else { "False" };
-            monitor.warn(&format!(
+            monitor.warn(message![
                 "the loader goes on with the checkpoint's shuffle={shuffle}, seed={seed} and \
                  lanes={lanes}, not with its own"
-            ));
+            ]);
         }
         Ok(Self { global_batch_size: now, world_size: fresh.world_size, ..self })
     }

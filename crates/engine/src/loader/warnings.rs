@@ -3,25 +3,25 @@
 use std::sync::Mutex;
 
 use crate::exec::lock;
-use crate::{Monitor, Result};
+use crate::{Message, Monitor, Result};
 
 const MOST_WARNINGS: usize = 10;
 
 /// The messages, and how many of them have been told.
 #[derive(Default)]
-pub(super) struct Warnings(Mutex<(Vec<String>, usize)>);
+pub(super) struct Warnings(Mutex<(Vec<Message>, usize)>);
 
 impl Warnings {
-    pub fn add(&self, message: &str) {
+    pub fn add(&self, message: Message) {
         let all = &mut lock(&self.0).0;
-        if all.len() < MOST_WARNINGS && !all.iter().any(|earlier| earlier == message) {
-            all.push(message.into());
+        if all.len() < MOST_WARNINGS && !all.contains(&message) {
+            all.push(message);
         }
     }
 
     pub fn tell(&self, monitor: &dyn Monitor) {
         let (all, told) = &mut *lock(&self.0);
-        all[std::mem::replace(told, all.len())..].iter().for_each(|message| monitor.warn(message));
+        all[std::mem::replace(told, all.len())..].iter().for_each(|new| monitor.warn(new.clone()));
     }
 }
 
@@ -33,7 +33,7 @@ impl Monitor for Relay<'_> {
         self.0.check()
     }
 
-    fn warn(&self, message: &str) {
+    fn warn(&self, message: Message) {
         self.1.add(message);
     }
 }

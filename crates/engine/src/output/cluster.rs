@@ -16,7 +16,7 @@ pub use description::{describe, from_description};
 use super::file::{Destination, FileJob, FileOptions};
 use super::mds::{MdsJob, MdsOptions, Target};
 use crate::exec::lock;
-use crate::{Dataset, Error, ErrorKind, Monitor, Progress, Report, Result};
+use crate::{Dataset, Error, ErrorKind, Message, Monitor, Progress, Report, Result};
 
 const MOST_WARNINGS: usize = 10;
 /// Tasks grow from the least size to the most once there are this many.
@@ -71,14 +71,14 @@ pub struct Order {
 pub struct Outcome {
     task: usize,
     token: Result<Token, Refusal>,
-    warnings: Vec<String>,
+    warnings: Vec<Message>,
 }
 
 /// An error that another attempt would meet again. Only bad data ends the hope of resuming.
 #[derive(Serialize, Deserialize)]
 enum Refusal {
-    Data(String),
-    Usage(String),
+    Data(Message),
+    Usage(Message),
 }
 
 impl From<Refusal> for Error {
@@ -171,8 +171,8 @@ impl Order {
         let token = match token {
             Ok(token) => Ok(token),
             Err(error) => Err(match error.kind() {
-                ErrorKind::Data => Refusal::Data(error.to_string()),
-                ErrorKind::Usage => Refusal::Usage(error.to_string()),
+                ErrorKind::Data => Refusal::Data(error.message().clone()),
+                ErrorKind::Usage => Refusal::Usage(error.message().clone()),
                 _ => return Err(error),
             }),
         };
@@ -199,7 +199,7 @@ impl Order {
                 if let Some(Outcome { task, token, warnings }) = outcome? {
                     for warning in warnings {
                         if warned.len() < MOST_WARNINGS && warned.insert(warning.clone()) {
-                            monitor.warn(&warning);
+                            monitor.warn(warning);
                         }
                     }
                     let token = token?;
@@ -230,7 +230,7 @@ impl Order {
 /// Keeps a task's warnings for the driver, where the user is.
 struct Listener<'a> {
     monitor: &'a dyn Monitor,
-    warnings: Mutex<Vec<String>>,
+    warnings: Mutex<Vec<Message>>,
 }
 
 impl Monitor for Listener<'_> {
@@ -238,7 +238,7 @@ impl Monitor for Listener<'_> {
         self.monitor.check()
     }
 
-    fn warn(&self, message: &str) {
-        lock(&self.warnings).push(message.into());
+    fn warn(&self, message: Message) {
+        lock(&self.warnings).push(message);
     }
 }

@@ -11,7 +11,7 @@ use shardmill_values::{ColumnBuilder, Temporal};
 
 use super::schema::Findings;
 use super::{Block, Manifest, ReadOptions, Wanted};
-use crate::{Error, Result};
+use crate::{Error, Result, Setting, message};
 
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
@@ -92,9 +92,8 @@ impl Added {
         }));
         let taken = |name: &&String| fields.iter().any(|field| field.name() == *name);
         if let Some(name) = options.file_column.as_ref().filter(taken) {
-            let message =
-                format!("the data has a column {name:?}; give --file-column another name");
-            return Err(Error::usage(message));
+            let remedy = message!["give ", Setting::FileColumn, " another name"];
+            return Err(Error::usage(message!["the data has a column {name:?}; ", remedy]));
         }
         let mut fields = findings.with_declared(fields);
         self.file_column.clone_from(&options.file_column);
@@ -149,9 +148,8 @@ impl Added {
             match value {
                 None => one.push_null(),
                 Some(value) => one.push_text(value.as_bytes()).map_err(|error| {
-                    Error::data(format!(
-                        "column {name:?}: {error}; declare another type with --schema"
-                    ))
+                    let remedy = message!["declare another type with ", Setting::Schema];
+                    Error::data(message!["column {name:?}: {error}; ", remedy])
                 })?,
             }
             arrays.push(arrow_select::take::take(&one.finish()?, &first, None)?);

@@ -4,6 +4,7 @@ use arrow_array::RecordBatch;
 use serde::{Deserialize, Serialize};
 use shardmill_values::batch_weight;
 
+use crate::Message;
 use crate::exec::{BLOCK_BYTES, Weigh};
 
 /// About a mebibyte of rows from one file, or what a sink has made of them.
@@ -24,7 +25,7 @@ pub struct Tally {
     pub skipped: u64,
     /// The stored bytes that the rows stand for.
     pub input_bytes: u64,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Message>,
 }
 
 impl Block {

@@ -8,7 +8,7 @@ use shardmill_values::{cast_field, type_name};
 
 use super::{Block, Wanted};
 use crate::retype::retyped_within;
-use crate::{Error, Result};
+use crate::{Error, Message, Result, Setting, message};
 
 /// The same field, with its strings and bytes as views, also inside lists and structs.
 pub(super) fn with_views(field: &FieldRef) -> FieldRef {
@@ -21,8 +21,8 @@ pub(super) fn with_views(field: &FieldRef) -> FieldRef {
     retyped_within(field, |outer| matches!(outer, List(_) | LargeList(_) | Struct(_)), view)
 }
 
-pub(super) fn absent_column(name: &str) -> String {
-    format!("no column {name:?}, so its rows get nulls there")
+pub(super) fn absent_column(name: &str) -> Message {
+    message!["no column {name:?}, so its rows get nulls there"]
 }
 
 pub(crate) fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
@@ -47,24 +47,23 @@ pub(crate) fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
             .filter(|views| views.data_type() == from.data_type())
             .unwrap_or_else(|| field.clone());
         arrays.push(cast_field(from, batch.column(index), &to).map_err(|error| {
-            Error::data(format!(
-                "column {:?}: it is {} here and {} in the dataset, and {error}; pass --schema with \
-                 a type that holds both",
-                field.name(),
-                type_name(from.data_type()),
-                type_name(field.data_type()),
-            ))
+            let (name, [here, there]) =
+                (field.name(), [from, field].map(|f| type_name(f.data_type())));
+            let cause = format!("column {name:?}: it is {here} here and {there} in the dataset");
+            let remedy = message!["pass ", Setting::Schema, " with a type that holds both"];
+            Error::data(message!["{cause}, and {error}; ", remedy])
         })?);
         fields.push(to);
         found += 1;
     }
     let unknown = || given.iter().find(|field| schema.fields().find(field.name()).is_none());
     if let Some(extra) = (found < given.len() && !wanted.chosen).then(unknown).flatten() {
-        return Err(Error::data(format!(
-            "column {:?}: the data that the schema was taken from lacks it; pass --infer-all to \
-             take it from all the data, --select to leave the column out, or --schema to add it",
-            extra.name()
-        )));
+        let cause =
+            format!("column {:?}: the data that the schema was taken from lacks it", extra.name());
+        let infer =
+            message!["{cause}; pass ", Setting::InferAll, " to take it from all the data, "];
+        let select = message![Setting::Select, " to leave the column out, or "];
+        return Err(Error::data(message![infer, select, Setting::Schema, " to add it"]));
     }
     let schema = match fields.iter().zip(schema.fields()).all(|(a, b)| Arc::ptr_eq(a, b)) {
         true => schema.clone(),

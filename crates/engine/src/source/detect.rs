@@ -7,7 +7,7 @@ use shardmill_mds::index::FILE_NAME;
 use super::Format;
 use super::format::stem_and_extension;
 use super::manifest::ManifestBuilder;
-use crate::{Error, ErrorKind, Monitor, Result, counted};
+use crate::{Error, ErrorKind, Monitor, Result, Setting, counted, message};
 
 const NOTES: [&str; 18] = [
     "readme",
@@ -123,16 +123,16 @@ pub(super) fn keep_data(
     });
     if others > 0 {
         let (count, format) = (counted(others, "file"), format.name());
-        monitor.warn(&format!(
+        monitor.warn(message![
             "left out {count} not named like {format} data, such as {example}; a file that is \
              named as an input itself is always read"
-        ));
+        ]);
     }
     if let Some(name) = minor {
-        monitor.warn(&format!(
+        monitor.warn(message![
             ".json files such as {name} are read as rows too; if they are no data, give a pattern \
              that leaves them out"
-        ));
+        ]);
     }
     Ok(format)
 }
@@ -148,23 +148,24 @@ fn detect(files: &mut ManifestBuilder, input: &str) -> Result<Format> {
         files.names().any(|(name, _)| is_shard(name))
             && !files.names().any(|(name, _)| is_data(name))
     };
-    let names = |formats: Vec<&str>| formats.join(", ");
+    let from = Setting::InputFormat(None);
     match Vec::from_iter(found)[..] {
-        [] | [Format::Jsonl] if only_shards() => Err(Error::new(
-            ErrorKind::NotFound,
-            format!(
-                "{input} has MDS shards but no {FILE_NAME}; run the job that was writing it again \
-                 with --resume or, if its folders are datasets, run shardmill merge-index"
-            ),
-        )),
+        [] | [Format::Jsonl] if only_shards() => {
+            let cause = format!("{input} has MDS shards but no {FILE_NAME}");
+            let resume = message!["run the job that was writing it again with ", Setting::Resume];
+            let merge = "if its folders are datasets, run shardmill merge-index";
+            Err(Error::new(ErrorKind::NotFound, message!["{cause}; ", resume, " or, {merge}"]))
+        }
         [format] => Ok(format),
-        [] => Err(Error::usage(format!(
-            "{input}: the names do not tell the format; pass --from with one of {}",
-            names(Format::names().collect())
-        ))),
-        ref several => Err(Error::usage(format!(
-            "{input} holds files of several formats ({}); pass --from to choose one",
-            names(several.iter().map(|format| format.name()).collect())
-        ))),
+        [] => {
+            let names = Vec::from_iter(Format::names()).join(", ");
+            let cause = format!("{input}: the names do not tell the format");
+            Err(Error::usage(message!["{cause}; pass ", from, " with one of {names}"]))
+        }
+        ref several => {
+            let names = Vec::from_iter(several.iter().map(|format| format.name())).join(", ");
+            let cause = format!("{input} holds files of several formats ({names})");
+            Err(Error::usage(message!["{cause}; pass ", from, " to choose one"]))
+        }
     }
 }

@@ -12,7 +12,7 @@ use super::files::Inferred;
 use super::manifest::Manifest;
 use super::{Files, Format, ReadOptions, Scan, shelf};
 use crate::exec::wait;
-use crate::{Error, ErrorKind, Monitor, Result};
+use crate::{Error, ErrorKind, Monitor, Result, message};
 
 const VERSION: u32 = 1;
 /// A manifest, or a list of inputs, travels in the handle itself up to this size.
@@ -86,9 +86,8 @@ impl Handle {
             if shelf::get(&handle.digest).is_none_or(|found| found.len() != size)
                 && let Err(error) = shelf::put(&handle.digest, saved)
             {
-                monitor.warn(&format!(
-                    "the list of files cannot be shared with this machine's processes: {error}"
-                ));
+                let what = "the list of files cannot be shared with this machine's processes";
+                monitor.warn(message!["{what}: ", error.message().clone()]);
             }
         }
         Ok(handle)

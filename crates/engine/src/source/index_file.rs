@@ -7,7 +7,7 @@ use shardmill_mds::index::{self, FILE_NAME, ReadError, ShardEntry, Stamp};
 use shardmill_store::{Location, Stat};
 
 use crate::exec::wait;
-use crate::{Error, Monitor, Result};
+use crate::{Error, Monitor, Result, message};
 
 const PIECE_BYTES: u64 = 4 << 20;
 
@@ -71,11 +71,12 @@ impl IndexFile {
                 "{} has format version {version}, from a later shardmill; upgrade to read it",
                 self.location
             )),
-            ReadError::Invalid(error) => Error::data(format!(
-                "{}: it is not a sound MDS index ({error}); copy it again, or remove it and write \
-                 the dataset anew",
-                self.location
-            )),
+            ReadError::Invalid(error) => Error::data(message![
+                &self.location,
+                ": it is not a sound MDS index (",
+                error.cause,
+                "); copy it again, or remove it and write the dataset anew"
+            ]),
         })
     }
 }

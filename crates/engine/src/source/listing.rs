@@ -9,7 +9,7 @@ use super::manifest::{Manifest, ManifestBuilder};
 use super::pattern::Glob;
 use super::{Format, ReadOptions, detect, natural};
 use crate::exec::wait;
-use crate::{Error, ErrorKind, Monitor, Progress, Result};
+use crate::{Error, ErrorKind, Monitor, Progress, Result, Setting, message};
 
 const CONCURRENT_STATS: usize = 64;
 
@@ -95,8 +95,8 @@ fn expand(
         a.len() != b.len() && natural::compare(a, b).is_gt() && numbered(a) == numbered(b)
     };
     if let Some((a, b)) = names().zip(names().skip(1)).find(swapped) {
-        monitor
-            .warn(&format!("{a} is read before {b}; pass --natural-order to sort by the numbers"));
+        let remedy = message!["pass ", Setting::NaturalOrder, " to sort by the numbers"];
+        monitor.warn(message!["{a} is read before {b}; ", remedy]);
     }
     Ok(())
 }
@@ -134,9 +134,9 @@ fn walk(
     };
     wait(monitor, folder.list(&descend, &mut visit))??;
     if let Some(file) = hidden {
-        monitor.warn(&format!(
+        monitor.warn(message![
             "left out files whose names start with an underscore, such as {file}; add the pattern _* to read them"
-        ));
+        ]);
     }
     unfinished.map_or(Ok(()), |folder| {
         Err(Error::data(format!(

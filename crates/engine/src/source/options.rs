@@ -5,7 +5,7 @@ use shardmill_text::{self as text, Encoding};
 
 use super::Format;
 use crate::exec::BLOCK_BYTES;
-use crate::{Error, Result};
+use crate::{Error, Result, Setting, message};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -60,25 +60,27 @@ pub struct CsvOptions {
     pub keep_blank_rows: bool,
 }
 
-fn character(flag: &str, given: Option<&str>) -> Result<Option<u8>> {
-    match given.map(str::as_bytes) {
-        None => Ok(None),
-        Some(b"tab" | b"\\t") => Ok(Some(b'\t')),
-        Some(&[byte]) if !matches!(byte, b'\n' | b'\r') => Ok(Some(byte)),
-        Some(_) => Err(Error::usage(format!(
-            "{:?} is not one ASCII character, which {flag} needs",
-            given.unwrap_or_default()
-        ))),
+fn character(setting: Setting, given: Option<&str>) -> Result<Option<u8>> {
+    let Some(given) = given else { return Ok(None) };
+    match given.as_bytes() {
+        b"tab" | b"\\t" => Ok(Some(b'\t')),
+        &[byte] if !matches!(byte, b'\n' | b'\r') => Ok(Some(byte)),
+        _ => Err(Error::usage(message![
+            "{given:?} is not one ASCII character, which ",
+            setting,
+            " needs"
+        ])),
     }
 }
 
 impl CsvOptions {
     fn checked(&self, usual_delimiter: u8) -> Result<text::CsvOptions> {
-        let delimiter = character("--delimiter", self.delimiter.as_deref())?;
+        let delimiter = character(Setting::Delimiter, self.delimiter.as_deref())?;
         let quote = Some(self.quote.as_deref().unwrap_or("\"")).filter(|quote| *quote != "none");
-        let quote = character("--quote", quote)?;
-        let escape = character("--escape", self.escape.as_deref())?.filter(|&e| Some(e) != quote);
-        let comment = character("--comment", self.comment.as_deref())?;
+        let quote = character(Setting::Quote, quote)?;
+        let escape =
+            character(Setting::Escape, self.escape.as_deref())?.filter(|&e| Some(e) != quote);
+        let comment = character(Setting::Comment, self.comment.as_deref())?;
         let marks = [delimiter.or(Some(usual_delimiter)), quote, escape, comment];
         if (1..marks.len()).any(|at| marks[at].is_some() && marks[..at].contains(&marks[at])) {
             return Err(Error::usage("the delimiter, quote, escape and comment must all differ"));
@@ -87,9 +89,8 @@ impl CsvOptions {
             None => None,
             Some(mark @ ("." | ",")) => Some(mark == ","),
             Some(other) => {
-                let message =
-                    format!("{other:?} is no decimal mark; give --decimal \".\" or \",\"");
-                return Err(Error::usage(message));
+                let remedy = message!["give ", Setting::Decimal(Some('.')), " or \",\""];
+                return Err(Error::usage(message!["{other:?} is no decimal mark; ", remedy]));
             }
         };
         Ok(text::CsvOptions {
@@ -115,10 +116,8 @@ impl ReadOptions {
     /// `None` if the format is not text. An option that the format would ignore is refused.
     pub(super) fn text(&self, format: Format) -> Result<Option<text::Options>> {
         let unsuited = |options: &str| {
-            let name = format.name();
-            Err(Error::usage(format!(
-                "the input is {name}, which takes no {options}; check --from"
-            )))
+            let cause = format!("the input is {}, which takes no {options}", format.name());
+            Err(Error::usage(message!["{cause}; check ", Setting::InputFormat(None)]))
         };
         let format = match format {
             Format::Csv => text::Format::Csv(self.csv.checked(b',')?),

@@ -116,7 +116,7 @@ impl Scan {
         let settled = added.settle(&findings, options)?;
         let is_read = |name: &String| self.columns.as_ref().is_none_or(|all| all.contains(name));
         let notes = findings.notes(|name| settled.0.adds(name));
-        for (_, note) in notes.iter().filter(|(name, _)| is_read(name)).take(MOST_NOTES) {
+        for (_, note) in notes.into_iter().filter(|(name, _)| is_read(name)).take(MOST_NOTES) {
             monitor.warn(note);
         }
         Ok(self.files.settled.get_or_init(|| settled))

@@ -6,7 +6,7 @@ use shardmill_text::{Inference, MAX_COLUMNS};
 use shardmill_values::{parse_field, unify};
 
 use super::ReadOptions;
-use crate::{Error, Result};
+use crate::{Error, Message, Result, Setting, message};
 
 /// How much text the types are taken from, in all files together.
 pub(super) const SAMPLE_BYTES: u64 = 8 << 20;
@@ -82,7 +82,10 @@ impl Findings {
             Some(merged) if merged.fields() == schema.fields() => merged,
             Some(merged) => unify(&merged, &schema)
                 .map_err(|error| {
-                    Error::data(format!("{error}; declare a type that holds both with --schema"))
+                    Error::data(message![
+                        "{error}; declare a type that holds both with ",
+                        Setting::Schema
+                    ])
                 })?
                 .into(),
             None => schema,
@@ -114,17 +117,13 @@ impl Findings {
     }
 
     /// What the user should hear about some columns, by their names.
-    pub fn notes(&self, added: impl Fn(&str) -> bool) -> Vec<(String, String)> {
+    pub fn notes(&self, added: impl Fn(&str) -> bool) -> Vec<(String, Message)> {
         let Some(held) = self.held().ok().filter(|_| self.needs_evidence()) else { return vec![] };
         let mixed = self.values.notes().filter(|(name, _)| self.declaration(name).is_none());
         let declared = self.declared.iter().flat_map(|schema| schema.fields()).map(|f| f.name());
         let unseen = declared.filter(|name| held.fields().find(name).is_none() && !added(name));
-        let note = |name: &String| {
-            (
-                name.clone(),
-                format!("column {name:?} is declared, but the data seen so far lacks it"),
-            )
-        };
-        mixed.chain(unseen.map(note)).collect()
+        let note =
+            |name| message!["column {name:?} is declared, but the data seen so far lacks it"];
+        mixed.chain(unseen.map(|name| (name.clone(), note(name)))).collect()
     }
 }

@@ -9,12 +9,12 @@ use std::ops::Range;
 
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar};
 use arrow_buffer::NullBuffer;
-use arrow_schema::DataType;
 use bytes::Bytes;
+use shardmill_message::{Setting, message};
 use shardmill_values::{is_binary, plain_type};
 
 use crate::plan::{Planned, rows_without_nulls};
-use crate::{Encoding, MdsError, NullPolicy, Plan, Result};
+use crate::{Column, Encoding, MdsError, NullPolicy, Plan, Result};
 use cells::Cells;
 
 /// Samples are filled a column at a time, and so in tiles that stay in the first-level cache.
@@ -78,7 +78,13 @@ pub fn encode(plan: &Plan, batch: &RecordBatch) -> Result<Samples> {
         Cells::new(&planned.feed.field, array, &planned.column.encoding).map_err(|error| MdsError {
             row: error.row.map(|row| kept.as_ref().map_or(row, |kept| kept[row])),
             column: Some(planned.column.name.clone()),
-            cause: format!("{error}; choose another --encoding than {}", planned.column.spelling),
+            cause: message![
+                error.cause,
+                "; choose another ",
+                Setting::Encoding(None),
+                " than ",
+                &planned.column.spelling
+            ],
         })
     });
     let cells = cells.collect::<Result<Vec<_>>>()?;
@@ -108,24 +114,20 @@ fn settle_nulls(
     let Some(row) = first_null.filter(|_| policy != NullPolicy::Drop) else {
         return Ok((array, valid));
     };
-    let Planned { column, .. } = planned;
-    let inside = array.is_valid(row) && *array.data_type() != DataType::Null;
-    Err(MdsError::new(format!(
-        "{} null, which {}; pass --encoding {name}=json to keep it{}, --nulls drop to leave such \
-         rows out, or --fill {name}=VALUE",
-        if inside && array.data_type().is_nested() { "the list holds a" } else { "the value is" },
-        match policy {
-            NullPolicy::Error => "--nulls error forbids".into(),
-            _ => format!("the {} encoding cannot hold", column.spelling),
-        },
-        if is_binary(plain_type(array.data_type())) {
-            " and store the bytes as base64"
-        } else {
-            ""
-        },
-        name = column.name,
-    ))
-    .at(row))
+    let Column { name, spelling, .. } = &planned.column;
+    let inside = array.is_valid(row) && array.data_type().is_nested();
+    let subject = if inside { "the list holds a" } else { "the value is" };
+    let reason = match policy {
+        NullPolicy::Error => message![Setting::ForbidNulls, " forbids"],
+        _ => message!["the {spelling} encoding cannot hold"],
+    };
+    let is_bytes = is_binary(plain_type(array.data_type()));
+    let cost = if is_bytes { " and store the bytes as base64" } else { "" };
+    let json = Setting::Encoding(Some((name.clone(), "json".into())));
+    let cause = message!["{subject} null, which ", reason, "; pass ", json, " to keep it{cost}, "];
+    let others =
+        message![Setting::DropNulls, " to leave such rows out, or ", Setting::Fill(name.clone())];
+    Err(MdsError::new(cause.and(others)).at(row))
 }
 
 fn interleave(plan: &Plan, cells: &[Cells], rows: usize) -> Samples {

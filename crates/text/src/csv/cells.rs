@@ -1,10 +1,13 @@
 //! What the text of a cell stands for.
 
 use arrow_schema::{DataType, Field};
+use shardmill_message::{Message, Setting, message};
 use shardmill_values::{ColumnBuilder, Temporal, ValueError, excerpt, misfit, plain_type};
 
 use super::Table;
 use super::records::{Cell, Quoting};
+use crate::Fault;
+use crate::error::{FIX_ROW, WIDEN};
 use crate::shape::{Seen, is_plain};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -128,7 +131,7 @@ impl CellColumn {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, cell: &Cell, table: &Table) -> Result<(), ValueError> {
+    pub fn push(&mut self, cell: &Cell, table: &Table) -> Result<(), Fault> {
         let verbatim = match (self.class, cell.text) {
             (Class::Text, [_, ..]) => cell.quoting != Quoting::Escaped,
             (Class::Number, [b'0'..=b'9'] | [b'-'..=b'9', .., b'0'..=b'9']) => {
@@ -137,13 +140,15 @@ impl CellColumn {
             _ => false,
         };
         match verbatim && table.null_values.is_empty() {
-            true => self.builder.push_text(cell.text),
+            true => {
+                self.builder.push_text(cell.text).map_err(|error| fault(error.cause, self.declared))
+            }
             false => self.push_unusual(cell, table),
         }
     }
 
     #[inline(never)]
-    fn push_unusual(&mut self, cell: &Cell, table: &Table) -> Result<(), ValueError> {
+    fn push_unusual(&mut self, cell: &Cell, table: &Table) -> Result<(), Fault> {
         let text = table.dialect.value(cell, &mut self.unescaped);
         let text = if self.class == Class::Text { text } else { text.trim_ascii() };
         let absent =
@@ -156,23 +161,26 @@ impl CellColumn {
             Class::Number if is_code(text) && !self.declared => {
                 let cause =
                     format!("{:?} would lose its first character as a number", excerpt(text));
-                return Err(ValueError::misfit(cause));
+                return Err(fault(cause, self.declared));
             }
             Class::Number => (table.decimal_mark.respell(text, &mut self.respelled))
-                .ok_or_else(|| unclear_mark(text))?,
+                .ok_or_else(|| fault(unclear_mark(text), self.declared))?,
             Class::Bool if text.len() == 1 && !self.declared => {
-                return Err(misfit(text, &self.data_type));
+                return Err(fault(misfit(text, &self.data_type).cause, self.declared));
             }
             _ => text,
         };
-        self.builder.push_text(text)
+        self.builder.push_text(text).map_err(|error| fault(error.cause, self.declared))
     }
 }
 
 #[cold]
-fn unclear_mark(text: &[u8]) -> ValueError {
-    let text = excerpt(text);
-    ValueError::misfit(format!(
-        "{text:?} may hold a thousands separator (--decimal names the mark)"
-    ))
+fn fault(cause: impl Into<Message>, declared: bool) -> Fault {
+    Fault::new(cause, if declared { FIX_ROW } else { WIDEN })
+}
+
+#[cold]
+fn unclear_mark(text: &[u8]) -> Message {
+    let (text, decimal) = (excerpt(text), Setting::Decimal(None));
+    message!["{text:?} may hold a thousands separator (", decimal, " names the mark)"]
 }

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use arrow_array::new_null_array;
+use shardmill_message::{Setting, message};
 use shardmill_values::excerpt;
 
 use cells::{CellColumn, DecimalMark};
@@ -15,7 +16,6 @@ use records::{Dialect, Flaw, Quoting, Records};
 pub(crate) use sniff::{Head, sniff};
 
 use crate::batch::{Tally, check_utf8};
-use crate::error::{FIX_ROW, WIDEN};
 use crate::shape::{Seen, Shape};
 use crate::{Chunk, Fault, Inference, Parsed};
 
@@ -100,8 +100,11 @@ impl Table {
             excerpt(cells[0].text),
             cells.len()
         );
-        let remedy = "fix the row, check --delimiter, pass --skip-lines if a title stands above \
-            the header, or pass --bad-rows skip";
+        let remedy = || {
+            message!["fix the row, check ", Setting::Delimiter, ", pass ", Setting::SkipLines].and(
+                message![" if a title stands above the header, or pass ", Setting::SkipBadRows],
+            )
+        };
         Err(Fault::new(cause, remedy))
     }
 }
@@ -124,8 +127,15 @@ impl Flaw {
             Self::AfterQuote(at) => (at, "is not closed at the end of a cell"),
         };
         let cause = format!("the quote that opens {:?} {problem}", excerpt(&text[at + 1..]));
-        let remedy = "close it and double the quotes inside, pass --escape if a character escapes \
-            them, or pass --quote none if quotes are ordinary text";
+        let remedy = || {
+            message![
+                "close it and double the quotes inside, pass ",
+                Setting::Escape,
+                " if a character escapes them, or pass ",
+                Setting::NoQuote,
+                " if quotes are ordinary text"
+            ]
+        };
         (at, Fault::new(cause, remedy))
     }
 }
@@ -143,7 +153,14 @@ fn plan(tally: &Tally, table: &Table) -> Result<Vec<(usize, usize, CellColumn)>,
             }
             None if columns.selected => {}
             None => {
-                let remedy = "pass --infer-all to take the columns of all files, or --select";
+                let remedy = || {
+                    message![
+                        "pass ",
+                        Setting::InferAll,
+                        " to take the columns of all files, or ",
+                        Setting::Select
+                    ]
+                };
                 let fault = Fault::new("the column is not in the schema", remedy);
                 return Err(fault.in_column(name).on(tally.chunk.line));
             }
@@ -166,10 +183,9 @@ pub(crate) fn parse(mut tally: Tally, table: &Table) -> Result<Parsed, Fault> {
         let row = row.and_then(|row| {
             if matches!(row, Row::Values) {
                 for (cell, _, column) in &mut plan {
-                    column.push(&records.cells[*cell], table).map_err(|error| {
-                        let remedy = if column.declared { FIX_ROW } else { WIDEN };
-                        Fault::new(error.cause, remedy).in_column(&table.names[*cell])
-                    })?;
+                    column
+                        .push(&records.cells[*cell], table)
+                        .map_err(|fault| fault.in_column(&table.names[*cell]))?;
                 }
             }
             Ok(row)

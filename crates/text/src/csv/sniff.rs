@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use shardmill_message::{Message, Setting, message};
 use shardmill_values::excerpt;
 
 use super::cells::{DecimalMark, kind, mark_of};
@@ -26,7 +27,7 @@ pub(crate) struct Header {
     pub table: Table,
     /// How many bytes come before the first row.
     pub length: usize,
-    pub notes: Vec<String>,
+    pub notes: Vec<Message>,
 }
 
 struct Record<'a> {
@@ -175,9 +176,8 @@ fn describe(head: &Head, reading: &Reading, options: &CsvOptions) -> Result<Head
         }
         length = header.end;
         if header.typed() == header.filled().count() && options.names.is_none() {
-            notes.push(
-                "its header looks like a row of values; pass --no-header if it is one".into(),
-            );
+            let doubt = "its header looks like a row of values";
+            notes.push(message!["{doubt}; pass ", Setting::NoHeader, " if it is one"]);
         }
         let unused =
             |at: usize| reading.table().iter().all(|r| r.cells.get(at).is_none_or(Cell::is_blank));
@@ -185,11 +185,9 @@ fn describe(head: &Head, reading: &Reading, options: &CsvOptions) -> Result<Head
     }
     if reading.title_rows > 0 {
         let title = excerpt(reading.records[0].filled().next().map_or(&[], |cell| cell.text));
-        notes.push(format!(
-            "passed over {} title row(s) above the header, from {title:?} on; \
-             --skip-lines says where the header is",
-            reading.title_rows
-        ));
+        let rows = reading.title_rows;
+        let passed = format!("passed over {rows} title row(s) above the header, from {title:?} on");
+        notes.push(message!["{passed}; ", Setting::SkipLines, " says where the header is"]);
     }
     let names = distinct(options.names.clone().unwrap_or(names));
     if names.len() > MAX_COLUMNS {

@@ -124,7 +124,8 @@ impl<'a> Records<'a> {
     }
 
     fn broken(&self, ahead: usize, cause: String) -> Fault {
-        let remedy = "fix the file, which must hold objects, one after another or in one array";
+        let remedy =
+            || "fix the file, which must hold objects, one after another or in one array".into();
         Fault::new(cause, remedy).on(self.chunk.line_at(self.at + ahead))
     }
 }

@@ -122,7 +122,9 @@ impl FileJob {
             _ => site.join(Text::new(schema, settings)?, tokens, monitor),
         };
         if let Err(error) = site.clear() {
-            monitor.warn(&format!("staged files are left over ({error}); delete {}", site.stage));
+            monitor.warn(
+                format!("staged files are left over ({error}); delete {}", site.stage).into(),
+            );
         }
         report
     }

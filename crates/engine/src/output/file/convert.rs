@@ -106,7 +106,7 @@ impl Job<'_> {
         let part_share = settings.max_file_size.map_or(usize::MAX, |size| (size / 4) as usize);
         let run_bytes = encoder.run_bytes().min(part_share);
         // A run is held both decoded and encoded.
-        let (mut reading, writing) = dataset.resources().divide(2 * run_bytes, "")?;
+        let (mut reading, writing) = dataset.resources().divide(2 * run_bytes, "".into())?;
         let pool = Pool::new(dataset.resources());
         if dataset.scan().is_none_or(|scan| !scan.files.manifest.is_remote()) {
             reading = reading.min(LOCAL_READING_PER_THREAD * pool.threads());

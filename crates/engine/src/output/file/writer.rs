@@ -149,10 +149,13 @@ impl<F: Frame> Writer<F> {
         self.report.files += 1;
         self.report.bytes += size;
         if !self.fits(size) && !std::mem::replace(&mut self.warned, true) {
-            monitor.warn(&format!(
-                "a part takes {}, since one row does not fit in less; raise --max-file-size",
-                Size(size)
-            ));
+            monitor.warn(
+                format!(
+                    "a part takes {}, since one row does not fit in less; raise --max-file-size",
+                    Size(size)
+                )
+                .into(),
+            );
         }
         Ok(())
     }

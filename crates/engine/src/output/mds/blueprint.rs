@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use shardmill_mds::index::{decode_schema, encode_schema};
 use shardmill_mds::{Codec, Column, Hash, Layout, Mapping, NullPolicy, Plan, columns_with_nulls};
 
-use crate::{ColumnInfo, Dataset, Error, ErrorKind, Existing, Monitor, Result, Size};
+use crate::{ColumnInfo, Dataset, Error, ErrorKind, Existing, Monitor, Result, Size, message};
 
 /// How many files' statistics planning looks through for nulls.
 const MOST_SURVEYED_FILES: usize = 4096;
@@ -135,10 +135,10 @@ impl Blueprint {
         };
         let blueprint = Self::new(schema, with_nulls, options)?;
         for name in blueprint.plan.widened() {
-            monitor.warn(&format!(
+            monitor.warn(message![
                 "column {name:?} holds nulls, so it is stored as json; pass --fill {name}=VALUE or \
                  --nulls drop for its usual encoding"
-            ));
+            ]);
         }
         Ok(blueprint)
     }

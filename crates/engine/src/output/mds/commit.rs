@@ -13,7 +13,7 @@ use super::records::{self, Attempt, CLAIM, Claim, REPLACED, Receipt};
 use super::sweep::{Reach, sweep};
 use crate::exec::wait;
 use crate::source::index_file::IndexFile;
-use crate::{Error, ErrorKind, Monitor, Report, Result};
+use crate::{Error, ErrorKind, Monitor, Report, Result, message};
 
 const CONCURRENT_RECEIPTS: usize = 32;
 
@@ -145,9 +145,9 @@ impl Job {
         match sweep(out, claim, &names, Reach::Everything, &()) {
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Exists => self.check_survival(digest)?,
-            Err(error) => monitor.warn(&format!(
+            Err(error) => monitor.warn(message![
                 "the dataset is whole, but files are left over ({error}); run shardmill clean {out}"
-            )),
+            ]),
         }
         Ok(report)
     }
@@ -176,11 +176,11 @@ impl Job {
         }
         match sweep(out, &self.claim, names, Reach::Everything, &()) {
             Err(error) if error.kind() == ErrorKind::Exists => return Err(error),
-            Err(error) => monitor.warn(&format!(
+            Err(error) => monitor.warn(format!(
                 "the new folders are whole, but files are left over ({error}); delete {} and any \
                  older folders by hand",
                 out.join(records::FOLDER)
-            )),
+            ).into()),
             Ok(_) => {}
         }
         Ok(())

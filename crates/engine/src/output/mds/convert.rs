@@ -35,7 +35,8 @@ pub(super) fn divide(resources: &Resources, options: &MdsOptions) -> Result<(usi
     let shard = options.shard_size.map_or(0, |size| size.bytes());
     let packing =
         options.codec()?.map_or(0, |codec| codec.working_memory(shard) * resources.threads());
-    let (reading, writing) = resources.divide(shard + packing, ", or a smaller --shard-size")?;
+    let (reading, writing) =
+        resources.divide(shard + packing, ", or a smaller --shard-size".into())?;
     Ok((reading, writing - packing))
 }
 

@@ -106,11 +106,11 @@ pub fn merge_index(
     }
     first_shards.retain(|folder| !merged.names.contains(&format!("{folder}{FIRST_SHARD}")));
     if let Some(folder) = first_shards.iter().min() {
-        monitor.warn(&format!(
+        monitor.warn(format!(
             "{} holds shards that no index names, so their rows are left out; its writer may not \
              have finished",
             out.join(folder)
-        ));
+        ).into());
     }
     let report = merged.draft.report.clone();
     // No run id, so that merging again gives the same bytes.
@@ -189,11 +189,11 @@ impl Merged {
             let columns = (entry.column_names, entry.column_encodings);
             if *self.columns.get_or_insert_with(|| columns.clone()) != columns && !self.mixed {
                 self.mixed = true;
-                monitor.warn(&format!(
+                monitor.warn(format!(
                     "{} has other columns or encodings than the first part, so readers will get \
                      rows of several kinds",
                     index.location()
-                ));
+                ).into());
             }
             Ok(())
         })?;

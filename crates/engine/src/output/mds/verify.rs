@@ -7,7 +7,7 @@ use shardmill_store::Options;
 use crate::exec::{self, Pipeline, Pool, Split, Step, Weigh, guard};
 use crate::source::mds::{Shards, damaged};
 use crate::source::{Files, ReadOptions};
-use crate::{Error, ErrorKind, Format, Monitor, Progress, Resources, Result};
+use crate::{Error, ErrorKind, Format, Message, Monitor, Progress, Resources, Result};
 
 #[derive(Debug, Default, Serialize)]
 #[non_exhaustive]
@@ -18,7 +18,7 @@ pub struct Verdict {
     /// Shards for which the index has no hash, so that a changed value would go unseen.
     pub unhashed_files: u64,
     /// One message for each bad shard.
-    pub problems: Vec<String>,
+    pub problems: Vec<Message>,
 }
 
 struct Checked {
@@ -56,7 +56,9 @@ impl Split<Checked> for Checking {
             })
         });
         match checked {
-            Err(error) if !matches!(error.kind(), ErrorKind::Data | ErrorKind::NotFound) => {
+            Err(error)
+                if !error.kind().may_be_bad_data() && error.kind() != ErrorKind::NotFound =>
+            {
                 Err(error)
             }
             checked => Ok(Step::ready(Checked {
@@ -103,7 +105,7 @@ pub fn verify(
         let unhashed =
             entry.stored().known_hashes().is_empty() && entry.raw_data.known_hashes().is_empty();
         verdict.unhashed_files += u64::from(unhashed);
-        verdict.problems.extend(problem.map(|problem| problem.to_string()));
+        verdict.problems.extend(problem.map(|problem| problem.message().clone()));
         monitor.progress(Progress::Reading {
             rows: verdict.rows,
             done: verdict.bytes,

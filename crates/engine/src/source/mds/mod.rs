@@ -14,7 +14,7 @@ use super::index_file::IndexFile;
 use super::listing;
 use super::manifest::{Manifest, ManifestBuilder};
 use crate::exec::wait;
-use crate::{Error, ErrorKind, Monitor, Resources, Result, Size};
+use crate::{Error, ErrorKind, Monitor, Resources, Result, Setting, Size, message};
 
 /// Past this ratio a shard must fit even the default budget, or it is taken for a bomb.
 const PLAUSIBLE_RATIO: u64 = 100;
@@ -100,11 +100,10 @@ pub(crate) fn open(
 }
 
 fn no_dataset(folder: &Location) -> Error {
-    let message = format!(
-        "{folder} is not an MDS dataset, as it has no {FILE_NAME}; check the path, finish its job \
-         with --resume, or join its parts with shardmill merge-index"
-    );
-    Error::new(ErrorKind::NotFound, message)
+    let cause = format!("{folder} is not an MDS dataset, as it has no {FILE_NAME}");
+    let resume = message!["check the path, finish its job with ", Setting::Resume];
+    let merge = "join its parts with shardmill merge-index";
+    Error::new(ErrorKind::NotFound, message!["{cause}; ", resume, ", or {merge}"])
 }
 
 impl Shards {
@@ -152,10 +151,8 @@ impl Shards {
         if raw > resources.memory() as u64
             && (resources.memory.is_some() || raw / PLAUSIBLE_RATIO > stored)
         {
-            let needed = Size(raw);
-            return Err(Error::data(format!(
-                "it expands to {needed}, which is over the budget; pass a larger --memory"
-            )));
+            let cause = format!("it expands to {}, which is over the budget", Size(raw));
+            return Err(Error::data(message!["{cause}; pass a larger ", Setting::Memory(None)]));
         }
         let mut location = location.clone();
         let mut stat = wait(&(), location.stat())??;
@@ -188,15 +185,14 @@ pub(crate) fn check_columns(columns: &[Column], schema: &SchemaRef, chosen: bool
     let is_read = |name: &str| schema.fields().find(name).is_some();
     let is_known = |name: &str| is_read(name) || name.strip_suffix(".path").is_some_and(is_read);
     if let Some(extra) = columns.iter().find(|column| !chosen && !is_known(&column.name)) {
-        let name = &extra.name;
-        return Err(Error::data(format!(
-            "column {name:?}: other shards lack it; pass --select to leave it out"
-        )));
+        let cause = format!("column {:?}: other shards lack it", extra.name);
+        return Err(Error::data(message!["{cause}; pass ", Setting::Select, " to leave it out"]));
     }
     Ok(())
 }
 
 pub(crate) fn damaged(error: MdsError) -> Error {
     let sample = error.row.map(|row| format!("sample {row}: ")).unwrap_or_default();
-    Error::data(format!("{sample}{}; copy or write the dataset again", Error::from(error)))
+    Error::from(error)
+        .map_message(|cause| message![sample, cause, "; copy or write the dataset again"])
 }

@@ -9,7 +9,7 @@ use shardmill_mds::{Column, Decoder, Encoding, Shard};
 use super::{Kind, Shards, check_columns, damaged};
 use crate::exec::{BLOCK_BYTES, Split, Step};
 use crate::source::{Block, InputFile, Reader, Survey, Wanted};
-use crate::{Error, Monitor, Resources, Result};
+use crate::{Error, Monitor, Resources, Result, message};
 
 impl Reader for Shards {
     fn schema(&self, file: &InputFile) -> Result<SchemaRef> {
@@ -96,11 +96,9 @@ impl Split<Block> for Decoding {
             let (shard, decoder) = &*loaded;
             let batch =
                 decoder.decode(taken.map(|sample| shard.sample(sample))).map_err(|error| {
-                    let sample = error
-                        .row
-                        .map(|row| format!("sample {}, ", first + row))
-                        .unwrap_or_default();
-                    Error::data(format!("{sample}{}", Error::from(error)))
+                    let sample = error.row.map(|row| format!("sample {}, ", first + row));
+                    Error::from(error)
+                        .map_message(|cause| message![sample.unwrap_or_default(), cause])
                 })?;
             Ok(Block::new(batch, input_bytes))
         }))

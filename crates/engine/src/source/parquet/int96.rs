@@ -11,7 +11,7 @@ use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels}
 use parquet::basic::Type;
 use parquet::schema::types::SchemaDescriptor;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Setting, message};
 
 fn leaves(described: &SchemaDescriptor) -> impl Iterator<Item = usize> {
     (0..described.num_columns())
@@ -98,11 +98,8 @@ pub(super) fn compare(batch: &RecordBatch, seconds: &RecordBatch) -> Result<()> 
     let wrapped = columns.find(|(field, coarse)| {
         batch.column_by_name(field.name()).is_some_and(|fine| !agree(fine, coarse))
     });
-    wrapped.map_or(Ok(()), |(field, _)| {
-        Err(Error::data(format!(
-            "column {:?}: a timestamp lies outside the years 1678 to 2261, which nanoseconds cannot \
-             hold; pass --schema with the type timestamp[us] for it",
-            field.name()
-        )))
-    })
+    let Some(name) = wrapped.map(|(field, _)| field.name()) else { return Ok(()) };
+    let cause = "a timestamp lies outside the years 1678 to 2261, which nanoseconds cannot hold";
+    let remedy = message!["pass ", Setting::Schema, " with the type timestamp[us] for it"];
+    Err(Error::data(message!["column {name:?}: {cause}; ", remedy]))
 }

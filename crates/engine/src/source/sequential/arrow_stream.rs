@@ -5,7 +5,7 @@ use std::io::{BufRead, Read};
 use arrow_ipc::reader::{StreamReader, read_footer_length};
 use arrow_schema::ArrowError;
 
-use super::source::is_ours;
+use super::source::{is_ours, not_this_format};
 use super::{Decoder, Source};
 use crate::exec::Step;
 use crate::source::ipc::{MAGIC, blocks};
@@ -25,9 +25,9 @@ pub(super) struct ArrowStream;
 fn failure(error: ArrowError) -> Error {
     match error {
         ArrowError::IoError(_, cause) if is_ours(&cause) => cause.into(),
-        _ => Error::data(format!(
-            "it is no Arrow stream, or is damaged or cut short ({error}); check --from, or write it again"
-        )),
+        _ => {
+            not_this_format(&format!("it is no Arrow stream, or is damaged or cut short ({error})"))
+        }
     }
 }
 

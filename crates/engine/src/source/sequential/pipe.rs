@@ -14,7 +14,7 @@ use crate::source::added::Added;
 use crate::source::schema::{Findings, SAMPLE_BYTES};
 use crate::source::steps::{self, Boxed};
 use crate::source::{Block, Format, ReadOptions, Wanted, conform, ipc};
-use crate::{Error, Monitor, Resources, Result};
+use crate::{Error, Monitor, Resources, Result, Setting, message};
 
 const STANDARD_INPUT: &str = "-";
 
@@ -51,9 +51,9 @@ impl Pipe {
             _ => return Ok(None),
         };
         if options.infer_all {
-            let message = "a pipe cannot be read twice, as --infer-all needs; save it to a file, \
-                or declare types with --schema";
-            return Err(Error::usage(message));
+            let cause = message!["a pipe cannot be read twice, as ", Setting::InferAll, " needs"];
+            let remedy = message!["save it to a file, or declare types with ", Setting::Schema];
+            return Err(Error::usage(message![cause, "; ", remedy]));
         }
         let mut options = options.clone();
         options.format = options.format.or(Format::of_file(&path));
@@ -76,11 +76,12 @@ impl Producer for Pipe {
 
 fn guess(start: &[u8]) -> Result<Format> {
     let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
-    Ok(match text {
-        [b'{' | b'[', ..] => Format::Jsonl,
-        _ if start.starts_with(&[0xff; 4]) || start.starts_with(ipc::MAGIC) => Format::Ipc,
-        _ => return Err(Error::usage("a pipe has no name to tell its format; pass --from")),
-    })
+    let from = Setting::InputFormat(None);
+    match text {
+        [b'{' | b'[', ..] => Ok(Format::Jsonl),
+        _ if start.starts_with(&[0xff; 4]) || start.starts_with(ipc::MAGIC) => Ok(Format::Ipc),
+        _ => Err(Error::usage(message!["a pipe has no name to tell its format; pass ", from])),
+    }
 }
 
 fn read(

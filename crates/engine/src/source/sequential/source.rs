@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use shardmill_store::{File, StoreError};
 
 use crate::source::InputFile;
-use crate::{Error, Result};
+use crate::{Error, Result, Setting, message};
 
 /// Each part of a file reads all that comes before it, so there are few.
 const MOST_PARTS: u64 = 16;
@@ -65,6 +65,10 @@ pub(super) fn is_ours(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<StoreError>() || cause.is::<Error>())
 }
 
+pub(super) fn not_this_format(cause: &str) -> Error {
+    Error::data(message!["{cause}; check ", Setting::InputFormat(None), ", or write it again"])
+}
+
 /// Says whose error a decompressor's is.
 struct Expanding(&'static str, Box<dyn Read + Send>);
 
@@ -111,7 +115,8 @@ fn expand(mut stored: impl Read + Send + 'static) -> Result<(Box<dyn BufRead + S
             return refused("it is compressed with lz4; use gzip, zstd, bzip2 or xz");
         }
         [b'P', b'A', b'R', b'1', 0x15, ..] => {
-            return refused("it is Parquet; name it as an uncompressed file, with --from parquet");
+            let cause = "it is Parquet; name it as an uncompressed file, with ";
+            return Err(Error::data(message![cause, Setting::InputFormat(Some("parquet".into()))]));
         }
         _ => return Ok((Box::new(stored), false)),
     };

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, Read};
 
 use ::tar::{Archive, EntryType};
 
+use super::source::{is_ours, not_this_format};
 use crate::source::binary::check_size;
 use crate::{Error, Result};
 
@@ -123,8 +124,8 @@ impl Samples {
 }
 
 fn unreadable(error: io::Error) -> Error {
-    if super::source::is_ours(&error) {
+    if is_ours(&error) {
         return error.into();
     }
-    Error::data("it is no tar archive, or is damaged or cut short; check --from, or write it again")
+    not_this_format("it is no tar archive, or is damaged or cut short")
 }

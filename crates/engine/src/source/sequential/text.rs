@@ -13,18 +13,16 @@ use crate::source::conform::absent_column;
 use crate::source::schema::{self, Evidence};
 use crate::source::steps::{self, Boxed};
 use crate::source::{BadRows, Block, ReadOptions, Wanted};
-use crate::{Error, Monitor, Result};
+use crate::{Error, Message, Monitor, Result, Setting, message};
 
 /// Short lines cost the most to infer, and a sample needs only so many.
 const SAMPLED_LINES: u64 = 10_000;
-const BLANK_ROWS: &str =
-    "rows without any value were left out; pass --keep-blank-rows to read them as nulls";
 
 impl From<text::Error> for Error {
     fn from(error: text::Error) -> Self {
         match error {
             text::Error::Io(error) => error.into(),
-            text::Error::Fault(fault) => Self::data(fault),
+            text::Error::Fault(fault) => Self::data(fault.message()),
         }
     }
 }
@@ -63,7 +61,7 @@ impl Decoder for Text {
             lines = lines.saturating_sub(chunk.lines());
             left = left.saturating_sub(chunk.bytes().max(chunk_bytes) as u64);
             Ok(Step::work(move || match chunk.infer() {
-                Err(fault) if !skipping => Err(Error::data(fault)),
+                Err(fault) if !skipping => Err(Error::data(fault.message())),
                 inference => Ok(Evidence::Values(inference.unwrap_or_default())),
             }))
         }))
@@ -169,7 +167,7 @@ impl Start {
 
 struct Job {
     chunk: Option<Chunk>,
-    notes: Vec<String>,
+    notes: Vec<Message>,
     bytes: u64,
 }
 
@@ -185,7 +183,7 @@ impl Parser {
     }
 
     fn error(&self, fault: Fault) -> Error {
-        self.placed(fault).map_or_else(|error| error, Error::data)
+        self.placed(fault).map_or_else(|error| error, |fault| Error::data(fault.message()))
     }
 
     fn next(&self, job: &mut Job) -> Result<Option<Block>> {
@@ -196,10 +194,13 @@ impl Parser {
         block.tally.skipped = parsed.skipped_rows;
         let warnings = &mut block.tally.warnings;
         warnings.append(&mut job.notes);
-        warnings.extend((parsed.blank_rows > 0).then(|| BLANK_ROWS.into()));
+        if parsed.blank_rows > 0 {
+            let remedy = message!["pass ", Setting::KeepBlankRows, " to read them as nulls"];
+            warnings.push(message!["rows without any value were left out; ", remedy]);
+        }
         warnings.extend(parsed.absent.iter().map(|name| absent_column(name)));
         for cause in parsed.causes {
-            warnings.push(format!("skipped {:#}", self.placed(cause)?));
+            warnings.push(message!["skipped ", self.placed(cause)?.without_remedy()]);
         }
         Ok(Some(block))
     }

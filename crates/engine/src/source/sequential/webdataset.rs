@@ -14,7 +14,7 @@ use crate::exec::{BLOCK_BYTES, Step};
 use crate::source::schema::Evidence;
 use crate::source::steps::{self, Boxed};
 use crate::source::{BadRows, Block, Wanted};
-use crate::{Error, Monitor, Result};
+use crate::{Error, Message, Monitor, Result, Setting, message};
 
 const KEY: &str = "__key__";
 
@@ -68,7 +68,7 @@ impl Decoder for WebDataset {
             Ok(Step::work(move || {
                 let mut block = rows.block(&taken)?;
                 block.tally.input_bytes = input_bytes;
-                let note = |name| format!("left out files without an extension, such as {name:?}");
+                let note = |name| message!["left out files without an extension, such as {name:?}"];
                 block.tally.warnings.extend(stray.map(note));
                 Ok(block)
             }))
@@ -84,6 +84,8 @@ struct Rows {
 
 /// A sample's content for each wanted column.
 type Row<'a> = Vec<Option<&'a [u8]>>;
+/// The cause and the remedy.
+type BadSample = (String, Message);
 
 impl Rows {
     fn block(&self, samples: &[Sample]) -> Result<Block> {
@@ -98,14 +100,12 @@ impl Rows {
             match self.row(sample).and_then(|row| self.parse(&row, &mut parsed).map(|()| row)) {
                 Ok(row) => rows.push(row),
                 Err((cause, remedy)) if self.bad_rows == BadRows::Error => {
-                    let key = &sample.key;
-                    let message =
-                        format!("sample {key:?}, {cause}; {remedy}, or pass --bad-rows skip");
-                    return Err(Error::data(message));
+                    let (key, skip) = (&sample.key, message![", or pass ", Setting::SkipBadRows]);
+                    return Err(Error::data(message!["sample {key:?}, {cause}; ", remedy, skip]));
                 }
                 Err((cause, _)) => {
                     parsed.iter_mut().flatten().for_each(|column| column.truncate(rows.len()));
-                    warnings.push(format!("skipped sample {:?}, {cause}", sample.key));
+                    warnings.push(format!("skipped sample {:?}, {cause}", sample.key).into());
                 }
             }
         }
@@ -114,7 +114,7 @@ impl Rows {
             let cells = || rows.iter().map(|row| row[index]);
             if cells().any(|cell| cell.is_none()) {
                 let name = field.name();
-                warnings.push(format!("samples without a file for {name:?} get a null there"));
+                warnings.push(message!["samples without a file for {name:?} get a null there"]);
             }
             arrays.push(match column {
                 Some(column) => column.finish()?,
@@ -134,7 +134,7 @@ impl Rows {
         Ok(block)
     }
 
-    fn row<'a>(&self, sample: &'a Sample) -> Result<Row<'a>, (String, &'static str)> {
+    fn row<'a>(&self, sample: &'a Sample) -> Result<Row<'a>, BadSample> {
         let mut row = vec![None; self.index.len()];
         if let Some(&index) = self.index.get(KEY) {
             row[index] = Some(sample.key.as_bytes());
@@ -142,20 +142,19 @@ impl Rows {
         for (name, content) in &sample.members {
             let (cause, remedy) = match self.index.get(name) {
                 None if self.wanted.chosen => continue,
-                None => ("it is not in the schema", "pass --infer-all, declare it with --schema"),
+                None => (
+                    "it is not in the schema",
+                    message!["pass ", Setting::InferAll, ", declare it with ", Setting::Schema],
+                ),
                 Some(&index) if row[index].replace(content).is_none() => continue,
-                Some(_) => ("the archive holds it twice", "remove one"),
+                Some(_) => ("the archive holds it twice", "remove one".into()),
             };
             return Err((format!("column {name:?}: {cause}"), remedy));
         }
         Ok(row)
     }
 
-    fn parse(
-        &self,
-        row: &Row,
-        columns: &mut [Option<ColumnBuilder>],
-    ) -> Result<(), (String, &'static str)> {
+    fn parse(&self, row: &Row, columns: &mut [Option<ColumnBuilder>]) -> Result<(), BadSample> {
         for ((field, column), cell) in self.wanted.schema.fields().iter().zip(columns).zip(row) {
             let Some(column) = column else { continue };
             let pushed = match cell.map(simdutf8::basic::from_utf8) {
@@ -170,8 +169,8 @@ impl Rows {
                     column.push_text(text.as_bytes()).map_err(|error| error.cause)
                 }
             };
-            let remedy = "declare it as binary with --schema";
-            pushed.map_err(|cause| (format!("column {:?}: {cause}", field.name()), remedy))?;
+            let remedy = || message!["declare it as binary with ", Setting::Schema];
+            pushed.map_err(|cause| (format!("column {:?}: {cause}", field.name()), remedy()))?;
         }
         Ok(())
     }

@@ -1,0 +1,48 @@
+//! How the command spells the settings that messages name.
+
+use shardmill::Setting;
+
+pub fn flag(setting: &Setting) -> String {
+    match setting {
+        Setting::Append => "--append",
+        Setting::Comment => "--comment",
+        Setting::Decimal(None) => "--decimal",
+        Setting::Decimal(Some(mark)) => return format!("--decimal \"{mark}\""),
+        Setting::Delimiter => "--delimiter",
+        Setting::DropNulls => "--nulls drop",
+        Setting::Encoding(None) => "--encoding",
+        Setting::Encoding(Some((column, name))) => return format!("--encoding {column}={name}"),
+        Setting::Escape => "--escape",
+        Setting::EscapeFormulas => "--escape-formulas",
+        Setting::Executor => "--executor",
+        Setting::FileColumn => "--file-column",
+        Setting::Fill(column) => return format!("--fill {column}=VALUE"),
+        Setting::ForbidNulls => "--nulls error",
+        Setting::InferAll => "--infer-all",
+        Setting::InputFormat(None) => "--from",
+        Setting::InputFormat(Some(name)) => return format!("--from {name}"),
+        Setting::KeepBlankRows => "--keep-blank-rows",
+        Setting::MaxFileSize => "--max-file-size",
+        Setting::Memory(None) => "--memory",
+        Setting::Memory(Some(size)) => return format!("--memory {size}MiB"),
+        Setting::NaturalOrder => "--natural-order",
+        Setting::NoHeader => "--no-header",
+        Setting::NoQuote => "--quote none",
+        Setting::NullValue => "--null-value",
+        Setting::OutputFormat => "--to",
+        Setting::Overwrite => "--overwrite",
+        Setting::Part => "--part",
+        Setting::Quote => "--quote",
+        Setting::Resume => "--resume",
+        Setting::Schema => "--schema",
+        Setting::Select => "--select",
+        Setting::ShardSize => "--shard-size",
+        Setting::SkipBadRows => "--bad-rows skip",
+        Setting::SkipLines => "--skip-lines",
+        Setting::TextEncoding => "--text-encoding",
+        Setting::Threads => "--threads",
+        // Only Python has functions to give a version.
+        Setting::Version => "version=",
+    }
+    .into()
+}

@@ -1,0 +1,60 @@
+//! How Python spells the settings that messages name.
+
+use serde_json::json;
+use shardmill::{Error, Setting};
+
+pub fn argument(setting: &Setting) -> String {
+    match setting {
+        Setting::Append => "append=True",
+        Setting::Comment => "comment=",
+        Setting::Decimal(None) => "decimal=",
+        Setting::Decimal(Some(mark)) => return format!("decimal=\"{mark}\""),
+        Setting::Delimiter => "delimiter=",
+        Setting::DropNulls => "nulls=\"drop\"",
+        Setting::Encoding(None) => "encoding",
+        Setting::Encoding(Some((column, name))) => {
+            return format!("encodings={{{}: \"{name}\"}}", json!(column));
+        }
+        Setting::Escape => "escape=",
+        Setting::EscapeFormulas => "escape_formulas=True",
+        Setting::Executor => "executor=",
+        Setting::FileColumn => "file_column=",
+        Setting::Fill(column) => return format!("fill={{{}: VALUE}}", json!(column)),
+        Setting::ForbidNulls => "nulls=\"error\"",
+        Setting::InferAll => "infer_all=True",
+        Setting::InputFormat(None) => "format=",
+        Setting::InputFormat(Some(name)) => return format!("format=\"{name}\""),
+        Setting::KeepBlankRows => "keep_blank_rows=True",
+        Setting::MaxFileSize => "max_file_size=",
+        Setting::Memory(None) => "memory=",
+        Setting::Memory(Some(size)) => return format!("memory=\"{size}MiB\""),
+        Setting::NaturalOrder => "natural_order=True",
+        Setting::NoHeader => "header=False",
+        Setting::NoQuote => "quote=None",
+        Setting::NullValue => "null_values=",
+        // Each of Python's writers names its format, so no message asks for one.
+        Setting::OutputFormat => "--to",
+        Setting::Overwrite => "overwrite=True",
+        Setting::Part => "part=",
+        Setting::Quote => "quote=",
+        Setting::Resume => "resume=True",
+        Setting::Schema => "schema=",
+        Setting::Select => "columns=",
+        Setting::ShardSize => "shard_size=",
+        Setting::SkipBadRows => "bad_rows=\"skip\"",
+        Setting::SkipLines => "skip_lines=",
+        Setting::TextEncoding => "text_encoding=",
+        Setting::Threads => "threads=",
+        Setting::Version => "version=",
+    }
+    .into()
+}
+
+/// Words an error for a writer that has its own way to overwrite, such as `exist_ok=True`.
+pub fn with_overwrite(error: Error, overwrite: &str) -> Error {
+    let spell = |setting: &Setting| match setting {
+        Setting::Overwrite => overwrite.to_owned(),
+        other => argument(other),
+    };
+    error.map_message(|message| message.worded(spell).into())
+}
