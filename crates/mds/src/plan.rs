@@ -25,10 +25,10 @@ pub enum NullPolicy {
     Error,
 }
 
-/// The user's say in a [`Plan`].
+/// The user's say in a [`EncodingPlan`].
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Mapping {
+pub struct EncodingOptions {
     pub encodings: BTreeMap<String, String>,
     pub nulls: NullPolicy,
     /// What stands in for a null: a binary column's bytes, or any other's value as text.
@@ -63,7 +63,7 @@ pub(crate) struct Planned {
 }
 
 #[derive(Debug, Clone)]
-pub struct Plan {
+pub struct EncodingPlan {
     /// In the order of the shard: by name.
     pub(crate) planned: Vec<Planned>,
     pub(crate) nulls: NullPolicy,
@@ -168,9 +168,13 @@ fn fill_value(field: &Field, text: &[u8]) -> Result<ArrayRef> {
     value.map_err(|error| MdsError::new(format!("the fill value does not suit it: {error}")))
 }
 
-impl Plan {
+impl EncodingPlan {
     /// `with_nulls` names the columns in which the caller has found a null.
-    pub fn new(schema: &Schema, mapping: &Mapping, with_nulls: &BTreeSet<String>) -> Result<Self> {
+    pub fn new(
+        schema: &Schema,
+        mapping: &EncodingOptions,
+        with_nulls: &BTreeSet<String>,
+    ) -> Result<Self> {
         let (mut planned, mut stored, mut widened) = (Vec::new(), Vec::new(), Vec::new());
         for (input, field) in schema.fields().iter().enumerate() {
             let whole = mapping.encodings.get(field.name()).is_some_and(|name| name == "json");
@@ -227,7 +231,7 @@ impl Plan {
 }
 
 impl Planned {
-    fn new(feed: Feed, mapping: &Mapping, has_nulls: bool) -> Result<(Self, bool)> {
+    fn new(feed: Feed, mapping: &EncodingOptions, has_nulls: bool) -> Result<(Self, bool)> {
         let (field, name) = (&feed.field, feed.field.name());
         let fill = mapping.fill.get(name).map(|text| fill_value(field, text)).transpose()?;
         let chosen = mapping.encodings.get(name);

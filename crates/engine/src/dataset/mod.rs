@@ -11,7 +11,7 @@ mod stream;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow_array::RecordBatch;
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::SchemaRef;
 
 use batcher::Batcher;
 pub use function::{Argument, Batches, Caller, Function, Role};
@@ -20,7 +20,7 @@ pub(crate) use stream::Request;
 pub use stream::Stream;
 
 use crate::exec::Split;
-use crate::source::{Block, Files, Pipe, Provenance, ReadOptions, Scan};
+use crate::source::{Block, Files, Pipe, Provenance, ReadOptions, Scan, column_indices};
 use crate::{Error, Monitor, Resources, Result};
 
 /// Rows that do not come from files.
@@ -30,6 +30,12 @@ pub trait Producer: Send + Sync {
     /// The user's code behind the rows, without which they cannot be had in another process.
     fn function(&self) -> Option<&dyn Function> {
         None
+    }
+}
+
+impl Producer for Pipe {
+    fn open(&self) -> Result<Box<dyn Split<Block>>> {
+        Pipe::open(self)
     }
 }
 
@@ -280,14 +286,4 @@ impl Dataset {
             _ => false,
         }
     }
-}
-
-pub(crate) fn column_indices(schema: &Schema, names: &[String]) -> Result<Vec<usize>> {
-    let index = |name: &String| {
-        schema.index_of(name).map_err(|_| {
-            let all: Vec<_> = schema.fields().iter().map(|field| field.name()).collect();
-            Error::usage(format!("there is no column {name:?} to select; there are {all:?}"))
-        })
-    };
-    names.iter().map(index).collect()
 }

@@ -25,9 +25,7 @@ pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let cause = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no cause given");
         let remedy = "if other tools accept it, report this as a bug";
-        Err(Error::new(
-            ErrorKind::Internal,
-            format!("the data cannot be processed ({cause}); {remedy}"),
-        ))
+        let message = format!("the data cannot be processed ({cause}); {remedy}");
+        Err(Error::new(ErrorKind::Internal, message))
     })
 }

@@ -1,14 +1,14 @@
 //! Runs a tree of splits on a pool, and hands out their items in order.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use super::{BLOCK_BYTES, Monitor, Pool, Split, Step, TICK, Weigh, guard, lock, waiting};
 use crate::{Error, Result};
 
 const MOST_WAITING_ITEMS: usize = 4096;
-/// How long stopping waits for steps under way, so that a reader's clean-up is usually over.
+/// How long `drop` waits for running steps, which usually lets readers finish their clean-up.
 const STOP_WITHIN: Duration = Duration::from_millis(400);
 
 /// What one pipeline may use.
@@ -22,24 +22,25 @@ pub struct Allowance {
     pub lead: usize,
 }
 
-/// A place in the order: the step's number in its split, after the place of that split.
-type Place = Vec<u64>;
+/// Sorts steps into output order: the key of the step's split, then the step's number in it.
+type OrderKey = Vec<u64>;
 
 enum Slot<T> {
-    Idle(Open<T>),
+    Idle(OpenSplit<T>),
     Busy,
     Ready(Result<T>, usize),
 }
 
-struct Open<T> {
+struct OpenSplit<T> {
     split: Box<dyn Split<T>>,
     /// The split's footprint, once it has taken a step.
     charged: Option<usize>,
 }
 
-struct State<T> {
-    slots: BTreeMap<Place, Slot<T>>,
-    idle: BTreeSet<Place>,
+/// The steps and items that the consumer has not taken yet, in output order.
+struct Backlog<T> {
+    slots: BTreeMap<OrderKey, Slot<T>>,
+    idle: BTreeSet<OrderKey>,
     used: usize,
     running: usize,
     /// What a step is expected to need, going by the last item.
@@ -49,15 +50,15 @@ struct State<T> {
     closed: bool,
 }
 
-struct Shared<T> {
+struct Scheduler<T> {
     allowance: Allowance,
-    state: Mutex<State<T>>,
+    state: Mutex<Backlog<T>>,
     head_changed: Condvar,
 }
 
-/// Dropping it stops the work.
+/// An ordered stream of items that are made in parallel. Dropping it stops the work.
 pub struct Pipeline<T> {
-    shared: Arc<Shared<T>>,
+    scheduler: Arc<Scheduler<T>>,
     process: u32,
 }
 
@@ -66,12 +67,12 @@ impl<T: Weigh + Send + 'static> Pipeline<T> {
         let (slots, idle) = Default::default();
         let step_bytes = 2 * BLOCK_BYTES;
         let mut state =
-            State { slots, idle, used: 0, running: 0, step_bytes, surplus: 0, closed: false };
-        state.park(vec![0], Open { split: root, charged: None });
-        let shared = Shared { allowance, state: Mutex::new(state), head_changed: Condvar::new() };
-        let shared = Arc::new(shared);
-        shared.dispatch(&mut lock(&shared.state));
-        Self { shared, process: std::process::id() }
+            Backlog { slots, idle, used: 0, running: 0, step_bytes, surplus: 0, closed: false };
+        state.park(vec![0], OpenSplit { split: root, charged: None });
+        let (state, head_changed) = (Mutex::new(state), Condvar::new());
+        let scheduler = Arc::new(Scheduler { allowance, state, head_changed });
+        scheduler.dispatch(&mut lock(&scheduler.state));
+        Self { scheduler, process: std::process::id() }
     }
 
     /// The next item, or the first error in the order, whichever thread met one first.
@@ -81,17 +82,10 @@ impl<T: Weigh + Send + 'static> Pipeline<T> {
         }
         loop {
             monitor.check()?;
-            if let Some(outcome) = self.shared.take_head(&mut lock(&self.shared.state)) {
+            if let Some(outcome) = self.scheduler.take_head(&mut lock(&self.scheduler.state)) {
                 return outcome;
             }
-            waiting(|| {
-                let unready = |state: &mut State<T>| !state.head_is_ready();
-                drop(self.shared.head_changed.wait_timeout_while(
-                    lock(&self.shared.state),
-                    TICK,
-                    unready,
-                ));
-            });
+            waiting(|| self.scheduler.wait_while(TICK, |state| !state.head_is_ready()));
         }
     }
 
@@ -111,26 +105,23 @@ impl<T> Drop for Pipeline<T> {
     fn drop(&mut self) {
         if self.process != std::process::id() {
             // The threads are the parent's, and one may have held a lock at the fork.
-            return std::mem::forget(self.shared.clone());
+            return std::mem::forget(self.scheduler.clone());
         }
-        let mut state = lock(&self.shared.state);
+        let mut state = lock(&self.scheduler.state);
         state.closed = true;
         let slots = std::mem::take(&mut state.slots);
         drop(state);
         waiting(|| {
             drop(slots);
-            let state = lock(&self.shared.state);
-            drop(
-                self.shared.head_changed.wait_timeout_while(state, STOP_WITHIN, |s| s.running > 0),
-            );
+            self.scheduler.wait_while(STOP_WITHIN, |state| state.running > 0);
         });
     }
 }
 
-impl<T> State<T> {
-    fn park(&mut self, place: Place, open: Open<T>) {
-        self.idle.insert(place.clone());
-        self.slots.insert(place, Slot::Idle(open));
+impl<T> Backlog<T> {
+    fn park(&mut self, key: OrderKey, open: OpenSplit<T>) {
+        self.idle.insert(key.clone());
+        self.slots.insert(key, Slot::Idle(open));
     }
 
     fn head_is_ready(&self) -> bool {
@@ -138,14 +129,20 @@ impl<T> State<T> {
     }
 }
 
-impl<T: Send> Monitor for Shared<T> {
+impl<T> Scheduler<T> {
+    fn wait_while(&self, longest: Duration, condition: impl FnMut(&mut Backlog<T>) -> bool) {
+        drop(self.head_changed.wait_timeout_while(lock(&self.state), longest, condition));
+    }
+}
+
+impl<T: Send> Monitor for Scheduler<T> {
     fn check(&self) -> Result<()> {
         if lock(&self.state).closed { Err(Error::interrupted()) } else { Ok(()) }
     }
 }
 
-impl<T: Weigh + Send + 'static> Shared<T> {
-    fn take_head(self: &Arc<Self>, state: &mut State<T>) -> Option<Result<Option<T>>> {
+impl<T: Weigh + Send + 'static> Scheduler<T> {
+    fn take_head(self: &Arc<Self>, state: &mut Backlog<T>) -> Option<Result<Option<T>>> {
         if !state.head_is_ready() {
             return None;
         }
@@ -159,45 +156,45 @@ impl<T: Weigh + Send + 'static> Shared<T> {
     }
 
     /// Starts the earliest idle splits, for as long as threads and memory allow.
-    fn dispatch(self: &Arc<Self>, state: &mut State<T>) {
+    fn dispatch(self: &Arc<Self>, state: &mut Backlog<T>) {
         let Allowance { pool, bytes, waiters, lead } = &self.allowance;
         while state.running < pool.threads() + waiters && !state.closed {
-            let (Some(place), Some(head)) = (state.idle.first(), state.slots.keys().next()) else {
+            let (Some(key), Some(head)) = (state.idle.first(), state.slots.keys().next()) else {
                 return;
             };
-            let Some(Slot::Idle(open)) = state.slots.get(place) else { return };
+            let Some(Slot::Idle(open)) = state.slots.get(key) else { return };
             let opening = open.charged.map_or_else(|| open.split.footprint(), |_| 0);
-            // Later splits leave room for the one that the consumer is waiting for.
-            let leads = head.starts_with(&place[..place.len() - 1]) && head.len() == place.len();
+            // Later splits leave memory for the one that the consumer is waiting for.
+            let leads = head.starts_with(&key[..key.len() - 1]) && head.len() == key.len();
             let limit = if leads { *bytes } else { bytes / 4 * 3 };
             let is_ahead = state.surplus > *lead && state.head_is_ready();
             let fits = !is_ahead
                 && state.used + opening + state.step_bytes <= limit
                 && state.slots.len() < MOST_WAITING_ITEMS;
-            if !fits && place != head {
+            if !fits && key != head {
                 return;
             }
-            let Some(place) = state.idle.pop_first() else { return };
-            let Some(Slot::Idle(mut open)) = state.slots.insert(place.clone(), Slot::Busy) else {
+            let Some(key) = state.idle.pop_first() else { return };
+            let Some(Slot::Idle(mut open)) = state.slots.insert(key.clone(), Slot::Busy) else {
                 return;
             };
             open.charged.get_or_insert(opening);
-            let (shared, reserved) = (self.clone(), state.step_bytes);
+            let (scheduler, reserved) = (self.clone(), state.step_bytes);
             state.used += opening + reserved;
             state.running += 1;
-            pool.spawn(move || shared.advance(place, open, reserved));
+            pool.spawn(move || scheduler.advance(key, open, reserved));
         }
     }
 
-    fn advance(self: Arc<Self>, place: Place, mut open: Open<T>, reserved: usize) {
+    fn advance(self: Arc<Self>, key: OrderKey, mut open: OpenSplit<T>, reserved: usize) {
         let step = self.check().and_then(|()| guard(|| open.split.step(&*self)));
         let (mut item, mut released) = (None, reserved);
         match step {
             Ok(Step::Work(work)) => {
-                self.continue_after(&place, open, None);
+                self.continue_after(&key, open, None);
                 item = Some(guard(work));
             }
-            Ok(Step::Fork(split)) => self.continue_after(&place, open, Some(split)),
+            Ok(Step::Fork(split)) => self.continue_after(&key, open, Some(split)),
             last => {
                 released += open.charged.unwrap_or(0);
                 drop(open);
@@ -214,39 +211,35 @@ impl<T: Weigh + Send + 'static> Shared<T> {
             state.step_bytes = (2 * weight).max(state.step_bytes / 2).max(BLOCK_BYTES / 4);
         }
         if !state.closed {
-            state.slots.remove(&place);
+            state.slots.remove(&key);
             if let Some(item) = item.take() {
-                state.slots.insert(place, Slot::Ready(item, weight.unwrap_or(0)));
+                state.slots.insert(key, Slot::Ready(item, weight.unwrap_or(0)));
             }
             self.dispatch(&mut state);
         }
-        self.announce(state);
+        let ready = state.head_is_ready();
+        drop(state);
+        if ready {
+            self.head_changed.notify_one();
+        }
     }
 
     /// A child is parked with its parent, so that no later split can open before it.
     fn continue_after(
         self: &Arc<Self>,
-        place: &[u64],
-        open: Open<T>,
+        key: &[u64],
+        open: OpenSplit<T>,
         child: Option<Box<dyn Split<T>>>,
     ) {
-        let mut next = place.to_vec();
-        next[place.len() - 1] += 1;
+        let mut next = key.to_vec();
+        next[key.len() - 1] += 1;
         let mut state = lock(&self.state);
         if !state.closed {
             if let Some(split) = child {
-                state.park([place, &[0]].concat(), Open { split, charged: None });
+                state.park([key, &[0]].concat(), OpenSplit { split, charged: None });
             }
             state.park(next, open);
             self.dispatch(&mut state);
-        }
-    }
-
-    fn announce(&self, state: MutexGuard<State<T>>) {
-        let ready = state.head_is_ready();
-        drop(state);
-        if ready {
-            self.head_changed.notify_one();
         }
     }
 }
@@ -326,10 +319,10 @@ mod tests {
     #[test]
     fn a_slow_consumer_is_not_given_a_whole_budget_to_hold() {
         let pipeline = Pipeline::new(tasks(0..500, Ok::<u64, _>), allowance(3, 400));
-        while lock(&pipeline.shared.state).running > 0 {
+        while lock(&pipeline.scheduler.state).running > 0 {
             std::thread::yield_now();
         }
-        let state = lock(&pipeline.shared.state);
+        let state = lock(&pipeline.scheduler.state);
         assert!(state.surplus > LEAD && state.surplus <= LEAD + 3 * BLOCK_BYTES);
     }
 
@@ -341,11 +334,7 @@ mod tests {
         );
         let error = Pipeline::new(root, allowance(4, 100)).for_each(&(), |_| Ok(())).unwrap_err();
         assert_eq!(error.kind(), crate::ErrorKind::Internal);
-        assert!(
-            error
-                .at("a.csv")
-                .to_string()
-                .starts_with("a.csv: the data cannot be processed (at 20)")
-        );
+        let said = error.at("a.csv").to_string();
+        assert!(said.starts_with("a.csv: the data cannot be processed (at 20)"), "{said}");
     }
 }

@@ -1,58 +1,58 @@
-//! The threads of one job. None outlives it, so there is nothing to inherit over `fork`.
+//! A thread pool. Its threads end when it is dropped, so there is nothing to inherit over `fork`.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::allocator::Thrift;
+use super::allocator::EagerPurge;
 use super::{Resources, guard};
 use crate::{Error, Result};
 
-/// Users' Python functions run on these threads, and expect the stack of a main thread.
+/// As large as a main thread's stack, because decoders recurse into nested types.
 const STACK_BYTES: usize = 8 << 20;
 
-type Job = Box<dyn FnOnce() + Send>;
+type WorkItem = Box<dyn FnOnce() + Send>;
 
-/// Lets `threads` jobs compute at a time. A job that is [`waiting`] does not count.
+/// Lets `threads` work items compute at a time. One that is [`waiting`] does not count.
 #[derive(Clone)]
-pub struct Pool(Arc<Owner>);
+pub struct Pool(Arc<PoolOwner>);
 
-struct Owner {
-    shared: Arc<Shared>,
-    _thrift: Option<Thrift>,
+struct PoolOwner {
+    workers: Arc<Workers>,
+    _purge: Option<EagerPurge>,
 }
 
-struct Shared {
+struct Workers {
     threads: usize,
-    state: Mutex<State>,
-    job_waits: Condvar,
+    state: Mutex<RunQueue>,
+    work_is_queued: Condvar,
     slot_is_free: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct RunQueue {
     /// Writing frees memory, so it goes before reading.
-    writing: VecDeque<Job>,
-    reading: VecDeque<Job>,
+    writing: VecDeque<WorkItem>,
+    reading: VecDeque<WorkItem>,
     computing: usize,
-    /// Threads without a job, those that are only starting included.
+    /// Idle threads, those that are only starting included.
     spare: usize,
     returning: usize,
     closed: bool,
 }
 
-thread_local!(static SLOT: RefCell<Option<Arc<Shared>>> = const { RefCell::new(None) });
+thread_local!(static SLOT: RefCell<Option<Arc<Workers>>> = const { RefCell::new(None) });
 
 /// Locks state that no panic can leave half changed.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Runs something that blocks, and lends this thread's turn to another job meanwhile.
+/// Runs something that blocks, and lends this thread's slot to other work meanwhile.
 pub fn waiting<T>(wait: impl FnOnce() -> T) -> T {
-    struct Lent(Arc<Shared>);
+    struct LentSlot(Arc<Workers>);
 
-    impl Drop for Lent {
+    impl Drop for LentSlot {
         fn drop(&mut self) {
             let mut state = lock(&self.0.state);
             state.returning += 1;
@@ -65,12 +65,12 @@ pub fn waiting<T>(wait: impl FnOnce() -> T) -> T {
         }
     }
 
-    let _lent = SLOT.take().map(|shared| {
-        let mut state = lock(&shared.state);
+    let _lent = SLOT.take().map(|workers| {
+        let mut state = lock(&workers.state);
         state.computing -= 1;
-        shared.fill_slots(&mut state);
+        workers.fill_slots(&mut state);
         drop(state);
-        Lent(shared)
+        LentSlot(workers)
     });
     wait()
 }
@@ -79,48 +79,48 @@ impl Pool {
     pub fn new(resources: &Resources) -> Self {
         let threads = resources.threads();
         shardmill_store::on_wait(|wait| waiting(wait));
-        let (job_waits, slot_is_free) = Default::default();
-        let shared = Shared { threads, state: Mutex::default(), job_waits, slot_is_free };
-        let _thrift = resources.memory.and_then(|memory| Thrift::for_budget(memory.bytes()));
-        Self(Arc::new(Owner { shared: Arc::new(shared), _thrift }))
+        let (work_is_queued, slot_is_free) = Default::default();
+        let workers = Workers { threads, state: Mutex::default(), work_is_queued, slot_is_free };
+        let _purge = resources.memory.and_then(|memory| EagerPurge::for_budget(memory.bytes()));
+        Self(Arc::new(PoolOwner { workers: Arc::new(workers), _purge }))
     }
 
     pub fn threads(&self) -> usize {
-        self.0.shared.threads
+        self.0.workers.threads
     }
 
-    pub(super) fn spawn(&self, job: impl FnOnce() + Send + 'static) {
-        let mut state = lock(&self.0.shared.state);
-        state.reading.push_back(Box::new(job));
-        self.0.shared.fill_slots(&mut state);
+    pub(super) fn spawn(&self, item: impl FnOnce() + Send + 'static) {
+        let mut state = lock(&self.0.workers.state);
+        state.reading.push_back(Box::new(item));
+        self.0.workers.fill_slots(&mut state);
     }
 
-    /// Starts a writer's job ahead of all reading. It is skipped if the future is dropped in time.
+    /// Starts a writer's work ahead of all reading. It is skipped if the future is dropped in time.
     pub fn run<T: Send + 'static, F: FnOnce() -> Result<T> + Send + 'static>(
         &self,
-        job: F,
+        item: F,
     ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
         let (sender, receiver) = tokio::sync::oneshot::channel();
-        let mut state = lock(&self.0.shared.state);
+        let mut state = lock(&self.0.workers.state);
         state.writing.push_back(Box::new(move || {
             if !sender.is_closed() {
-                sender.send(guard(job)).ok();
+                sender.send(guard(item)).ok();
             }
         }));
-        self.0.shared.fill_slots(&mut state);
+        self.0.workers.fill_slots(&mut state);
         async { receiver.await.unwrap_or_else(|_| Err(Error::interrupted())) }
     }
 }
 
-impl Drop for Owner {
+impl Drop for PoolOwner {
     fn drop(&mut self) {
-        lock(&self.shared.state).closed = true;
-        self.shared.job_waits.notify_all();
+        lock(&self.workers.state).closed = true;
+        self.workers.work_is_queued.notify_all();
     }
 }
 
-impl Shared {
-    fn fill_slots(self: &Arc<Self>, state: &mut State) {
+impl Workers {
+    fn fill_slots(self: &Arc<Self>, state: &mut RunQueue) {
         let free = self.threads - state.computing;
         if state.returning > 0 && free > 0 {
             self.slot_is_free.notify_one();
@@ -128,14 +128,14 @@ impl Shared {
         let ready =
             free.saturating_sub(state.returning).min(state.writing.len() + state.reading.len());
         if ready > state.spare {
-            let shared = self.clone();
+            let workers = self.clone();
             let thread =
                 std::thread::Builder::new().name("shardmill".into()).stack_size(STACK_BYTES);
-            // Where the system has no thread to give, those that run take the job later.
-            state.spare += usize::from(thread.spawn(move || shared.work()).is_ok());
+            // If the system refuses a thread, an existing one takes the work later.
+            state.spare += usize::from(thread.spawn(move || workers.work()).is_ok());
         }
         if ready > 0 {
-            self.job_waits.notify_one();
+            self.work_is_queued.notify_one();
         }
     }
 
@@ -146,12 +146,12 @@ impl Shared {
             let may_start = state.computing + state.returning < self.threads;
             let next =
                 may_start.then(|| state.writing.pop_front().or_else(|| state.reading.pop_front()));
-            if let Some(job) = next.flatten() {
+            if let Some(item) = next.flatten() {
                 state.spare -= 1;
                 state.computing += 1;
                 self.fill_slots(&mut state);
                 drop(state);
-                job();
+                item();
                 state = lock(&self.state);
                 state.computing -= 1;
                 state.spare += 1;
@@ -162,7 +162,7 @@ impl Shared {
                 state.spare -= 1;
                 return;
             } else {
-                state = self.job_waits.wait(state).unwrap_or_else(PoisonError::into_inner);
+                state = self.work_is_queued.wait(state).unwrap_or_else(PoisonError::into_inner);
             }
         }
     }

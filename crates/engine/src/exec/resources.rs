@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Message, Result, Setting, Size, message};
 
-/// A block of this size and what is made of it stay in a core's cache.
+/// A block of this size and its encoded form stay in a core's cache.
 pub const BLOCK_BYTES: usize = 1 << 20;
 const MEMORY_PER_THREAD: usize = 224 << 20;
 const READING_FLOOR: usize = 16 << 20;
@@ -22,10 +22,8 @@ pub struct Resources {
 impl Resources {
     pub fn check(&self) -> Result<()> {
         if self.threads.is_some_and(|threads| !(1..=MOST_THREADS).contains(&threads)) {
-            return Err(Error::usage(message![
-                Setting::Threads,
-                " must be from 1 to {MOST_THREADS}"
-            ]));
+            let message = message![Setting::Threads, " must be from 1 to {MOST_THREADS}"];
+            return Err(Error::usage(message));
         }
         self.divide(0, Message::default()).map(drop)
     }

@@ -9,7 +9,7 @@ use crate::Result;
 pub enum Step<T> {
     /// Makes one item, while another thread may take the split's next step.
     Work(Box<dyn FnOnce() -> Result<T>>),
-    /// Everything that this other split gives.
+    /// Puts all the items of another split here.
     Fork(Box<dyn Split<T>>),
     Done,
 }
@@ -73,7 +73,7 @@ pub fn tasks<I: 'static, T: 'static>(
     mapped(Box::new(Steps(inputs.map(Step::ready))), make)
 }
 
-/// Passes the outcome of each step through `map`, on the thread that has it in its cache.
+/// Applies `map` to each item on the thread that made it, while the item is in the CPU cache.
 pub fn mapped<T: 'static, U: 'static>(
     split: Box<dyn Split<T>>,
     map: impl Fn(T) -> Result<U> + Send + Sync + 'static,

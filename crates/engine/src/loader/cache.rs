@@ -1,4 +1,4 @@
-//! Decoded pieces on disk, shared by a machine's processes through file locks alone. The system
+//! Decoded chunks on disk, shared by a machine's processes through file locks alone. The system
 //! drops a dead process's locks, so nothing ever needs cleaning up.
 //!
 //! A file is written as `NAME.part` under an exclusive lock, ends with a hash of its content, and
@@ -12,8 +12,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
-use super::lock::{Locked, POLL, open_to_write};
-use super::room::{NextUse, Room};
+use super::evictor::{Evictor, NextUse};
+use super::lock::{FileLock, POLL, open_to_write};
 use crate::{Error, ErrorKind, Monitor, Result, Size};
 
 /// A lock takes a file descriptor, and a process may have as few as 1,024. Entries beyond this
@@ -22,14 +22,14 @@ const MOST_PINS: usize = 256;
 
 pub(super) struct Cache {
     folder: PathBuf,
-    room: Room,
+    evictor: Evictor,
     /// Each pinned entry holds a clone.
     pins: Arc<()>,
 }
 
 struct Pinned {
     map: Bytes,
-    _lock: Locked,
+    _lock: FileLock,
     _counted: Arc<()>,
 }
 
@@ -46,7 +46,8 @@ impl Cache {
     pub fn new(root: &Path, limit: Option<Size>, next_use: NextUse) -> Self {
         // Eviction stays inside a folder of its own, whatever else the user keeps in `root`.
         let folder = root.join("pieces-v1");
-        Self { room: Room::new(folder.clone(), limit, next_use), folder, pins: Arc::default() }
+        let evictor = Evictor::new(folder.clone(), limit, next_use);
+        Self { folder, evictor, pins: Arc::default() }
     }
 
     /// The content under `name`, which stays in the cache for as long as it is held. Of all the
@@ -70,7 +71,7 @@ impl Cache {
         };
         let mut hash = Xxh3Default::new();
         let append = |bytes: &[u8]| {
-            self.here(self.room.grow(&lock.0, bytes.len() as u64, monitor))?;
+            self.here(self.evictor.grow(&lock.0, bytes.len() as u64, monitor))?;
             self.here((&lock.0).write_all(bytes))
         };
         let filled = fill(&mut |bytes| {
@@ -82,17 +83,17 @@ impl Cache {
             fs::remove_file(&draft).ok();
             return Err(error);
         }
-        let published = self.room.rename(&draft, &path).and_then(|()| lock.0.lock_shared());
+        let published = self.evictor.rename(&draft, &path).and_then(|()| lock.0.lock_shared());
         let whole = self.here(published.and_then(|()| self.pin(lock)))?;
         Ok(whole.slice(..whole.len() - size_of::<u128>()))
     }
 
-    /// The empty draft of `path`, unless another process is writing it or has just done so.
-    fn claim(&self, path: &Path, draft: &Path) -> io::Result<Option<Locked>> {
+    /// Locks and empties `draft`, unless another process is writing `path` or has just done so.
+    fn claim(&self, path: &Path, draft: &Path) -> io::Result<Option<FileLock>> {
         std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700)
             .recursive(true)
             .create(&self.folder)?;
-        let lock = Locked::attempt(open_to_write(draft), File::try_lock)?;
+        let lock = FileLock::attempt(open_to_write(draft), File::try_lock)?;
         match lock.filter(|lock| lock.is_at(draft)) {
             Some(_lock) if path.exists() => fs::remove_file(draft).map(|()| None),
             Some(lock) => lock.0.set_len(0).map(|()| Some(lock)),
@@ -102,7 +103,7 @@ impl Cache {
 
     /// Files are not synced, so one may be damaged after a power cut. It is then removed.
     fn read(&self, path: &Path) -> io::Result<Option<Bytes>> {
-        let Some(lock) = Locked::attempt(File::open(path), File::try_lock_shared)? else {
+        let Some(lock) = FileLock::attempt(File::open(path), File::try_lock_shared)? else {
             return Ok(None);
         };
         let whole = self.pin(lock)?;
@@ -117,7 +118,7 @@ impl Cache {
         }
     }
 
-    fn pin(&self, lock: Locked) -> io::Result<Bytes> {
+    fn pin(&self, lock: FileLock) -> io::Result<Bytes> {
         let map = map(&lock.0)?;
         if Arc::strong_count(&self.pins) > MOST_PINS {
             return Ok(map);

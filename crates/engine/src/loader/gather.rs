@@ -25,13 +25,13 @@ pub(super) fn gather<'a>(
     };
     let picks: Vec<_> = rows.into_iter().map(pick).collect();
     if picks.is_empty() {
-        return undictionaried(RecordBatch::new_empty(schema.clone()));
+        return decode_dictionaries(RecordBatch::new_empty(schema.clone()));
     }
     Ok(interleave_record_batch(&blocks, &picks)?)
 }
 
 /// Blocks have dictionaries of their own, which together might not fit the type of their keys.
-pub(super) fn undictionaried(block: RecordBatch) -> Result<RecordBatch> {
+pub(super) fn decode_dictionaries(block: RecordBatch) -> Result<RecordBatch> {
     let is_plain = |array: &ArrayRef| plain_type(array.data_type()) == array.data_type();
     if block.columns().iter().all(is_plain) {
         return Ok(block);

@@ -10,9 +10,9 @@ use std::time::Duration;
 pub(super) const POLL: Duration = Duration::from_millis(5);
 
 /// Closing a file would leave it locked for as long as a forked child lives.
-pub(super) struct Locked(pub File);
+pub(super) struct FileLock(pub File);
 
-impl Locked {
+impl FileLock {
     /// `None` if the file is missing or taken.
     pub fn attempt(
         file: io::Result<File>,
@@ -33,7 +33,7 @@ impl Locked {
     }
 }
 
-impl Drop for Locked {
+impl Drop for FileLock {
     fn drop(&mut self) {
         self.0.unlock().ok();
     }

@@ -1,7 +1,7 @@
 //! The order of an epoch, as a pure function of the position. It can never change.
 //!
-//! The pieces are permuted, laid end to end and cut into lanes. Within a lane, the rows of a few
-//! pieces at a time form a window, and are permuted. Position `p` is row `p / lanes` of lane
+//! The chunks are permuted, laid end to end and cut into lanes. Within a lane, the rows of a few
+//! chunks at a time form a window, and are permuted. Position `p` is row `p / lanes` of lane
 //! `p % lanes`. A rank takes a slice of each global batch sorted by lane, so it keeps to its own
 //! lanes, and a machine fetches little beyond its share.
 
@@ -9,38 +9,38 @@ use std::ops::Range;
 
 use super::permutation::Key;
 
-const WINDOW_PIECES: u64 = 4;
+const WINDOW_CHUNKS: u64 = 4;
 const WINDOW_BYTES: u64 = 96 << 20;
 
-/// The size of a piece: a shard, or some row groups.
+/// The size of a chunk, which is a shard or some row groups.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Extent {
+pub(super) struct ChunkSize {
     pub rows: u64,
     pub bytes: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Row {
-    pub piece: usize,
+pub(super) struct RowId {
+    pub chunk: usize,
     pub row: u64,
 }
 
-/// The rows of a piece that fall into one lane.
-struct Part {
-    piece: usize,
+/// The rows of a chunk that fall into one lane.
+struct Segment {
+    chunk: usize,
     rows: Range<u64>,
-    piece_rows: u64,
+    chunk_rows: u64,
 }
 
 pub(super) struct Window {
     /// Counted within the lane.
     pub offsets: Range<u64>,
-    parts: Range<usize>,
+    segments: Range<usize>,
 }
 
 pub(super) struct Order {
     key: Option<Key>,
-    parts: Vec<Part>,
+    segments: Vec<Segment>,
     windows: Vec<Vec<Window>>,
     /// The lanes with their bits reversed. Any run of positions then falls evenly on the halves,
     /// quarters and so on of this list, whether or not the batch size is a multiple of the lanes.
@@ -49,43 +49,44 @@ pub(super) struct Order {
 
 impl Order {
     /// Without a key, rows keep their own order.
-    pub fn new(pieces: &[Extent], key: Option<Key>, lanes: usize) -> Self {
+    pub fn new(chunks: &[ChunkSize], key: Option<Key>, lanes: usize) -> Self {
         let lanes = if key.is_some() { lanes } else { 1 };
         let mut sorted: Vec<_> = (0..lanes).collect();
         sorted.sort_by_key(|lane| lane.reverse_bits());
-        let (count, total) = (pieces.len() as u64, pieces.iter().map(|piece| piece.rows).sum());
+        let (count, total) = (chunks.len() as u64, chunks.iter().map(|chunk| chunk.rows).sum());
         let mut coming =
             (0..count).map(|at| key.map_or(at, |key| key.with(0).permute(at, count)) as usize);
-        let (mut piece, mut left) = (0, 0..0);
-        let mut parts = Vec::with_capacity(pieces.len() + lanes);
+        let (mut chunk, mut left) = (0, 0..0);
+        let mut segments = Vec::with_capacity(chunks.len() + lanes);
         let mut windows: Vec<_> = (0..lanes).map(|_| Vec::new()).collect();
         for &lane in &sorted {
             let (length, mut offset) = (offset_at(total, lane, lanes), 0);
             while offset < length {
-                let (start, first, mut bytes) = (offset, parts.len(), 0);
-                let has_room = |parts: usize, bytes| {
-                    ((parts - first) as u64) < WINDOW_PIECES && bytes < WINDOW_BYTES
+                let (start, first, mut bytes) = (offset, segments.len(), 0);
+                let has_room = |segments: usize, bytes| {
+                    ((segments - first) as u64) < WINDOW_CHUNKS && bytes < WINDOW_BYTES
                 };
-                while offset < length && has_room(parts.len(), bytes) {
+                while offset < length && has_room(segments.len(), bytes) {
                     while left.is_empty() {
-                        piece = coming.next().expect("the lanes hold as many rows as the pieces");
-                        left = 0..pieces[piece].rows;
+                        chunk = coming.next().expect("the lanes hold as many rows as the chunks");
+                        left = 0..chunks[chunk].rows;
                     }
                     let rows = left.start..left.end.min(left.start + length - offset);
                     offset += rows.end - rows.start;
-                    bytes += pieces[piece].bytes;
+                    bytes += chunks[chunk].bytes;
                     left.start = rows.end;
-                    parts.push(Part { piece, rows, piece_rows: left.end });
+                    segments.push(Segment { chunk, rows, chunk_rows: left.end });
                 }
-                windows[lane].push(Window { offsets: start..offset, parts: first..parts.len() });
+                windows[lane]
+                    .push(Window { offsets: start..offset, segments: first..segments.len() });
             }
         }
-        Self { key, parts, windows, sorted }
+        Self { key, segments, windows, sorted }
     }
 
-    /// The most bytes in a window, where no piece is larger than `largest`.
+    /// The most bytes in a window, where no chunk is larger than `largest`.
     pub fn largest_window(largest: u64) -> u64 {
-        (WINDOW_BYTES + largest).min(WINDOW_PIECES * largest)
+        (WINDOW_BYTES + largest).min(WINDOW_CHUNKS * largest)
     }
 
     pub fn lanes(&self) -> usize {
@@ -93,7 +94,7 @@ impl Order {
     }
 
     /// The lanes and offsets that make up `slice` of the global batch at `positions`.
-    pub fn stretches(
+    pub fn lane_ranges(
         &self,
         positions: Range<u64>,
         slice: Range<u64>,
@@ -121,25 +122,25 @@ impl Order {
         self.windows[lane].partition_point(|window| window.offsets.end <= offset)
     }
 
-    pub fn pieces(&self, window: &Window) -> impl Iterator<Item = usize> {
-        self.parts[window.parts.clone()].iter().map(|part| part.piece)
+    pub fn chunks(&self, window: &Window) -> impl Iterator<Item = usize> {
+        self.segments[window.segments.clone()].iter().map(|segment| segment.chunk)
     }
 
-    pub fn row(&self, window: &Window, offset: u64) -> Row {
+    pub fn row(&self, window: &Window, offset: u64) -> RowId {
         let permute = |stage, label: usize, index, count| {
             self.key.map_or(index, |key| key.with(stage).with(label as u64).permute(index, count))
         };
         let Range { start, end } = window.offsets;
-        let mut index = permute(1, window.parts.start, offset - start, end - start);
-        for Part { piece, rows, piece_rows } in &self.parts[window.parts.clone()] {
+        let mut index = permute(1, window.segments.start, offset - start, end - start);
+        for Segment { chunk, rows, chunk_rows } in &self.segments[window.segments.clone()] {
             if rows.start + index < rows.end {
-                // So lanes that share a piece each get a random sample of it, even if it is sorted.
-                let row = permute(2, *piece, rows.start + index, *piece_rows);
-                return Row { piece: *piece, row };
+                // So lanes that share a chunk each get a random sample of it, even if it is sorted.
+                let row = permute(2, *chunk, rows.start + index, *chunk_rows);
+                return RowId { chunk: *chunk, row };
             }
             index -= rows.end - rows.start;
         }
-        unreachable!("a window holds as many rows as its parts")
+        unreachable!("a window holds as many rows as its segments")
     }
 }
 
@@ -155,39 +156,40 @@ mod tests {
     use super::*;
     use crate::loader::steps::Steps;
 
-    fn pieces(rows: impl IntoIterator<Item = u64>) -> Vec<Extent> {
-        rows.into_iter().map(|rows| Extent { rows, bytes: rows << 18 }).collect()
+    fn chunks(rows: impl IntoIterator<Item = u64>) -> Vec<ChunkSize> {
+        rows.into_iter().map(|rows| ChunkSize { rows, bytes: rows << 18 }).collect()
     }
 
     /// The rows of each rank at each step.
-    fn run(order: &Order, steps: Steps) -> Vec<Vec<Vec<Row>>> {
+    fn run(order: &Order, steps: Steps) -> Vec<Vec<Vec<RowId>>> {
         let batch = |positions: &Range<u64>, rank| {
-            let stretches =
-                order.stretches(positions.clone(), steps.slice(positions, rank..rank + 1));
+            let lane_ranges =
+                order.lane_ranges(positions.clone(), steps.slice(positions, rank..rank + 1));
             let row = |lane, offset| {
                 order.row(&order.windows(lane)[order.window_at(lane, offset)], offset)
             };
-            stretches.flat_map(|(lane, offsets)| offsets.map(move |at| row(lane, at))).collect()
+            lane_ranges.flat_map(|(lane, offsets)| offsets.map(move |at| row(lane, at))).collect()
         };
         steps
             .map(|positions| (0..steps.ranks).map(|rank| batch(&positions, rank)).collect())
             .collect()
     }
 
-    fn steps(pieces: &[Extent], batch_size: u64, ranks: u64) -> Steps {
-        let end = pieces.iter().map(|piece| piece.rows).sum();
+    fn steps(chunks: &[ChunkSize], batch_size: u64, ranks: u64) -> Steps {
+        let end = chunks.iter().map(|chunk| chunk.rows).sum();
         Steps { next: 0, end, batch_size, ranks, drop_last: false }
     }
 
-    fn every_row(pieces: &[Extent]) -> Vec<Row> {
-        let rows =
-            |(piece, extent): (usize, &Extent)| (0..extent.rows).map(move |row| Row { piece, row });
-        pieces.iter().enumerate().flat_map(rows).collect()
+    fn every_row(chunks: &[ChunkSize]) -> Vec<RowId> {
+        let rows = |(chunk, size): (usize, &ChunkSize)| {
+            (0..size.rows).map(move |row| RowId { chunk, row })
+        };
+        chunks.iter().enumerate().flat_map(rows).collect()
     }
 
-    fn random_pieces(random: &mut fastrand::Rng) -> Vec<Extent> {
+    fn random_chunks(random: &mut fastrand::Rng) -> Vec<ChunkSize> {
         let most = [2, 14, 400][random.usize(..3)];
-        pieces((0..random.usize(1..30)).map(|_| random.u64(..most)))
+        chunks((0..random.usize(1..30)).map(|_| random.u64(..most)))
     }
 
     #[test]
@@ -195,13 +197,13 @@ mod tests {
         let awkward = [vec![1], vec![0, 2, 0], vec![7919], vec![1; 257], vec![(1 << 16) + 1]];
         for seed in 0..150 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let pieces = awkward.get(seed as usize).cloned().map(pieces);
-            let pieces = pieces.unwrap_or_else(|| random_pieces(&mut random));
-            let order = Order::new(&pieces, Some(Key::of_epoch(seed, 1)), random.usize(1..40));
+            let chunks = awkward.get(seed as usize).cloned().map(chunks);
+            let chunks = chunks.unwrap_or_else(|| random_chunks(&mut random));
+            let order = Order::new(&chunks, Some(Key::of_epoch(seed, 1)), random.usize(1..40));
             let mut rows =
-                run(&order, steps(&pieces, random.u64(1..40), random.u64(1..9))).concat().concat();
+                run(&order, steps(&chunks, random.u64(1..40), random.u64(1..9))).concat().concat();
             rows.sort_unstable();
-            assert!(rows == every_row(&pieces), "seed {seed}");
+            assert!(rows == every_row(&chunks), "seed {seed}");
         }
     }
 
@@ -209,10 +211,10 @@ mod tests {
     fn a_global_batch_is_the_same_on_any_number_of_ranks() {
         for seed in 0..40 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let pieces = random_pieces(&mut random);
-            let order = Order::new(&pieces, Some(Key::of_epoch(seed, 0)), random.usize(1..40));
+            let chunks = random_chunks(&mut random);
+            let order = Order::new(&chunks, Some(Key::of_epoch(seed, 0)), random.usize(1..40));
             let global = |ranks| -> Vec<_> {
-                let steps = Steps { drop_last: true, ..steps(&pieces, 60 / ranks, ranks) };
+                let steps = Steps { drop_last: true, ..steps(&chunks, 60 / ranks, ranks) };
                 run(&order, steps).iter().map(|step| step.concat()).collect()
             };
             let alone = global(1);
@@ -222,31 +224,31 @@ mod tests {
 
     /// The fixture of the Python tests is too small to close a window by its bytes.
     #[test]
-    fn the_order_of_version_1_holds_for_large_pieces() {
-        let pieces = pieces((0..60).map(|piece| piece * 7));
-        let order = Order::new(&pieces, Some(Key::of_epoch(1, 2)), 6);
-        let rows = run(&order, steps(&pieces, 5, 3)).concat().concat();
+    fn the_order_of_version_1_holds_for_large_chunks() {
+        let chunks = chunks((0..60).map(|chunk| chunk * 7));
+        let order = Order::new(&chunks, Some(Key::of_epoch(1, 2)), 6);
+        let rows = run(&order, steps(&chunks, 5, 3)).concat().concat();
         let digest =
-            |sum: u64, row: &Row| sum.wrapping_mul(1009) ^ (row.row << 8 | row.piece as u64);
+            |sum: u64, row: &RowId| sum.wrapping_mul(1009) ^ (row.row << 8 | row.chunk as u64);
         assert_eq!(rows.iter().fold(0, digest), 10012993561316825906);
     }
 
     #[test]
     fn without_a_key_rows_keep_their_order() {
-        let pieces = pieces([5, 0, 300, 1, 1, 1, 1, 9]);
-        let rows = run(&Order::new(&pieces, None, 16), steps(&pieces, 7, 3)).concat().concat();
-        assert_eq!(rows, every_row(&pieces));
+        let chunks = chunks([5, 0, 300, 1, 1, 1, 1, 9]);
+        let rows = run(&Order::new(&chunks, None, 16), steps(&chunks, 7, 3)).concat().concat();
+        assert_eq!(rows, every_row(&chunks));
     }
 
     #[test]
-    fn a_machine_needs_one_piece_beyond_its_share_for_any_batch_size() {
-        let pieces = pieces([50; 128]);
-        let order = Order::new(&pieces, Some(Key::of_epoch(0, 0)), 16);
+    fn a_machine_needs_one_chunk_beyond_its_share_for_any_batch_size() {
+        let chunks = chunks([50; 128]);
+        let order = Order::new(&chunks, Some(Key::of_epoch(0, 0)), 16);
         for (ranks, batch_size) in [(2, 5), (4, 1), (4, 64), (8, 3), (16, 7)] {
-            let steps = run(&order, Steps { drop_last: true, ..steps(&pieces, batch_size, ranks) });
+            let steps = run(&order, Steps { drop_last: true, ..steps(&chunks, batch_size, ranks) });
             for rank in 0..ranks as usize {
                 let needed: HashSet<_> =
-                    steps.iter().flat_map(|step| &step[rank]).map(|row| row.piece).collect();
+                    steps.iter().flat_map(|step| &step[rank]).map(|row| row.chunk).collect();
                 assert!(needed.len() as u64 <= 128 / ranks + 1, "{ranks} ranks of {batch_size}");
             }
         }

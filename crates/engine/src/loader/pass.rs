@@ -1,5 +1,5 @@
-//! One pass over a reader's share of rows that can only be read in turn. It reads several parts of
-//! the share at once, and shuffles a buffer of rows at a time.
+//! One pass over one reader's share of a streamed dataset. It interleaves several parts of the
+//! share, and shuffles a buffer of rows at a time.
 //!
 //! Rows are taken by count, never by block, so the order does not depend on how readers cut blocks.
 
@@ -11,12 +11,12 @@ use arrow_schema::SchemaRef;
 use shardmill_values::batch_weight;
 
 use super::Epoch;
-use super::gather::undictionaried;
+use super::gather::decode_dictionaries;
 use super::permutation::Key;
 use crate::dataset::{Request, Stream};
 use crate::{Dataset, Monitor, Result};
 
-// Checkpoints rest on all of these, and on what `batch_weight` gives.
+// Checkpoints depend on all of these, and on what `batch_weight` gives.
 const OPEN_PARTS: usize = 8;
 const PART_BYTES: u64 = 16 << 20;
 const MOST_PARTS: u64 = 1024;
@@ -25,20 +25,20 @@ const BUFFER_BYTES: usize = 64 << 20;
 const TURN_ROWS: usize = 256;
 const TURN_BYTES: usize = 64 << 10;
 
-pub(super) type Row = (Arc<RecordBatch>, usize);
+pub(super) type RowRef = (Arc<RecordBatch>, usize);
 
 /// What one rank, or one of its workers, reads.
-pub(super) struct Share {
+pub(super) struct ReaderInput {
     dataset: Dataset,
     pub schema: SchemaRef,
-    /// This reader keeps the rows whose number leaves the first as remainder of the second.
+    /// `(i, n)`: this reader keeps the rows where `row % n == i`.
     stride: (u64, u64),
     in_parts: bool,
 }
 
-impl Share {
+impl ReaderInput {
     pub fn of(whole: &Dataset, epoch: &Epoch, monitor: &dyn Monitor) -> Result<Self> {
-        let (reader, readers) = epoch.place.reader();
+        let (reader, readers) = epoch.topology.reader();
         if !whole.is_divisible() {
             let (dataset, schema) = (whole.clone(), whole.settled_schema(monitor)?);
             return Ok(Self { dataset, schema, stride: (reader, readers), in_parts: false });
@@ -65,15 +65,15 @@ impl Share {
     }
 }
 
-struct Part {
+struct OpenPart {
     stream: Stream<RecordBatch>,
     block: Arc<RecordBatch>,
     next: usize,
 }
 
-impl Part {
+impl OpenPart {
     /// Takes up to `rows` rows, and returns their size.
-    fn take(&mut self, rows: usize, out: &mut Vec<Row>, monitor: &dyn Monitor) -> Result<usize> {
+    fn take(&mut self, rows: usize, out: &mut Vec<RowRef>, monitor: &dyn Monitor) -> Result<usize> {
         let (goal, mut bytes) = (out.len() + rows, 0);
         while out.len() < goal {
             let rows = (goal - out.len()).min(self.block.num_rows() - self.next);
@@ -93,7 +93,7 @@ pub(super) struct Pass {
     key: Option<Key>,
     request: Request,
     coming: VecDeque<Dataset>,
-    open: VecDeque<Part>,
+    open: VecDeque<OpenPart>,
     turn_rows: usize,
     stride: (u64, u64),
     read: u64,
@@ -102,8 +102,8 @@ pub(super) struct Pass {
 
 impl Pass {
     /// `number` counts the passes of this epoch.
-    pub fn new(share: &Share, epoch: &Epoch, number: u64) -> Result<Self> {
-        let (Share { dataset, stride, .. }, (reader, _)) = (share, epoch.place.reader());
+    pub fn new(share: &ReaderInput, epoch: &Epoch, number: u64) -> Result<Self> {
+        let (ReaderInput { dataset, stride, .. }, (reader, _)) = (share, epoch.topology.reader());
         let key = epoch.state.key(epoch.state.epoch).map(|key| key.with(reader).with(number));
         let coming: VecDeque<_> = match (key, dataset.scan()) {
             (Some(key), Some(scan)) if share.in_parts => {
@@ -134,16 +134,16 @@ impl Pass {
     }
 
     /// The next rows, of which there may be none although the pass is not over.
-    pub fn buffer(&mut self, wanted: usize, monitor: &dyn Monitor) -> Result<Vec<Row>> {
+    pub fn buffer(&mut self, wanted: usize, monitor: &dyn Monitor) -> Result<Vec<RowRef>> {
         let (mut rows, mut bytes) = (Vec::new(), 0);
         let most = if self.key.is_some() { BUFFER_ROWS } else { wanted };
         while rows.len() < most && bytes < BUFFER_BYTES {
             while self.open.len() < OPEN_PARTS
                 && let Some(part) = self.coming.pop_front()
             {
-                let stream = part.stream(self.request.clone(), monitor, undictionaried)?;
+                let stream = part.stream(self.request.clone(), monitor, decode_dictionaries)?;
                 let block = Arc::new(RecordBatch::new_empty(arrow_schema::Schema::empty().into()));
-                self.open.push_back(Part { stream, block, next: 0 });
+                self.open.push_back(OpenPart { stream, block, next: 0 });
             }
             let Some(mut part) = self.open.pop_front() else { break };
             // Unshuffled rows are not waited for until a batch needs them.

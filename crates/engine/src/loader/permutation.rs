@@ -1,10 +1,10 @@
-//! A seeded permutation that takes no memory. Checkpoints rest on it, so it can never change.
+//! A seeded permutation that takes no memory. Checkpoints depend on it, so it can never change.
 
 const ROUNDS: u64 = 6;
 /// A Feistel network over fewer bits reaches some orders much more often than others.
 const LEAST_BITS: u32 = 6;
 
-/// Names one random choice. Each part of an order derives its own from the epoch's.
+/// The seed of one permutation. Each stage of an order derives its key from the epoch's.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Key(u64);
 

@@ -11,14 +11,13 @@ use shardmill_mds::{Column, Decoder, ENCODING_KEY, Encoding, MdsError, natural_f
 use shardmill_store::Location;
 use shardmill_values::{ColumnBuilder, is_binary};
 
-use crate::dataset::column_indices;
-use crate::source::Scan;
 use crate::source::mds::{Shards, check_columns};
+use crate::source::{Scan, column_indices};
 use crate::{Dataset, Error, Monitor, Result, Setting, message};
 
 pub(super) struct Decoders {
     schema: SchemaRef,
-    /// The same without the column of each row's file, if there is one, and where that belongs.
+    /// `schema` without the file column, whose index in `schema` is `file_column`.
     stored: SchemaRef,
     file_column: Option<usize>,
     decoders: Vec<Decoder>,

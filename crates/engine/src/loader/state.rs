@@ -1,12 +1,13 @@
-//! A checkpoint: the place in an epoch, and all that the order depends on.
+//! A checkpoint: the position in an epoch, and all that the order depends on.
 
 use serde::{Deserialize, Serialize};
 
+use super::Topology;
+use super::options::check_lanes;
 use super::permutation::Key;
-use super::{Place, check_lanes};
 use crate::{Error, Monitor, Result, message};
 
-/// Stands for the fields and for the order that they lead to.
+/// The version of the fields, and of the order that they lead to.
 pub(super) const VERSION: u64 = 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -50,11 +51,11 @@ impl State {
         self.shuffle.then(|| Key::of_epoch(self.seed, epoch))
     }
 
-    /// This checkpoint, for a loader at `place` that would otherwise start from `fresh`.
+    /// Checks and adapts this checkpoint for a loader that would otherwise start from `fresh`.
     pub(super) fn adopted(
         self,
         fresh: &Self,
-        place: &Place,
+        topology: &Topology,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
         let start_anew = "or start a new epoch with set_epoch() in place of load_state_dict()";
@@ -64,13 +65,15 @@ impl State {
                  {start_anew}"
             )));
         }
-        if let Some(ranks) = self.world_size.filter(|&n| self.rows > 0 && n != place.world_size) {
+        if let Some(ranks) = self.world_size.filter(|&n| self.rows > 0 && n != topology.world_size)
+        {
             return Err(Error::usage(format!(
                 "this dataset's row counts are unknown, so its checkpoint holds only for the same \
                  number of ranks; resume on {ranks}, {start_anew}"
             )));
         }
-        if let Some((worker, workers)) = self.worker.filter(|&saved| Some(saved) != place.worker) {
+        if let Some((worker, workers)) = self.worker.filter(|&saved| Some(saved) != topology.worker)
+        {
             return Err(Error::usage(format!(
                 "the checkpoint is that of DataLoader worker {worker} of {workers}; load it through \
                  a StatefulDataLoader with num_workers={workers}"

@@ -1,4 +1,4 @@
-//! What threads in the background have to tell the user.
+//! Carries warnings from background threads to the trainer's thread.
 
 use std::sync::Mutex;
 
@@ -25,7 +25,7 @@ impl Warnings {
     }
 }
 
-/// A split's monitor only stops it, so readers' warnings take another way to the user.
+/// Collects readers' warnings, which a split's own monitor would drop.
 pub(super) struct Relay<'a>(pub &'a dyn Monitor, pub &'a Warnings);
 
 impl Monitor for Relay<'_> {

@@ -1,4 +1,4 @@
-//! Rows on their way through a pipeline, and the count of where they came from.
+//! Rows on their way through a pipeline, with their counts and source position.
 
 use arrow_array::RecordBatch;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ pub struct Block<T = RecordBatch> {
     pub tally: Tally,
 }
 
-/// What the consumer adds up in order, so that no figure depends on timing.
+/// A block's counts. The consumer adds them up in order, so no total depends on timing.
 #[derive(Debug, Clone, Default)]
 pub struct Tally {
     /// The file's index in the manifest.
@@ -34,7 +34,7 @@ impl Block {
         Self { data: batch, tally }
     }
 
-    /// Other rows in the place of these.
+    /// Replaces the rows, and keeps the other counts.
     pub fn with_rows(self, batch: RecordBatch) -> Self {
         Self { tally: Tally { rows: batch.num_rows() as u64, ..self.tally }, data: batch }
     }
@@ -59,7 +59,7 @@ pub fn take_block(rest: &mut Option<RecordBatch>) -> Option<RecordBatch> {
     Some(if rest.is_some() { batch.slice(0, rows) } else { batch })
 }
 
-/// A place in the input, from which a job can go on.
+/// A position in the input, from which a job can resume.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cursor {
     pub file: usize,

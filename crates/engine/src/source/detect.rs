@@ -1,4 +1,4 @@
-//! Tells the data in a folder from what lies beside it.
+//! Detects a folder's format, and leaves out sidecar files such as a README or statistics.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use super::format::stem_and_extension;
 use super::manifest::ManifestBuilder;
 use crate::{Error, ErrorKind, Monitor, Result, Setting, counted, message};
 
-const NOTES: [&str; 18] = [
+const SIDECAR_NAMES: [&str; 18] = [
     "readme",
     "license",
     "licence",
@@ -30,61 +30,62 @@ const NOTES: [&str; 18] = [
     "summary",
 ];
 
-/// Notes and settings are saved under these extensions as often as data is.
-fn is_doubtful(name: &str) -> bool {
+/// Whether the extension is used for sidecars as often as for data.
+fn is_ambiguous(name: &str) -> bool {
     let extension = stem_and_extension(name).1;
     ["txt", "json"].iter().any(|known| known.eq_ignore_ascii_case(extension))
 }
 
-fn is_note_word(word: &str) -> bool {
-    NOTES.iter().any(|known| known.eq_ignore_ascii_case(word))
+fn is_sidecar_word(word: &str) -> bool {
+    SIDECAR_NAMES.iter().any(|known| known.eq_ignore_ascii_case(word))
 }
 
 /// As in `part-3_stats.json`.
-fn ends_as_a_note(name: &str) -> bool {
-    stem_and_extension(name).0.rsplit(['_', '-', '.']).next().is_some_and(is_note_word)
+fn has_sidecar_suffix(name: &str) -> bool {
+    stem_and_extension(name).0.rsplit(['_', '-', '.']).next().is_some_and(is_sidecar_word)
 }
 
-fn is_note(name: &str) -> bool {
-    is_note_word(stem_and_extension(name).0)
-        && (is_doubtful(name) || Format::of_file(name).is_none())
+fn has_sidecar_name(name: &str) -> bool {
+    is_sidecar_word(stem_and_extension(name).0)
+        && (is_ambiguous(name) || Format::of_file(name).is_none())
 }
 
-/// What the listed files together say about which of them are no data.
-struct Company {
-    only_notes: bool,
-    /// Whether files that are surely of a wanted format outweigh the doubtful ones.
+/// Facts about all listed files, which decide whether one of them is a sidecar.
+struct FolderSummary {
+    only_sidecars: bool,
+    /// Whether files that are surely of a wanted format outweigh the ambiguous ones.
     outweighed: bool,
 }
 
-impl Company {
+impl FolderSummary {
     fn of(files: &mut ManifestBuilder, wanted: impl Fn(Format) -> bool) -> Self {
-        let (mut doubtful, mut sure) = (0, 0);
+        let (mut ambiguous, mut sure) = (0, 0);
         files.retain_listed(|name, stat| {
             match Format::of_file(name).filter(|&format| wanted(format)) {
-                Some(_) if is_doubtful(name) => doubtful += stat.size,
+                Some(_) if is_ambiguous(name) => ambiguous += stat.size,
                 Some(_) => sure += stat.size,
                 None => {}
             }
             true
         });
-        let only_notes = files.names().all(|(name, listed)| listed && is_note(name));
-        Self { only_notes, outweighed: doubtful < sure }
+        let only_sidecars = files.names().all(|(name, listed)| listed && has_sidecar_name(name));
+        Self { only_sidecars, outweighed: ambiguous < sure }
     }
 
     fn is_minor(&self, name: &str) -> bool {
-        self.outweighed && is_doubtful(name)
+        self.outweighed && is_ambiguous(name)
     }
 
-    /// Size alone never makes one, or a small file of rows would be lost.
+    /// A file's name must say so too: by size alone, a small file of rows would be lost.
     fn is_sidecar(&self, name: &str) -> bool {
-        (is_note(name) && !self.only_notes) || (self.is_minor(name) && ends_as_a_note(name))
+        (has_sidecar_name(name) && !self.only_sidecars)
+            || (self.is_minor(name) && has_sidecar_suffix(name))
     }
 }
 
-/// The format, if all files end alike and leave no doubt. A million names then need one look each.
+/// A fast path for large listings: the format, if all files have one unambiguous extension.
 fn common_format(files: &ManifestBuilder) -> Option<Format> {
-    let (first, _) = files.names().next().filter(|(first, _)| !is_doubtful(first))?;
+    let (first, _) = files.names().next().filter(|(first, _)| !is_ambiguous(first))?;
     let ending =
         first.rfind(stem_and_extension(first).1).and_then(|at| first.get(at.checked_sub(1)?..))?;
     Format::of_file(first).filter(|_| files.names().all(|(name, _)| name.ends_with(ending)))
@@ -106,17 +107,17 @@ pub(super) fn keep_data(
         return Ok(format);
     }
     let format = given.map_or_else(|| detect(files, input), Ok)?;
-    let company = Company::of(files, |other| other == format);
-    let fits = |name: &str| Format::of_file(name) == Some(format) && !company.is_sidecar(name);
+    let folder = FolderSummary::of(files, |other| other == format);
+    let fits = |name: &str| Format::of_file(name) == Some(format) && !folder.is_sidecar(name);
     let by_name = files.names().any(|(name, listed)| listed && fits(name));
     let (mut others, mut example, mut minor) = (0, String::new(), None);
     files.retain_listed(|name, stat| {
-        let other = stat.size > 0 && if by_name { !fits(name) } else { company.is_sidecar(name) };
+        let other = stat.size > 0 && if by_name { !fits(name) } else { folder.is_sidecar(name) };
         others += u64::from(other);
-        // A file that may be missed is the one to show.
-        if other && (example.is_empty() || !is_note(name)) {
+        // Prefer an example that is no sidecar, since the user may have meant it as data.
+        if other && (example.is_empty() || !has_sidecar_name(name)) {
             name.clone_into(&mut example);
-        } else if !other && stat.size > 0 && company.is_minor(name) {
+        } else if !other && stat.size > 0 && folder.is_minor(name) {
             minor.get_or_insert_with(|| name.to_owned());
         }
         stat.size > 0 && !other
@@ -138,12 +139,12 @@ pub(super) fn keep_data(
 }
 
 fn detect(files: &mut ManifestBuilder, input: &str) -> Result<Format> {
-    let company = Company::of(files, |_| true);
-    let has_no_say = |name: &str| company.is_sidecar(name) || company.is_minor(name);
-    let data = files.names().filter(|(name, listed)| !(*listed && has_no_say(name)));
+    let folder = FolderSummary::of(files, |_| true);
+    let is_ignored = |name: &str| folder.is_sidecar(name) || folder.is_minor(name);
+    let data = files.names().filter(|(name, listed)| !(*listed && is_ignored(name)));
     let found: BTreeSet<Format> = data.filter_map(|(name, _)| Format::of_file(name)).collect();
     let is_shard = |name: &str| name.contains(".mds") && Format::of_file(name).is_none();
-    let is_data = |name: &str| Format::of_file(name).is_some() && !is_doubtful(name);
+    let is_data = |name: &str| Format::of_file(name).is_some() && !is_ambiguous(name);
     let only_shards = || {
         files.names().any(|(name, _)| is_shard(name))
             && !files.names().any(|(name, _)| is_data(name))

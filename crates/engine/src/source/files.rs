@@ -7,7 +7,11 @@ use arrow_schema::SchemaRef;
 use serde::{Deserialize, Serialize};
 use shardmill_mds::index::decode_schema;
 
-use super::added::Added;
+use super::binary::Binary;
+use super::ipc::Ipc;
+use super::parquet::Parquet;
+use super::path_columns::PathColumns;
+use super::sequential::{self, SequentialReader};
 use super::{Format, InputFile, Manifest, ReadOptions, Reader, listing, mds, schema};
 use crate::exec::{Allowance, Pool};
 use crate::{Error, Monitor, Result};
@@ -24,12 +28,12 @@ pub struct Files {
     pub(crate) shards: Option<mds::Shards>,
     pub(super) reader: Arc<dyn Reader>,
     /// The schema, and the columns of it that come from paths.
-    pub(super) settled: OnceLock<(Added, SchemaRef)>,
+    pub(super) settled: OnceLock<(PathColumns, SchemaRef)>,
 }
 
-/// A settled schema on its way to another process.
+/// An inferred schema as a handle carries it to another process.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Inferred {
+pub(super) struct InferredSchema {
     pub schema: String,
     pub added: Vec<String>,
 }
@@ -67,14 +71,20 @@ impl Files {
         options: ReadOptions,
         shards: Option<mds::Shards>,
     ) -> Result<Self> {
-        let reader = format.reader(&options)?.or_else(|| Some(Arc::new(shards.clone()?)));
-        let reader =
-            reader.ok_or_else(|| Error::usage("MDS shards cannot be read without an index"))?;
+        let streams = sequential::decoder(format, &options)?.map(SequentialReader);
+        let reader: Arc<dyn Reader> = match (format, streams, &shards) {
+            (Format::Ipc, Some(streams), _) => Arc::new(Ipc { streams }),
+            (_, Some(streams), _) => Arc::new(streams),
+            (Format::Parquet, ..) => Arc::new(Parquet::default()),
+            (Format::Binary, ..) => Arc::new(Binary),
+            (.., Some(shards)) => Arc::new(shards.clone()),
+            _ => return Err(Error::usage("MDS shards cannot be read without an index")),
+        };
         Ok(Self { manifest, format, options, shards, reader, settled: OnceLock::new() })
     }
 
-    pub(super) fn adopt(&mut self, inferred: &Inferred) -> Result<()> {
-        let added = Added::of(&self.manifest).keeping(&inferred.added, &self.options);
+    pub(super) fn adopt(&mut self, inferred: &InferredSchema) -> Result<()> {
+        let added = PathColumns::of(&self.manifest).keeping(&inferred.added, &self.options);
         self.settled = (added, Arc::new(decode_schema(&inferred.schema)?)).into();
         Ok(())
     }

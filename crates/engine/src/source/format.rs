@@ -1,15 +1,9 @@
-//! The input formats, and how files' names give them away.
+//! The input formats, and their file extensions.
 
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::binary::Binary;
-use super::ipc::Ipc;
-use super::parquet::Parquet;
-use super::sequential::{self, FromStart};
-use super::{ReadOptions, Reader};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -73,20 +67,9 @@ impl Format {
         Self::of_extension(stem_and_extension(path).1)
     }
 
-    /// Whether [`Reader::survey`] has an answer.
+    /// Whether a file's metadata gives its number of rows.
     pub(super) fn has_row_counts(self) -> bool {
         matches!(self, Self::Parquet | Self::Mds | Self::Binary)
-    }
-
-    /// `None` for MDS, whose reader comes from its index.
-    pub(super) fn reader(self, options: &ReadOptions) -> Result<Option<Arc<dyn Reader>>> {
-        Ok(match (self, sequential::decoder(self, options)?) {
-            (Self::Ipc, Some(stream)) => Some(Arc::new(Ipc { streams: FromStart(stream) })),
-            (_, Some(decoder)) => Some(Arc::new(FromStart(decoder))),
-            (Self::Parquet, _) => Some(Arc::new(Parquet::default())),
-            (Self::Binary, _) => Some(Arc::new(Binary)),
-            _ => None,
-        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! A scan in a few hundred bytes, from which any process can have it again.
+//! A serialised scan of a few hundred bytes, which any process can reopen.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,24 +8,13 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use shardmill_store::{self as store, Condition, Location};
 
-use super::files::Inferred;
-use super::manifest::Manifest;
-use super::{Files, Format, ReadOptions, Scan, shelf};
+use super::files::InferredSchema;
+use super::provenance::{INLINE_BYTES, Provenance};
+use super::{Files, Format, Manifest, ReadOptions, Scan, manifest_cache};
 use crate::exec::wait;
 use crate::{Error, ErrorKind, Monitor, Result, message};
 
 const VERSION: u32 = 1;
-/// A manifest, or a list of inputs, travels in the handle itself up to this size.
-const INLINE_BYTES: usize = 1024;
-
-/// How a manifest came about.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Provenance {
-    /// The inputs as absolute URLs, unless they are too many to carry.
-    pub inputs: Option<Vec<String>>,
-    /// A folder that every machine can reach.
-    pub manifest_dir: Option<String>,
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct Handle {
@@ -37,31 +26,11 @@ pub struct Handle {
     options: ReadOptions,
     columns: Option<Vec<String>>,
     span: Range<u64>,
-    inferred: Option<Inferred>,
-}
-
-impl Provenance {
-    pub fn new(
-        inputs: &[String],
-        manifest_dir: Option<&str>,
-        options: &store::Options,
-    ) -> Result<Self> {
-        let absolute = |url: &str| Location::parse(url, options).map(|location| location.url());
-        let few = inputs.iter().map(String::len).sum::<usize>() <= INLINE_BYTES;
-        let inputs = inputs
-            .iter()
-            .map(|input| Some(input).filter(|_| few).and_then(|input| absolute(input).ok()));
-        let inputs: Option<Vec<_>> = inputs.collect();
-        Ok(Self {
-            inputs: inputs
-                .filter(|inputs| inputs.iter().map(String::len).sum::<usize>() <= INLINE_BYTES),
-            manifest_dir: manifest_dir.map(absolute).transpose()?,
-        })
-    }
+    inferred: Option<InferredSchema>,
 }
 
 impl Handle {
-    /// Publishes a manifest that is too large to carry, unless it is where it belongs already.
+    /// A manifest too large for the handle is saved in the local cache and in `manifest_dir`.
     pub fn of(scan: &Scan, monitor: &dyn Monitor) -> Result<Self> {
         let Files { manifest, format, options, .. } = &*scan.files;
         let saved = manifest.save();
@@ -83,8 +52,8 @@ impl Handle {
             {
                 wait(monitor, copy.put(saved.clone(), Condition::Any))??;
             }
-            if shelf::get(&handle.digest).is_none_or(|found| found.len() != size)
-                && let Err(error) = shelf::put(&handle.digest, saved)
+            if manifest_cache::get(&handle.digest).is_none_or(|found| found.len() != size)
+                && let Err(error) = manifest_cache::put(&handle.digest, saved)
             {
                 let what = "the list of files cannot be shared with this machine's processes";
                 monitor.warn(message!["{what}: ", error.message().clone()]);
@@ -110,7 +79,7 @@ impl Handle {
         let folder = self.provenance.manifest_dir.as_ref();
         let folder =
             folder.map(|url| Location::parse(url, &self.options.storage_options)).transpose()?;
-        Ok(folder.map(|folder| folder.join(&shelf::file_name(&self.digest))))
+        Ok(folder.map(|folder| folder.join(&manifest_cache::file_name(&self.digest))))
     }
 
     /// `fetch` asks a cluster's object store for the saved manifest.
@@ -125,12 +94,8 @@ impl Handle {
             Manifest::load(bytes, &self.options.storage_options).map(|found| found.filter(is_ours))
         };
         let carried = self.manifest.as_ref().and_then(|text| BASE64_STANDARD.decode(text).ok());
-        let mut manifest = carried
-            .map(Bytes::from)
-            .or_else(|| shelf::get(digest))
-            .map(load)
-            .transpose()?
-            .flatten();
+        let nearby = carried.map(Bytes::from).or_else(|| manifest_cache::get(digest));
+        let mut manifest = nearby.map(load).transpose()?.flatten();
         if manifest.is_none() {
             let copy = match (fetch()?, self.shared_copy()?) {
                 (None, Some(copy)) => match wait(monitor, copy.read())? {
@@ -139,7 +104,7 @@ impl Handle {
                 },
                 (fetched, _) => fetched,
             };
-            manifest = copy.map(load).transpose()?.flatten().map(|manifest| self.shelved(manifest));
+            manifest = copy.map(load).transpose()?.flatten().map(|manifest| self.cached(manifest));
         }
 
         let format = options.format.unwrap_or(Format::Parquet);
@@ -152,7 +117,7 @@ impl Handle {
             (None, Some(inputs)) => {
                 let mut files = Files::list(inputs, options, monitor)?;
                 if is_ours(&files.manifest) {
-                    files.manifest = self.shelved(files.manifest);
+                    files.manifest = self.cached(files.manifest);
                 }
                 files
             }
@@ -170,10 +135,11 @@ impl Handle {
         Ok(Scan { files: Arc::new(files), columns: self.columns.clone(), span: self.span.clone() })
     }
 
-    /// The same manifest, mapped from the machine's shelf so that its processes share the memory.
-    fn shelved(&self, manifest: Manifest) -> Manifest {
-        let stored =
-            shelf::put(&self.digest, manifest.save()).ok().and_then(|()| shelf::get(&self.digest));
+    /// The same manifest, mapped from the local cache so that processes share its memory.
+    fn cached(&self, manifest: Manifest) -> Manifest {
+        let stored = manifest_cache::put(&self.digest, manifest.save())
+            .ok()
+            .and_then(|()| manifest_cache::get(&self.digest));
         let mapped =
             stored.and_then(|bytes| Manifest::load(bytes, &self.options.storage_options).ok()?);
         mapped.filter(|mapped| mapped.digest() == manifest.digest()).unwrap_or(manifest)

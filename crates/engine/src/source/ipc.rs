@@ -10,27 +10,17 @@ use arrow_ipc::reader::{FileDecoder, read_footer_length};
 use arrow_schema::SchemaRef;
 use shardmill_store::File;
 
-use super::sequential::FromStart;
+use super::sequential::{MAGIC, SequentialReader, blocks};
 use super::steps::{self, Boxed};
-use super::{Block, InputFile, Reader, Wanted, take_block};
+use super::{Block, InputFile, Reader, Wanted};
 use crate::exec::{self, BLOCK_BYTES};
 use crate::{Error, Result};
 
-pub(super) const MAGIC: &[u8] = b"ARROW1";
 /// Neighbouring batches are fetched together up to this size.
 const FETCH_BYTES: u64 = 4 * BLOCK_BYTES as u64;
 
 pub(super) struct Ipc {
-    pub streams: FromStart,
-}
-
-/// The blocks of a batch that may be much larger than one.
-pub(super) fn blocks(batch: RecordBatch, input_bytes: u64) -> impl Iterator<Item = Block> + Send {
-    let (rows, mut rest) = (batch.num_rows().max(1) as f64, Some(batch));
-    std::iter::from_fn(move || take_block(&mut rest)).map(move |part| {
-        let bytes = input_bytes as f64 * part.num_rows() as f64 / rows;
-        Block::new(part, bytes as u64)
-    })
+    pub streams: SequentialReader,
 }
 
 fn damaged(cause: &str) -> Error {
@@ -38,20 +28,20 @@ fn damaged(cause: &str) -> Error {
 }
 
 #[derive(Clone)]
-struct Message {
+struct IpcMessage {
     entry: arrow_ipc::Block,
     bytes: Range<u64>,
 }
 
-struct Footer {
+struct IpcFooter {
     file: File,
     schema: SchemaRef,
     version: arrow_ipc::MetadataVersion,
-    dictionaries: Vec<Message>,
-    batches: Vec<Message>,
+    dictionaries: Vec<IpcMessage>,
+    batches: Vec<IpcMessage>,
 }
 
-impl Footer {
+impl IpcFooter {
     /// `None` if this is a stream, or compressed.
     fn read(input: &InputFile) -> Result<Option<Self>> {
         let (file, size) = (input.open()?, input.stat.size);
@@ -73,7 +63,7 @@ impl Footer {
             let length = entry.bodyLength().checked_add(entry.metaDataLength().into())?;
             let start = u64::try_from(entry.offset()).ok()?;
             let bytes = start..start + u64::try_from(length).ok()?;
-            (!bytes.is_empty() && bytes.end <= size).then_some(Message { entry: *entry, bytes })
+            (!bytes.is_empty() && bytes.end <= size).then_some(IpcMessage { entry: *entry, bytes })
         };
         let dictionaries = footer.dictionaries().into_iter().flatten().map(message);
         let batches = footer.recordBatches().into_iter().flatten().map(message);
@@ -91,12 +81,12 @@ impl Footer {
         let columns = self.schema.fields().iter().enumerate().filter(|(_, f)| is_read(f.name()));
         let mut decoder = FileDecoder::new(self.schema.clone(), self.version)
             .with_projection(columns.map(|(index, _)| index).collect());
-        for Message { entry, bytes } in &self.dictionaries {
+        for IpcMessage { entry, bytes } in &self.dictionaries {
             decoder.read_dictionary(entry, &self.file.read_at(bytes.clone())?.into())?;
         }
-        let mut groups: Vec<(Range<u64>, Vec<Message>)> = Vec::new();
+        let mut groups: Vec<(Range<u64>, Vec<IpcMessage>)> = Vec::new();
         let shared =
-            |batch: &Message| batch.bytes.start < share.end && share.start < batch.bytes.end;
+            |batch: &IpcMessage| batch.bytes.start < share.end && share.start < batch.bytes.end;
         for batch in self.batches.into_iter().filter(shared) {
             match groups.last_mut() {
                 Some((bytes, group))
@@ -128,7 +118,7 @@ impl Footer {
     }
 }
 
-impl Message {
+impl IpcMessage {
     /// A share that holds some of the batch's bytes gets as many of its rows.
     fn shared_blocks(
         &self,
@@ -145,12 +135,12 @@ impl Message {
 
 impl Reader for Ipc {
     fn schema(&self, file: &InputFile) -> Result<SchemaRef> {
-        Footer::read(file)?.map_or_else(|| self.streams.schema(file), |footer| Ok(footer.schema))
+        IpcFooter::read(file)?.map_or_else(|| self.streams.schema(file), |footer| Ok(footer.schema))
     }
 
     fn split(&self, file: InputFile, wanted: &Wanted) -> Boxed<Block> {
         let (stream, wanted) = (self.streams.split(file.clone(), wanted), wanted.clone());
-        steps::lazy(stream.footprint(), move |_| match Footer::read(&file)? {
+        steps::lazy(stream.footprint(), move |_| match IpcFooter::read(&file)? {
             Some(footer) => footer.split(file.share, &wanted),
             None => Ok(stream),
         })

@@ -3,14 +3,18 @@
 use std::ops::ControlFlow;
 
 use futures::{StreamExt, stream};
+use shardmill_mds::index::FILE_NAME;
 use shardmill_store::{Location, Options, Stat};
 
 use super::manifest::{Manifest, ManifestBuilder};
 use super::pattern::Glob;
+pub(crate) use super::pattern::is_hidden;
 use super::{Format, ReadOptions, detect, natural};
 use crate::exec::wait;
 use crate::{Error, ErrorKind, Monitor, Progress, Result, Setting, message};
 
+/// Marks a folder of parts that a job has not finished.
+pub(crate) const UNFINISHED: &str = "_UNFINISHED";
 const CONCURRENT_STATS: usize = 64;
 
 /// Parses the inputs, with one client for all that are in the same store.
@@ -46,7 +50,7 @@ pub(super) fn list(
         for (probe, input) in probed.into_iter().zip(&mut typed) {
             let (stat, location) = probe?;
             let detect = options.format.is_none() && files.count() == 0;
-            if detect && super::mds::is_dataset(&location, stat.is_some(), monitor)? {
+            if detect && is_mds(&location, stat.is_some(), monitor)? {
                 return Ok(None);
             }
             match stat {
@@ -62,6 +66,13 @@ pub(super) fn list(
         return Err(Error::new(ErrorKind::NotFound, message));
     }
     Ok(Some((files.finish(), format)))
+}
+
+fn is_mds(location: &Location, is_file: bool, monitor: &dyn Monitor) -> Result<bool> {
+    if is_file {
+        return Ok(location.name() == FILE_NAME);
+    }
+    Ok(wait(monitor, location.join(FILE_NAME).stat())?.is_ok_and(|stat| stat.is_some()))
 }
 
 /// Adds the files of a folder or, if there is no folder of that name, those that match it.
@@ -113,7 +124,7 @@ fn walk(
     let (mut unfinished, mut hidden) = (None, None);
     let admits = |path: &str| glob.map_or_else(|| !is_hidden(path), |glob| glob.admits(path, true));
     let mut visit = |path: &str, stat: Stat| {
-        if let Some(below) = path.strip_suffix(crate::file::UNFINISHED)
+        if let Some(below) = path.strip_suffix(UNFINISHED)
             && (below.is_empty() || below.strip_suffix('/').is_some_and(descend))
         {
             unfinished = Some(folder.join(below));
@@ -127,7 +138,7 @@ fn walk(
             && let Some(plain) = name.strip_prefix('_').filter(|plain| plain.contains('.'))
             && admits(&format!("{above}{plain}"))
         {
-            // Markers have no extension, and cameras name their pictures so.
+            // This may be data, such as `_DSC0001.jpg`: markers have no extension.
             hidden = Some(folder.join(path));
         }
         ControlFlow::Continue(())
@@ -143,10 +154,4 @@ fn walk(
             "{folder} is an unfinished folder of parts; wait for its job, or write it again"
         )))
     })
-}
-
-/// Markers, checksums and work in progress, as Spark and Hadoop name them. `_a=1` is a partition.
-pub(crate) fn is_hidden(path: &str) -> bool {
-    path.split('/')
-        .any(|name| name.starts_with('.') || (name.starts_with('_') && !name.contains('=')))
 }

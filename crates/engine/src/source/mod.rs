@@ -1,6 +1,5 @@
 //! From what the user named to blocks of rows.
 
-mod added;
 mod binary;
 mod block;
 mod conform;
@@ -12,17 +11,19 @@ pub(crate) mod index_file;
 mod ipc;
 pub(crate) mod listing;
 mod manifest;
+mod manifest_cache;
 pub(crate) mod mds;
 pub(crate) mod natural;
 mod options;
 pub(crate) mod parquet;
+mod path_columns;
 mod pattern;
+mod provenance;
 mod reader;
 mod run;
 mod scan;
 mod schema;
 mod sequential;
-mod shelf;
 mod steps;
 
 pub(crate) use block::{Block, Cursor, Tally, take_block};
@@ -30,13 +31,14 @@ pub(crate) use conform::conform;
 pub(crate) use files::Files;
 pub use format::Format;
 pub use handle::Handle;
-pub(crate) use handle::Provenance;
+pub(crate) use listing::UNFINISHED;
 pub(crate) use manifest::Manifest;
+pub(crate) use manifest_cache::cache_home;
 pub use options::{BadRows, CsvOptions, ReadOptions};
+pub(crate) use provenance::Provenance;
 pub use reader::InputFile;
 pub(crate) use reader::{Reader, Survey, Wanted};
 pub use scan::Scan;
-pub(crate) use schema::Evidence;
+pub(crate) use schema::{Evidence, column_indices};
 pub(crate) use sequential::Pipe;
 pub use sequential::cutting_seconds;
-pub(crate) use shelf::cache_home;

@@ -62,14 +62,11 @@ pub struct CsvOptions {
 
 fn character(setting: Setting, given: Option<&str>) -> Result<Option<u8>> {
     let Some(given) = given else { return Ok(None) };
+    let cause = format!("{given:?} is not one ASCII character, which ");
     match given.as_bytes() {
         b"tab" | b"\\t" => Ok(Some(b'\t')),
         &[byte] if !matches!(byte, b'\n' | b'\r') => Ok(Some(byte)),
-        _ => Err(Error::usage(message![
-            "{given:?} is not one ASCII character, which ",
-            setting,
-            " needs"
-        ])),
+        _ => Err(Error::usage(message![cause, setting, " needs"])),
     }
 }
 

@@ -2,7 +2,11 @@
 
 use glob::{MatchOptions, Pattern};
 
-use super::listing::is_hidden;
+/// Markers, checksums and work in progress, as Spark and Hadoop name them. `_a=1` is a partition.
+pub(crate) fn is_hidden(path: &str) -> bool {
+    path.split('/')
+        .any(|name| name.starts_with('.') || (name.starts_with('_') && !name.contains('=')))
+}
 
 /// One pattern for each level of a path. A folder that matches brings all that is in it.
 pub(super) struct Glob(Option<Vec<Pattern>>);

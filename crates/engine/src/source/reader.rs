@@ -10,6 +10,9 @@ use super::{Block, Evidence, steps};
 use crate::Result;
 use crate::exec::Split;
 
+/// The index of a file, and the bytes of it that a scan covers.
+pub(super) type Share = (usize, Range<u64>);
+
 #[derive(Clone)]
 pub struct InputFile {
     /// The file's index in the manifest.

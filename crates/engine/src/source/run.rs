@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::scan::Share;
+use super::reader::Share;
 use super::steps::{self, Boxed};
 use super::{Block, Cursor, Files, Wanted, conform};
 use crate::exec::{self, BLOCK_BYTES, Split, Step};
@@ -16,7 +16,7 @@ pub(super) fn runs(
     wanted: Arc<Wanted>,
     from: Cursor,
 ) -> Box<dyn Split<Block>> {
-    // A remote file is a wait, so each is fetched on its own.
+    // Each remote file gets a split of its own, so that their requests overlap.
     let longest = if files.manifest.is_remote() { 1 } else { MOST_FILES_IN_A_RUN };
     let mut shares = shares.peekable();
     exec::forks(std::iter::from_fn(move || {
@@ -65,7 +65,7 @@ impl Run {
             block.tally.file = index;
             conform(block, &wanted)
         };
-        Ok(Some(steps::blaming(exec::mapped(split, finish), place)))
+        Ok(Some(steps::with_file_name(exec::mapped(split, finish), place)))
     }
 }
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 use shardmill_mds::index::encode_schema;
 
-use super::added::Added;
-use super::files::Inferred;
-use super::schema::{Findings, SAMPLE_BYTES};
+use super::files::InferredSchema;
+use super::path_columns::PathColumns;
+use super::reader::Share;
+use super::schema::{SAMPLE_BYTES, SchemaResolver, column_indices};
 use super::steps::{self, Boxed};
 use super::{Block, Cursor, Files, InputFile, Reader, Survey, Wanted, run};
 use crate::exec::{self, Pipeline, Pool, Split, Weigh};
@@ -17,12 +18,9 @@ use crate::{Monitor, Resources, Result};
 /// How many files, spread over the manifest, the schema is taken from. Small text files say less.
 const LEAST_SAMPLED: usize = 32;
 const MOST_SAMPLED: usize = 256;
-/// The memory that a question about one file may take.
-const ASKING_BYTES: u64 = 2 << 20;
+/// The memory charged for probing one file.
+const PROBE_BYTES: u64 = 2 << 20;
 const MOST_NOTES: usize = 10;
-
-/// The index of a file, and the bytes of it that a scan covers.
-pub(super) type Share = (usize, Range<u64>);
 
 #[derive(Clone)]
 pub struct Scan {
@@ -33,9 +31,9 @@ pub struct Scan {
     pub(crate) span: Range<u64>,
 }
 
-struct Asked<T>(usize, T);
+struct Answer<T>(usize, T);
 
-impl<T> Weigh for Asked<T> {
+impl<T> Weigh for Answer<T> {
     fn weight(&self) -> usize {
         0
     }
@@ -61,8 +59,8 @@ impl Scan {
         })
     }
 
-    /// Asks the reader about some files at once, and visits the answers in order.
-    fn ask<T: Send + 'static>(
+    /// Runs `question` on several files in parallel, and visits the answers in order.
+    fn probe<T: Send + 'static>(
         &self,
         shares: impl Iterator<Item = Share> + Send + 'static,
         resources: &Resources,
@@ -73,15 +71,16 @@ impl Scan {
         let (files, question) = (self.files.clone(), Arc::new(question));
         let answers = exec::forks(shares.map(move |(index, share)| {
             let (files, question) = (files.clone(), question.clone());
-            steps::lazy(files.manifest.stat(index).size.min(ASKING_BYTES) as usize, move |_| {
+            steps::lazy(files.manifest.stat(index).size.min(PROBE_BYTES) as usize, move |_| {
                 let file = files.file(index, share)?;
                 let place = Arc::new(file.location.clone());
                 let answers = steps::lazy(0, move |_| question(&*files.reader, &file));
-                Ok(exec::mapped(steps::blaming(answers, place), move |it| Ok(Asked(index, it))))
+                let answers = steps::with_file_name(answers, place);
+                Ok(exec::mapped(answers, move |it| Ok(Answer(index, it))))
             })
         }));
         let allowance = self.files.allowance(Pool::new(resources), resources.reading());
-        Pipeline::new(answers, allowance).for_each(monitor, |Asked(index, answer)| {
+        Pipeline::new(answers, allowance).for_each(monitor, |Answer(index, answer)| {
             visit(answer).or_else(|error| Err(error.at(self.files.manifest.location(index)?)))
         })
     }
@@ -101,21 +100,26 @@ impl Scan {
     }
 
     /// The schema of all the files, whatever this scan selects.
-    fn settled(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<&(Added, SchemaRef)> {
+    fn settled(
+        &self,
+        resources: &Resources,
+        monitor: &dyn Monitor,
+    ) -> Result<&(PathColumns, SchemaRef)> {
         if let Some(settled) = self.files.settled.get() {
             return Ok(settled);
         }
         let Files { manifest, options, shards, .. } = &*self.files;
-        let added = if shards.is_some() { Added::default() } else { Added::of(manifest) };
-        let mut findings = Findings::new(options)?;
-        if findings.needs_evidence() || added.has_partitions() {
+        let added =
+            if shards.is_some() { PathColumns::default() } else { PathColumns::of(manifest) };
+        let mut resolver = SchemaResolver::new(options)?;
+        if resolver.needs_evidence() || added.has_partitions() {
             let (shares, bytes) = self.sample();
             let question = move |reader: &dyn Reader, file: &InputFile| reader.sample(file, bytes);
-            self.ask(shares, resources, monitor, question, |evidence| findings.add(evidence))?;
+            self.probe(shares, resources, monitor, question, |evidence| resolver.add(evidence))?;
         }
-        let settled = added.settle(&findings, options)?;
+        let settled = added.settle(&resolver, options)?;
         let is_read = |name: &String| self.columns.as_ref().is_none_or(|all| all.contains(name));
-        let notes = findings.notes(|name| settled.0.adds(name));
+        let notes = resolver.notes(|name| settled.0.adds(name));
         for (_, note) in notes.into_iter().filter(|(name, _)| is_read(name)).take(MOST_NOTES) {
             monitor.warn(note);
         }
@@ -123,20 +127,20 @@ impl Scan {
     }
 
     /// The schema, if it takes a pass over all the data, which another process should not repeat.
-    pub(super) fn inferred(&self, monitor: &dyn Monitor) -> Result<Option<Inferred>> {
+    pub(super) fn inferred(&self, monitor: &dyn Monitor) -> Result<Option<InferredSchema>> {
         if !self.files.options.infer_all || self.files.shards.is_some() {
             return Ok(None);
         }
         let (added, schema) = self.settled(&Resources::default(), monitor)?;
         let names = schema.fields().iter().map(|field| field.name());
         let added = names.filter(|name| added.adds(name)).cloned().collect();
-        Ok(Some(Inferred { schema: encode_schema(schema), added }))
+        Ok(Some(InferredSchema { schema: encode_schema(schema), added }))
     }
 
     pub(crate) fn schema(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<SchemaRef> {
         let (_, schema) = self.settled(resources, monitor)?;
         self.columns.as_ref().map_or(Ok(schema.clone()), |names| {
-            Ok(Arc::new(schema.project(&crate::dataset::column_indices(schema, names)?)?))
+            Ok(Arc::new(schema.project(&column_indices(schema, names)?)?))
         })
     }
 
@@ -163,18 +167,15 @@ impl Scan {
         let add = |survey: Option<Survey>| {
             total = total.take().zip(survey).map(|(mut total, mut survey)| {
                 total.with_nulls.append(&mut survey.with_nulls);
-                Survey {
-                    rows: total.rows + survey.rows,
-                    unsure: total.unsure || survey.unsure,
-                    ..total
-                }
+                total.unsure |= survey.unsure;
+                Survey { rows: total.rows + survey.rows, ..total }
             });
             Ok(())
         };
         let question = move |reader: &dyn Reader, file: &InputFile| {
             reader.survey(file, &schema).map(steps::one)
         };
-        self.ask(shares.map(|(_, share)| share), resources, monitor, question, add)?;
+        self.probe(shares.map(|(_, share)| share), resources, monitor, question, add)?;
         Ok(total)
     }
 

@@ -1,4 +1,4 @@
-//! One schema from what the files say and what the user has declared.
+//! Merges the files' schemas, inferred types and the user's declarations into one schema.
 
 use arrow_schema::{FieldRef, Metadata, Schema, SchemaRef};
 use shardmill_mds::index::decode_schema;
@@ -16,7 +16,7 @@ pub(crate) enum Evidence {
     Values(Inference),
 }
 
-/// All that the options say about types.
+/// The columns and types that the user has declared.
 pub(super) fn declared(options: &ReadOptions) -> Result<Option<Schema>> {
     let schema = options.schema.as_deref().map(decode_schema).transpose()?;
     if options.types.is_empty() {
@@ -31,14 +31,14 @@ pub(super) fn declared(options: &ReadOptions) -> Result<Option<Schema>> {
 }
 
 #[derive(Default)]
-pub(super) struct Findings {
+pub(super) struct SchemaResolver {
     declared: Option<Schema>,
     partial: bool,
     stored: Option<SchemaRef>,
     values: Inference,
 }
 
-impl Findings {
+impl SchemaResolver {
     pub fn new(options: &ReadOptions) -> Result<Self> {
         Ok(Self {
             declared: declared(options)?,
@@ -47,7 +47,7 @@ impl Findings {
         })
     }
 
-    /// The declared schema, unless the data has a say too.
+    /// The declared schema, if it names all columns.
     fn complete(&self) -> Option<&Schema> {
         self.declared.as_ref().filter(|_| !self.partial)
     }
@@ -78,16 +78,11 @@ impl Findings {
             fields.retain(|field| self.partial || self.declaration(field.name()).is_some());
             schema = Schema::new_with_metadata(fields, schema.metadata().clone()).into();
         }
+        let remedy = || message!["declare a type that holds both with ", Setting::Schema];
+        let conflict = |error| Error::data(message!["{error}; ", remedy()]);
         self.stored = Some(match self.stored.take() {
             Some(merged) if merged.fields() == schema.fields() => merged,
-            Some(merged) => unify(&merged, &schema)
-                .map_err(|error| {
-                    Error::data(message![
-                        "{error}; declare a type that holds both with ",
-                        Setting::Schema
-                    ])
-                })?
-                .into(),
+            Some(merged) => unify(&merged, &schema).map_err(conflict)?.into(),
             None => schema,
         });
         Ok(())
@@ -116,7 +111,7 @@ impl Findings {
         self.complete().unwrap_or(held).metadata().clone()
     }
 
-    /// What the user should hear about some columns, by their names.
+    /// Warnings about the types, each with the name of its column.
     pub fn notes(&self, added: impl Fn(&str) -> bool) -> Vec<(String, Message)> {
         let Some(held) = self.held().ok().filter(|_| self.needs_evidence()) else { return vec![] };
         let mixed = self.values.notes().filter(|(name, _)| self.declaration(name).is_none());
@@ -126,4 +121,14 @@ impl Findings {
             |name| message!["column {name:?} is declared, but the data seen so far lacks it"];
         mixed.chain(unseen.map(|name| (name.clone(), note(name)))).collect()
     }
+}
+
+pub(crate) fn column_indices(schema: &Schema, names: &[String]) -> Result<Vec<usize>> {
+    let index = |name: &String| {
+        schema.index_of(name).map_err(|_| {
+            let all: Vec<_> = schema.fields().iter().map(|field| field.name()).collect();
+            Error::usage(format!("there is no column {name:?} to select; there are {all:?}"))
+        })
+    };
+    names.iter().map(index).collect()
 }

@@ -55,8 +55,8 @@ pub(super) fn lazy<T: 'static>(
     })
 }
 
-/// Puts a file's name on all that goes wrong in a split, a decoder's panic included.
-pub(super) fn blaming<T: 'static>(
+/// Puts a file's name on every error of a split, a decoder's panic included.
+pub(super) fn with_file_name<T: 'static>(
     mut split: Boxed<T>,
     place: Arc<dyn Display + Send + Sync>,
 ) -> Boxed<T> {
@@ -64,7 +64,7 @@ pub(super) fn blaming<T: 'static>(
         let place = place.clone();
         Ok(match guard(|| split.step(monitor)).map_err(|error| error.at(&place))? {
             Step::Work(work) => Step::work(move || guard(work).map_err(|error| error.at(place))),
-            Step::Fork(split) => Step::Fork(blaming(split, place)),
+            Step::Fork(split) => Step::Fork(with_file_name(split, place)),
             Step::Done => Step::Done,
         })
     })

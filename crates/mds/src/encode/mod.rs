@@ -14,7 +14,7 @@ use shardmill_message::{Setting, message};
 use shardmill_values::{is_binary, plain_type};
 
 use crate::plan::{Planned, rows_without_nulls};
-use crate::{Column, Encoding, MdsError, NullPolicy, Plan, Result};
+use crate::{Column, Encoding, EncodingPlan, MdsError, NullPolicy, Result};
 use cells::Cells;
 
 /// Samples are filled a column at a time, and so in tiles that stay in the first-level cache.
@@ -59,7 +59,7 @@ impl Samples {
     }
 }
 
-pub fn encode(plan: &Plan, batch: &RecordBatch) -> Result<Samples> {
+pub fn encode(plan: &EncodingPlan, batch: &RecordBatch) -> Result<Samples> {
     let (mut arrays, mut usable) = (Vec::new(), None);
     for planned in &plan.planned {
         let (array, valid) = settle_nulls(planned, batch, plan.nulls)
@@ -130,7 +130,7 @@ fn settle_nulls(
     Err(MdsError::new(cause.and(others)).at(row))
 }
 
-fn interleave(plan: &Plan, cells: &[Cells], rows: usize) -> Samples {
+fn interleave(plan: &EncodingPlan, cells: &[Cells], rows: usize) -> Samples {
     let sizes = || plan.planned.iter().map(|planned| planned.column.size);
     let head = 4 * sizes().filter(Option::is_none).count();
     let mut bounds = vec![head + sizes().flatten().sum::<usize>(); rows + 1];

@@ -26,4 +26,3 @@ pub(super) use cluster::FileJob;
 pub use format::FileFormat;
 pub use options::FileOptions;
 pub use outlet::Destination;
-pub(crate) use parts::UNFINISHED;

@@ -12,11 +12,11 @@ use shardmill_store::{self as store, Condition, Location, Stat, is_temporary};
 use super::FileFormat;
 use crate::exec::wait;
 use crate::output::delete::delete_files;
+use crate::source::UNFINISHED;
 use crate::source::listing::is_hidden;
 use crate::{Error, ErrorKind, Monitor, Result};
 
 const SUCCESS: &str = "_SUCCESS";
-pub(crate) const UNFINISHED: &str = "_UNFINISHED";
 const VERSION: u32 = 1;
 /// With more, names of six digits would no longer sort in order.
 const MOST_PARTS: u64 = 1_000_000;

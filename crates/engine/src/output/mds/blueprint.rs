@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use arrow_schema::SchemaRef;
 use serde::{Deserialize, Serialize};
 use shardmill_mds::index::{decode_schema, encode_schema};
-use shardmill_mds::{Codec, Column, Hash, Layout, Mapping, NullPolicy, Plan, columns_with_nulls};
+use shardmill_mds::{
+    Codec, Column, EncodingOptions, EncodingPlan, Hash, Layout, NullPolicy, columns_with_nulls,
+};
 
 use crate::{ColumnInfo, Dataset, Error, ErrorKind, Existing, Monitor, Result, Size, message};
 
@@ -20,7 +22,7 @@ pub struct MdsOptions {
     pub hashes: Vec<String>,
     /// `None` cuts a shard only before it would pass 4 GiB.
     pub shard_size: Option<Size>,
-    pub mapping: Mapping,
+    pub mapping: EncodingOptions,
     pub existing: Existing,
     #[serde(skip_serializing)]
     pub storage_options: shardmill_store::Options,
@@ -32,7 +34,7 @@ impl Default for MdsOptions {
             compression: None,
             hashes: vec![Hash::XXH3_64.name().into()],
             shard_size: Some(Size(64 << 20)),
-            mapping: Mapping::default(),
+            mapping: EncodingOptions::default(),
             existing: Existing::Refuse,
             storage_options: Default::default(),
         }
@@ -100,7 +102,7 @@ impl Sketch {
 pub(super) struct Blueprint {
     /// The schema of the batches that `plan` encodes.
     pub schema: SchemaRef,
-    pub plan: Plan,
+    pub plan: EncodingPlan,
     pub layout: Layout,
 }
 
@@ -110,7 +112,7 @@ impl Blueprint {
         with_nulls: BTreeSet<String>,
         options: &MdsOptions,
     ) -> Result<Self> {
-        let plan = Plan::new(&schema, &options.mapping, &with_nulls).map_err(misuse)?;
+        let plan = EncodingPlan::new(&schema, &options.mapping, &with_nulls).map_err(misuse)?;
         Ok(Self { schema, layout: options.layout(plan.columns())?, plan })
     }
 

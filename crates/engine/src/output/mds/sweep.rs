@@ -146,7 +146,7 @@ pub fn clean(out: &Location, monitor: &dyn Monitor) -> Result<Option<u64>> {
             "{out} is an unfinished folder of parts, which cannot be cleaned; write it again with \
              --overwrite, or delete it"
         );
-        let parts = found.size(crate::file::UNFINISHED);
+        let parts = found.size(crate::source::UNFINISHED);
         return parts.map_or(Ok(None), |_| Err(Error::new(ErrorKind::Exists, message)));
     }
     drop(found);

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::Provenance;
 use crate::{Error, Result};
 
-/// Names are kept in chunks, so that a growing list is never copied.
+/// Names are kept in buffers of this size, so that a growing list is never copied.
 const CHUNK_BYTES: usize = 1 << 20;
 
 /// Little-endian words, the same in memory and in a file.

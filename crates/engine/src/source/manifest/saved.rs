@@ -1,5 +1,5 @@
-//! A manifest as bytes that can be used where they lie: a line that names the format, a line of
-//! JSON, the records, and the chunks of names.
+//! A manifest as bytes that can be mapped and used in place: a line that names the format, a line
+//! of JSON, the records, and the buffers of names.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};

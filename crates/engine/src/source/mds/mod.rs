@@ -16,7 +16,7 @@ use super::manifest::{Manifest, ManifestBuilder};
 use crate::exec::wait;
 use crate::{Error, ErrorKind, Monitor, Resources, Result, Setting, Size, message};
 
-/// Past this ratio a shard must fit even the default budget, or it is taken for a bomb.
+/// A shard that expands by more than this and exceeds the budget is taken for a decompression bomb.
 const PLAUSIBLE_RATIO: u64 = 100;
 
 /// A dataset is named by its folder or by its index.
@@ -24,62 +24,49 @@ pub(crate) fn folder_of(location: &Location) -> Location {
     location.parent().filter(|_| location.name() == FILE_NAME).unwrap_or_else(|| location.clone())
 }
 
-pub(super) fn is_dataset(
-    location: &Location,
-    is_file: bool,
-    monitor: &dyn Monitor,
-) -> Result<bool> {
-    if is_file {
-        return Ok(location.name() == FILE_NAME);
-    }
-    Ok(wait(monitor, location.join(FILE_NAME).stat())?.is_ok_and(|stat| stat.is_some()))
-}
-
-/// What shards mostly have in common, held once for each run of them.
-struct Kind {
+/// The part of an index entry that consecutive shards share, held once for all of them.
+struct ShardLayout {
     template: ShardEntry,
     columns: Vec<Column>,
     schema: Option<SchemaRef>,
 }
 
-struct Described {
-    kind: Arc<Kind>,
+struct ShardRecord {
+    layout: Arc<ShardLayout>,
     samples: u64,
-    /// The entry's two files, as JSON, which takes a fraction of their room as maps.
+    /// The entry's two files, as JSON, which takes far less memory than their maps of hashes.
     files: Box<[u8]>,
 }
 
 /// The shards of one or more datasets, by their index in the manifest.
 #[derive(Clone)]
-pub(crate) struct Shards(Arc<[Described]>);
+pub(crate) struct Shards(Arc<[ShardRecord]>);
 
 pub(crate) fn open(
     inputs: &[String],
     options: &Options,
     monitor: &dyn Monitor,
 ) -> Result<(Manifest, Shards)> {
-    let (mut manifest, mut shards) = (ManifestBuilder::default(), Vec::<Described>::new());
+    let (mut manifest, mut shards) = (ManifestBuilder::default(), Vec::<ShardRecord>::new());
     for location in listing::locate(inputs, options) {
         let folder = folder_of(&location?);
         let Some(index) = IndexFile::find(&folder, monitor)? else {
             return Err(no_dataset(&folder));
         };
         manifest.enter(folder);
-        let (mut kinds, mut listed) = (Vec::<(ShardEntry, Vec<Column>)>::new(), Vec::new());
+        let (mut layouts, mut listed) = (Vec::<(ShardEntry, Vec<Column>)>::new(), Vec::new());
         let stamp = index.read(monitor, |mut entry| {
             let files = serde_json::to_vec(&(&entry.raw_data, &entry.zip_data))?;
-            manifest.push(
-                &entry.stored().basename,
-                Stat { size: entry.stored().bytes, version: xxh3_64(&files) },
-            );
+            let stat = Stat { size: entry.stored().bytes, version: xxh3_64(&files) };
+            manifest.push(&entry.stored().basename, stat);
             let samples = std::mem::take(&mut entry.samples);
             entry.files_mut().for_each(|file| *file = FileEntry::default());
-            if kinds.last().is_none_or(|(last, _)| *last != entry) {
+            if layouts.last().is_none_or(|(last, _)| *last != entry) {
                 let columns =
                     entry.columns().map_err(|error| Error::from(error).at(index.location()))?;
-                kinds.push((entry, columns));
+                layouts.push((entry, columns));
             }
-            listed.push((kinds.len() - 1, samples, files.into_boxed_slice()));
+            listed.push((layouts.len() - 1, samples, files.into_boxed_slice()));
             Ok(())
         })?;
         let schema = stamp.and_then(|stamp| stamp.schema).map(|text| decode_schema(&text));
@@ -87,11 +74,12 @@ pub(crate) fn open(
             .transpose()
             .map_err(|error| Error::from(error).at(index.location()))?
             .map(Arc::new);
-        let kind =
-            |(template, columns)| Arc::new(Kind { template, columns, schema: schema.clone() });
-        let kinds: Vec<_> = kinds.into_iter().map(kind).collect();
-        shards.extend(listed.into_iter().map(|(kind, samples, files)| Described {
-            kind: kinds[kind].clone(),
+        let layout = |(template, columns)| {
+            Arc::new(ShardLayout { template, columns, schema: schema.clone() })
+        };
+        let layouts: Vec<_> = layouts.into_iter().map(layout).collect();
+        shards.extend(listed.into_iter().map(|(layout, samples, files)| ShardRecord {
+            layout: layouts[layout].clone(),
             samples,
             files,
         }));
@@ -112,12 +100,12 @@ impl Shards {
     }
 
     pub fn columns(&self, index: usize) -> &[Column] {
-        &self.0[index].kind.columns
+        &self.0[index].layout.columns
     }
 
     /// Whether the index gives the shard's columns their Arrow types.
     pub fn has_schema(&self, index: usize) -> bool {
-        self.0[index].kind.schema.is_some()
+        self.0[index].layout.schema.is_some()
     }
 
     /// The expanded file, and the compressed one if there is one.
@@ -126,9 +114,9 @@ impl Shards {
     }
 
     pub fn entry(&self, index: usize) -> Result<ShardEntry> {
-        let Described { kind, samples, .. } = &self.0[index];
+        let ShardRecord { layout, samples, .. } = &self.0[index];
         let (raw_data, zip_data) = self.files(index)?;
-        Ok(ShardEntry { raw_data, zip_data, samples: *samples, ..kind.template.clone() })
+        Ok(ShardEntry { raw_data, zip_data, samples: *samples, ..layout.template.clone() })
     }
 
     /// The memory that [`Self::load`] takes.

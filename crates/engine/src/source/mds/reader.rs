@@ -6,26 +6,28 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 use shardmill_mds::{Column, Decoder, Encoding, Shard};
 
-use super::{Kind, Shards, check_columns, damaged};
+use super::{ShardLayout, Shards, check_columns, damaged};
 use crate::exec::{BLOCK_BYTES, Split, Step};
 use crate::source::{Block, InputFile, Reader, Survey, Wanted};
 use crate::{Error, Monitor, Resources, Result, message};
 
 impl Reader for Shards {
     fn schema(&self, file: &InputFile) -> Result<SchemaRef> {
-        let Kind { columns, schema, .. } = &*self.0[file.index].kind;
+        let ShardLayout { columns, schema, .. } = &*self.0[file.index].layout;
         if let Some(schema) = schema {
             return Ok(schema.clone());
         }
         let shapeless = |column: &Column| {
             matches!(column.encoding, Encoding::NdArray { number: Some(_), shape: None })
         };
-        // Only a sample tells whether arrays are flat. The first speaks for all shards of its kind.
-        let same_kind = |index: &usize| Arc::ptr_eq(&self.0[*index].kind, &self.0[file.index].kind);
+        // Only a sample tells whether arrays are flat. One is read for all shards of a layout.
+        let same_layout =
+            |index: &usize| Arc::ptr_eq(&self.0[*index].layout, &self.0[file.index].layout);
         if !columns.iter().any(shapeless) {
             return Ok(Arc::new(Decoder::natural_schema(columns, None)?));
         }
-        if self.samples(file.index) == 0 || (file.index > 0 && same_kind(&0) && self.samples(0) > 0)
+        if self.samples(file.index) == 0
+            || (file.index > 0 && same_layout(&0) && self.samples(0) > 0)
         {
             return Ok(arrow_schema::Schema::empty().into());
         }
@@ -36,13 +38,8 @@ impl Reader for Shards {
     fn split(&self, file: InputFile, wanted: &Wanted) -> Box<dyn Split<Block>> {
         let share = file.share_of(self.samples(file.index));
         let samples = share.start as usize..share.end as usize;
-        Box::new(Decoding {
-            shards: self.clone(),
-            file,
-            wanted: wanted.clone(),
-            samples,
-            loaded: None,
-        })
+        let (shards, wanted) = (self.clone(), wanted.clone());
+        Box::new(ShardSplit { shards, file, wanted, samples, loaded: None })
     }
 
     fn survey(&self, file: &InputFile, _: &SchemaRef) -> Result<Option<Survey>> {
@@ -55,7 +52,7 @@ impl Reader for Shards {
     }
 }
 
-struct Decoding {
+struct ShardSplit {
     shards: Shards,
     file: InputFile,
     wanted: Wanted,
@@ -63,7 +60,7 @@ struct Decoding {
     loaded: Option<Arc<(Shard, Decoder)>>,
 }
 
-impl Decoding {
+impl ShardSplit {
     fn load(&self) -> Result<(Shard, Decoder)> {
         let Wanted { schema, chosen, resources, .. } = &self.wanted;
         let columns = self.shards.columns(self.file.index);
@@ -73,7 +70,7 @@ impl Decoding {
     }
 }
 
-impl Split<Block> for Decoding {
+impl Split<Block> for ShardSplit {
     fn footprint(&self) -> usize {
         self.shards.footprint(self.file.index)
     }

@@ -12,16 +12,16 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use shardmill_store::File;
 
-use super::fetch::Fetcher;
+use super::fetch::PageFetcher;
 use super::int96;
 use super::lists::Lists;
-use super::pages::Groups;
+use super::pages::GroupPages;
 use crate::exec::{Split, Step};
 use crate::source::Block;
 use crate::source::block::take_block;
 use crate::{Error, Monitor, Result};
 
-pub(super) struct Opened {
+pub(super) struct OpenFile {
     pub file: File,
     pub data: Option<Bytes>,
     pub metadata: Arc<ParquetMetaData>,
@@ -39,7 +39,7 @@ pub(super) struct LongList {
     pub field: FieldRef,
 }
 
-pub(super) struct Portion {
+pub(super) struct RowSpan {
     pub groups: Arc<[usize]>,
     /// Counted from the start of the first group.
     pub rows: Range<usize>,
@@ -50,38 +50,40 @@ pub(super) struct Portion {
     pub input_bytes: u64,
 }
 
-pub(super) struct Decoding {
-    opened: Arc<Opened>,
-    portion: Portion,
-    batches: Option<(Batches, Option<Batches>)>,
+pub(super) struct RowGroupSplit {
+    opened: Arc<OpenFile>,
+    span: RowSpan,
+    batches: Option<(BatchReader, Option<BatchReader>)>,
     rest: Option<RecordBatch>,
     rows_left: usize,
 }
 
-struct Batches {
+struct BatchReader {
     reader: ParquetRecordBatchReader,
     lists: Vec<(usize, Lists)>,
-    fetcher: Arc<Fetcher>,
+    fetcher: Arc<PageFetcher>,
 }
 
-fn damaged(fetcher: &Fetcher, cause: impl ToString) -> Error {
+fn damaged(fetcher: &PageFetcher, cause: impl ToString) -> Error {
     let cause = cause.to_string().replace("Parquet argument error: ", "");
     let damaged = || Error::data(format!("its data is damaged ({cause}); write the file again"));
     fetcher.failure().map_or_else(damaged, Error::from)
 }
 
-impl Batches {
+impl BatchReader {
     fn start(
-        opened: &Opened,
-        portion: &Portion,
+        opened: &OpenFile,
+        span: &RowSpan,
         levels: &FieldLevels,
         long_lists: &[LongList],
         extents: &[(Range<u64>, u64)],
     ) -> Result<Self> {
-        let fetcher = Arc::new(Fetcher::start(opened.file.clone(), opened.data.clone(), extents));
-        let Portion { groups, rows, batch_rows, .. } = portion;
-        let groups = Groups { fetcher, metadata: opened.metadata.clone(), chosen: groups.clone() };
-        let selection = (!portion.whole)
+        let fetcher =
+            Arc::new(PageFetcher::start(opened.file.clone(), opened.data.clone(), extents));
+        let RowSpan { groups, rows, batch_rows, .. } = span;
+        let groups =
+            GroupPages { fetcher, metadata: opened.metadata.clone(), chosen: groups.clone() };
+        let selection = (!span.whole)
             .then(|| RowSelection::from_consecutive_ranges([rows.clone()].into_iter(), rows.end));
         let reader = ParquetRecordBatchReader::try_new_with_row_groups(
             levels,
@@ -129,20 +131,20 @@ impl Batches {
     }
 }
 
-impl Decoding {
-    pub fn new(opened: Arc<Opened>, portion: Portion) -> Self {
-        Self { opened, rows_left: portion.rows.len(), portion, batches: None, rest: None }
+impl RowGroupSplit {
+    pub fn new(opened: Arc<OpenFile>, span: RowSpan) -> Self {
+        Self { opened, rows_left: span.rows.len(), span, batches: None, rest: None }
     }
 
     fn decode(&mut self) -> Result<RecordBatch> {
-        let Self { opened, portion, .. } = self;
+        let Self { opened, span, .. } = self;
         let (batches, seconds) = match &mut self.batches {
             Some(started) => started,
             unstarted => {
-                let Opened { levels, long_lists, int96, .. } = &**opened;
-                let batches = Batches::start(opened, portion, levels, long_lists, &portion.extents);
+                let OpenFile { levels, long_lists, int96, .. } = &**opened;
+                let batches = BatchReader::start(opened, span, levels, long_lists, &span.extents);
                 let seconds =
-                    int96.as_ref().map(|levels| Batches::start(opened, portion, levels, &[], &[]));
+                    int96.as_ref().map(|levels| BatchReader::start(opened, span, levels, &[], &[]));
                 unstarted.insert((batches?, seconds.transpose()?))
             }
         };
@@ -154,7 +156,7 @@ impl Decoding {
             || Error::data("it holds more rows than its footer says; write the file again");
         self.rows_left = self.rows_left.checked_sub(batch.num_rows()).ok_or_else(excess)?;
         if self.rows_left == 0 {
-            if batches.has_more(portion.whole) {
+            if batches.has_more(span.whole) {
                 return Err(excess());
             }
             self.batches = None;
@@ -163,9 +165,9 @@ impl Decoding {
     }
 }
 
-impl Split<Block> for Decoding {
+impl Split<Block> for RowGroupSplit {
     fn footprint(&self) -> usize {
-        self.portion.footprint
+        self.span.footprint
     }
 
     fn step(&mut self, _: &dyn Monitor) -> Result<Step<Block>> {
@@ -173,7 +175,7 @@ impl Split<Block> for Decoding {
             self.rest = Some(self.decode()?);
         }
         let Some(batch) = take_block(&mut self.rest) else { return Ok(Step::Done) };
-        let part = batch.num_rows() as f64 / self.portion.rows.len() as f64;
-        Ok(Step::ready(Block::new(batch, (part * self.portion.input_bytes as f64) as u64)))
+        let part = batch.num_rows() as f64 / self.span.rows.len() as f64;
+        Ok(Step::ready(Block::new(batch, (part * self.span.input_bytes as f64) as u64)))
     }
 }

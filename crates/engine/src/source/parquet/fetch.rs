@@ -14,7 +14,7 @@ use crate::exec::lock;
 /// Neighbouring chunks are fetched together, and whole, up to this size.
 const SMALL_BYTES: u64 = 1 << 20;
 const LARGEST_GAP: u64 = 16 << 10;
-/// Shared among the large chunks of a split by their sizes.
+/// Divided among the large chunks of a split by their sizes.
 const AHEAD_BYTES: u64 = 16 << 20;
 
 /// Pages above this size get room to expand in, which is enough for data that hardly compresses.
@@ -41,29 +41,30 @@ pub(super) fn extents(mut chunks: Vec<Range<u64>>) -> Vec<(Range<u64>, u64)> {
 
 enum Extent {
     Whole(Bytes),
-    Coming(Reader),
+    Streaming(Reader),
 }
 
 #[derive(Clone)]
-pub(super) struct Fetcher(Arc<Shared>);
+pub(super) struct PageFetcher(Arc<FetchState>);
 
-struct Shared {
+struct FetchState {
     file: File,
     extents: Vec<(Range<u64>, Mutex<Extent>)>,
     /// The decoder turns errors into text, so the store's own is kept here.
     failure: OnceLock<StoreError>,
 }
 
-impl Fetcher {
+impl PageFetcher {
     pub fn start(file: File, data: Option<Bytes>, extents: &[(Range<u64>, u64)]) -> Self {
         let start = |(range, ahead): &(Range<u64>, u64)| {
-            (range.clone(), Mutex::new(Extent::Coming(file.reader(range.clone(), *ahead as usize))))
+            let reader = file.reader(range.clone(), *ahead as usize);
+            (range.clone(), Mutex::new(Extent::Streaming(reader)))
         };
         let extents = match data {
             Some(data) => vec![(0..file.size(), Mutex::new(Extent::Whole(data)))],
             None => extents.iter().map(start).collect(),
         };
-        Self(Arc::new(Shared { file, extents, failure: OnceLock::new() }))
+        Self(Arc::new(FetchState { file, extents, failure: OnceLock::new() }))
     }
 
     pub fn failure(&self) -> Option<StoreError> {
@@ -71,12 +72,12 @@ impl Fetcher {
     }
 
     fn fetch(&self, wanted: Range<u64>) -> Result<Bytes, StoreError> {
-        let Shared { file, extents, .. } = &*self.0;
+        let FetchState { file, extents, .. } = &*self.0;
         let last = extents.partition_point(|(range, _)| range.start <= wanted.start).checked_sub(1);
         let found = last.map(|index| &extents[index]).filter(|(range, _)| wanted.end <= range.end);
         let Some((range, extent)) = found else { return file.read_at(wanted) };
         let mut extent = lock(extent);
-        if let Extent::Coming(reader) = &mut *extent {
+        if let Extent::Streaming(reader) = &mut *extent {
             let size = range.end - range.start;
             if size > SMALL_BYTES {
                 // Pages that the decoder skips are not fetched.
@@ -101,13 +102,13 @@ fn take(reader: &mut Reader, length: usize) -> Result<Bytes, StoreError> {
     Ok(page.into())
 }
 
-impl Length for Fetcher {
+impl Length for PageFetcher {
     fn len(&self) -> u64 {
         self.0.file.size()
     }
 }
 
-impl ChunkReader for Fetcher {
+impl ChunkReader for PageFetcher {
     type T = PageHeader;
 
     fn get_read(&self, start: u64) -> Result<PageHeader, ParquetError> {
@@ -125,7 +126,7 @@ impl ChunkReader for Fetcher {
 
 /// Reads no further than it is asked to, so that the page follows at the reader's position.
 pub(super) struct PageHeader {
-    fetcher: Fetcher,
+    fetcher: PageFetcher,
     position: u64,
 }
 

@@ -16,7 +16,7 @@ const LARGEST_FOOTER: u64 = 512 << 20;
 
 pub(crate) struct Footer {
     pub arrow: ArrowReaderMetadata,
-    /// All of a file so small that its tail was the whole of it.
+    /// The whole file, if it was small enough to come with the request for the footer.
     pub data: Option<Bytes>,
 }
 
@@ -62,17 +62,11 @@ impl Footer {
         let inside = |start: i64, length: i64| {
             start >= 0 && length >= 0 && start as u64 + length as u64 <= size
         };
-        let sound = groups
-            .iter()
-            .try_fold(0i64, |rows, group| {
-                rows.checked_add(group.num_rows()).filter(|_| group.num_rows() >= 0)
-            })
-            .is_some()
+        let add = |rows: i64, more: i64| rows.checked_add(more).filter(|_| more >= 0);
+        let sound = groups.iter().map(|group| group.num_rows()).try_fold(0, add).is_some()
             && chunks().all(|chunk| {
-                inside(
-                    chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()),
-                    chunk.compressed_size(),
-                )
+                let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+                inside(start, chunk.compressed_size())
             });
         if !sound {
             return Err(damaged(&"it places data outside the file"));

@@ -8,7 +8,7 @@ use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::Type;
 use parquet::file::metadata::ColumnChunkMetaData;
 
-use super::decode::{Decoding, LongList, Opened, Portion};
+use super::decode::{LongList, OpenFile, RowGroupSplit, RowSpan};
 use super::footer::Footer;
 use super::{fetch, int96, lists};
 use crate::Result;
@@ -45,13 +45,12 @@ pub(super) fn splits(
         block.tally.passed = rows.start - share.start;
         splits.push(exec::tasks([block].into_iter(), Ok));
     }
-    let (mut gathered, mut end) = (Gathered::default(), 0);
-    let mut flush = |gathered: Gathered| {
-        let input_bytes = bytes_of(gathered.rows);
+    let (mut pending, mut end) = (SpanBuilder::default(), 0);
+    let mut flush = |pending: SpanBuilder| {
+        let input_bytes = bytes_of(pending.rows);
         let split =
-            |portion| Box::new(Decoding::new(opened.clone(), portion)) as Box<dyn Split<Block>>;
-        splits
-            .extend(gathered.portion(input_bytes, file.location.local_path().is_none()).map(split));
+            |span| Box::new(RowGroupSplit::new(opened.clone(), span)) as Box<dyn Split<Block>>;
+        splits.extend(pending.span(input_bytes, file.location.local_path().is_none()).map(split));
     };
     for (index, group) in footer.metadata().row_groups().iter().enumerate() {
         let start = end;
@@ -62,42 +61,36 @@ pub(super) fn splits(
             let chunks = chunks.filter(|(leaf, _)| opened.mask.leaf_included(*leaf));
             let chunks: Vec<_> = chunks.map(|(_, chunk)| chunk).collect();
             let size = chunks.iter().map(|chunk| decoded_size(chunk)).fold(0, u64::saturating_add);
-            if gathered.decoded.saturating_add(size) > SPLIT_BYTES {
-                flush(std::mem::take(&mut gathered));
+            if pending.decoded.saturating_add(size) > SPLIT_BYTES {
+                flush(std::mem::take(&mut pending));
             }
-            gathered.add(index, taken.start - start..taken.end - start, end - start, &chunks);
+            pending.add(index, taken.start - start..taken.end - start, end - start, &chunks);
         }
     }
-    flush(gathered);
+    flush(pending);
     Ok(splits)
 }
 
 /// Chooses the columns, and the types to decode them to.
-fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<Opened> {
-    let (fields, described) = (footer.schema().fields(), footer.arrow.parquet_schema());
+fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<OpenFile> {
+    let (fields, descriptor) = (footer.schema().fields(), footer.arrow.parquet_schema());
     let is_wanted = |root: &usize| {
         !wanted.chosen || wanted.schema.fields().find(fields[*root].name()).is_some()
     };
-    let mask = ProjectionMask::roots(described, (0..fields.len()).filter(is_wanted));
+    let mask = ProjectionMask::roots(descriptor, (0..fields.len()).filter(is_wanted));
     // Views point into the pages, so a batch costs no copy and cannot overflow an offset. For a
     // small file that gains less than the cast back costs.
-    let views = wanted.views
-        || footer
-            .metadata()
-            .row_groups()
-            .iter()
-            .map(|group| group.total_byte_size())
-            .fold(0, i64::saturating_add)
-            > 4 << 10;
+    let sizes = footer.metadata().row_groups().iter().map(|group| group.total_byte_size());
+    let views = wanted.views || sizes.fold(0, i64::saturating_add) > 4 << 10;
     let hinted = fields.iter().enumerate().map(|(root, field)| {
-        let field = int96::in_wanted_unit(described, root, field, &wanted.schema);
+        let field = int96::in_wanted_unit(descriptor, root, field, &wanted.schema);
         if views { with_views(&field) } else { field }
     });
     let hinted = hinted.collect();
     let metadata = footer.metadata().clone();
     let chosen = || (0..fields.len()).filter(is_wanted);
-    let long_lists = (0..described.num_columns()).filter_map(|leaf| {
-        let root = Some(described.get_column_root_idx(leaf)).filter(is_wanted)?;
+    let long_lists = (0..descriptor.num_columns()).filter_map(|leaf| {
+        let root = Some(descriptor.get_column_root_idx(leaf)).filter(is_wanted)?;
         let place = || chosen().take_while(|&other| other < root).count();
         let field = &fields[root];
         lists::suits(&metadata, leaf, field).then(|| LongList {
@@ -108,13 +101,13 @@ fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<Opened> {
     });
     let long_lists: Vec<_> = long_lists.collect();
     let roots =
-        Vec::from_iter(long_lists.iter().map(|list| described.get_column_root_idx(list.leaf)));
+        Vec::from_iter(long_lists.iter().map(|list| descriptor.get_column_root_idx(list.leaf)));
     let others = chosen().filter(|root| !roots.contains(root));
-    let others = ProjectionMask::roots(described, others);
-    let levels = parquet_to_arrow_field_levels(described, others, Some(&hinted))?;
-    let int96 = int96::as_seconds(described, &hinted, &mask)?;
+    let others = ProjectionMask::roots(descriptor, others);
+    let levels = parquet_to_arrow_field_levels(descriptor, others, Some(&hinted))?;
+    let int96 = int96::as_seconds(descriptor, &hinted, &mask)?;
     let (file, data) = (file.open()?, footer.data.clone());
-    Ok(Opened { file, data, metadata, levels, long_lists, mask, int96 })
+    Ok(OpenFile { file, data, metadata, levels, long_lists, mask, int96 })
 }
 
 pub(super) fn decoded_size(chunk: &ColumnChunkMetaData) -> u64 {
@@ -138,7 +131,7 @@ fn held_size(chunk: &ColumnChunkMetaData) -> u64 {
 }
 
 #[derive(Default)]
-struct Gathered {
+struct SpanBuilder {
     groups: Vec<usize>,
     first_row: u64,
     rows: u64,
@@ -149,7 +142,7 @@ struct Gathered {
     chunks: Vec<Range<u64>>,
 }
 
-impl Gathered {
+impl SpanBuilder {
     fn add(
         &mut self,
         group: usize,
@@ -173,7 +166,7 @@ impl Gathered {
         }
     }
 
-    fn portion(self, input_bytes: u64, remote: bool) -> Option<Portion> {
+    fn span(self, input_bytes: u64, remote: bool) -> Option<RowSpan> {
         self.groups.first()?;
         let most = if self.huge { MOST_ROWS_OF_A_HUGE_CHUNK } else { MOST_BATCH_ROWS };
         let batch_rows =
@@ -182,7 +175,7 @@ impl Gathered {
         let is_held =
             |(range, ahead): &&(Range<u64>, u64)| remote || range.end - range.start == *ahead;
         let fetched: u64 = extents.iter().filter(is_held).map(|(_, ahead)| ahead).sum();
-        Some(Portion {
+        Some(RowSpan {
             groups: self.groups.into(),
             rows: self.first_row as usize..(self.first_row + self.rows) as usize,
             whole: self.rows == self.group_rows,

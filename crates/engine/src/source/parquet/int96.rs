@@ -13,14 +13,14 @@ use parquet::schema::types::SchemaDescriptor;
 
 use crate::{Error, Result, Setting, message};
 
-fn leaves(described: &SchemaDescriptor) -> impl Iterator<Item = usize> {
-    (0..described.num_columns())
-        .filter(|&leaf| described.column(leaf).physical_type() == Type::INT96)
+fn leaves(descriptor: &SchemaDescriptor) -> impl Iterator<Item = usize> {
+    (0..descriptor.num_columns())
+        .filter(|&leaf| descriptor.column(leaf).physical_type() == Type::INT96)
 }
 
 /// The field of column `root`, in the unit that a schema asks of an INT96 column.
 pub(super) fn in_wanted_unit(
-    described: &SchemaDescriptor,
+    descriptor: &SchemaDescriptor,
     root: usize,
     field: &FieldRef,
     wanted: &Schema,
@@ -38,7 +38,7 @@ pub(super) fn in_wanted_unit(
     let has_int96 =
         field.data_type().is_nested() || matches!(field.data_type(), DataType::Timestamp(..));
     let has_int96 =
-        has_int96 && leaves(described).any(|leaf| described.get_column_root_idx(leaf) == root);
+        has_int96 && leaves(descriptor).any(|leaf| descriptor.get_column_root_idx(leaf) == root);
     let unit =
         has_int96.then(|| first_unit(wanted.fields().find(field.name())?.1.data_type())).flatten();
     unit.map_or_else(|| field.clone(), |unit| in_unit(field, unit))
@@ -59,12 +59,12 @@ fn in_unit(field: &FieldRef, unit: TimeUnit) -> FieldRef {
 
 /// How to read the selected INT96 columns as seconds, if there are any.
 pub(super) fn as_seconds(
-    described: &SchemaDescriptor,
+    descriptor: &SchemaDescriptor,
     fields: &Fields,
     selected: &ProjectionMask,
 ) -> Result<Option<FieldLevels>> {
-    let leaves = leaves(described).filter(|&leaf| selected.leaf_included(leaf));
-    let roots: Vec<_> = leaves.map(|leaf| described.get_column_root_idx(leaf)).collect();
+    let leaves = leaves(descriptor).filter(|&leaf| selected.leaf_included(leaf));
+    let roots: Vec<_> = leaves.map(|leaf| descriptor.get_column_root_idx(leaf)).collect();
     if roots.is_empty() {
         return Ok(None);
     }
@@ -72,8 +72,8 @@ pub(super) fn as_seconds(
         if roots.contains(&root) { in_unit(field, TimeUnit::Second) } else { field.clone() }
     });
     let fields = fields.collect();
-    let mask = ProjectionMask::roots(described, roots);
-    Ok(Some(parquet_to_arrow_field_levels(described, mask, Some(&fields))?))
+    let mask = ProjectionMask::roots(descriptor, roots);
+    Ok(Some(parquet_to_arrow_field_levels(descriptor, mask, Some(&fields))?))
 }
 
 pub(super) fn compare(batch: &RecordBatch, seconds: &RecordBatch) -> Result<()> {

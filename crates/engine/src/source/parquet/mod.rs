@@ -3,10 +3,10 @@
 mod decode;
 mod fetch;
 mod footer;
+pub(crate) mod group_stats;
 mod groups;
 mod int96;
 mod lists;
-pub(crate) mod outline;
 mod pages;
 mod snappy;
 mod survey;
@@ -16,9 +16,9 @@ use std::sync::{Arc, Mutex};
 
 use arrow_schema::SchemaRef;
 
-use super::{Block, InputFile, Reader, Survey, Wanted};
-use crate::exec::{self, Split, Step};
-use crate::{Monitor, Result};
+use super::{Block, InputFile, Reader, Survey, Wanted, steps};
+use crate::Result;
+use crate::exec::{self, Split};
 pub(crate) use footer::Footer;
 
 /// Footers that planning has read are kept for the run, up to this many bytes.
@@ -26,11 +26,11 @@ const KEPT_FOOTER_BYTES: usize = 8 << 20;
 
 #[derive(Default, Clone)]
 pub(super) struct Parquet {
-    kept: Arc<Mutex<Kept>>,
+    kept: Arc<Mutex<FooterCache>>,
 }
 
 #[derive(Default)]
-struct Kept {
+struct FooterCache {
     footers: HashMap<usize, Arc<Footer>>,
     bytes: usize,
 }
@@ -60,31 +60,16 @@ impl Reader for Parquet {
     }
 
     fn split(&self, file: InputFile, wanted: &Wanted) -> Box<dyn Split<Block>> {
-        Box::new(Unopened { reader: self.clone(), file, wanted: wanted.clone(), opened: None })
+        let (reader, wanted) = (self.clone(), wanted.clone());
+        steps::lazy(0, move |_| {
+            let mut splits = groups::splits(&*reader.footer(&file, false)?, &file, &wanted)?;
+            // A small file is decoded in place, so that a run of small files is one split.
+            let small = splits.len() == 1 && splits[0].footprint() <= exec::BLOCK_BYTES;
+            Ok(splits.pop_if(|_| small).unwrap_or_else(|| exec::forks(splits.into_iter())))
+        })
     }
 
     fn survey(&self, file: &InputFile, schema: &SchemaRef) -> Result<Option<Survey>> {
         Ok(Some(survey::survey(&*self.footer(file, true)?, file, schema)))
-    }
-}
-
-struct Unopened {
-    reader: Parquet,
-    file: InputFile,
-    wanted: Wanted,
-    opened: Option<Box<dyn Split<Block>>>,
-}
-
-impl Split<Block> for Unopened {
-    fn step(&mut self, monitor: &dyn Monitor) -> Result<Step<Block>> {
-        if let Some(opened) = &mut self.opened {
-            return opened.step(monitor);
-        }
-        let footer = self.reader.footer(&self.file, false)?;
-        let mut splits = groups::splits(&footer, &self.file, &self.wanted)?;
-        // A small file is decoded in place, so that a run of them is one job.
-        let small = splits.len() == 1 && splits[0].footprint() <= exec::BLOCK_BYTES;
-        let opened = splits.pop_if(|_| small).unwrap_or_else(|| exec::forks(splits.into_iter()));
-        self.opened.insert(opened).step(monitor)
     }
 }

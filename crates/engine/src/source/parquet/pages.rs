@@ -9,23 +9,23 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::fetch::Fetcher;
+use super::fetch::PageFetcher;
 use super::snappy;
 
 #[derive(Clone)]
-pub(super) struct Groups {
-    pub fetcher: Arc<Fetcher>,
+pub(super) struct GroupPages {
+    pub fetcher: Arc<PageFetcher>,
     pub metadata: Arc<ParquetMetaData>,
     pub chosen: Arc<[usize]>,
 }
 
-impl RowGroups for Groups {
+impl RowGroups for GroupPages {
     fn num_rows(&self) -> usize {
         self.row_groups().map(|group| group.num_rows() as usize).sum()
     }
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
-        Ok(Box::new(Chunks { groups: self.clone(), leaf, taken: 0 }))
+        Ok(Box::new(ColumnChunks { groups: self.clone(), leaf, taken: 0 }))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
@@ -37,13 +37,13 @@ impl RowGroups for Groups {
     }
 }
 
-struct Chunks {
-    groups: Groups,
+struct ColumnChunks {
+    groups: GroupPages,
     leaf: usize,
     taken: usize,
 }
 
-impl Chunks {
+impl ColumnChunks {
     fn open(&self, group: &RowGroupMetaData) -> Result<Box<dyn PageReader>> {
         let (chunk, rows) = (group.column(self.leaf), group.num_rows() as usize);
         let pages =
@@ -56,7 +56,7 @@ impl Chunks {
     }
 }
 
-impl Iterator for Chunks {
+impl Iterator for ColumnChunks {
     type Item = Result<Box<dyn PageReader>>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -66,10 +66,10 @@ impl Iterator for Chunks {
     }
 }
 
-impl PageIterator for Chunks {}
+impl PageIterator for ColumnChunks {}
 
-/// Expands the pages of a reader that takes them for uncompressed.
-struct SnappyPages(SerializedPageReader<Fetcher>);
+/// Decompresses pages that the inner reader was told are uncompressed.
+struct SnappyPages(SerializedPageReader<PageFetcher>);
 
 fn expanded(mut page: Page) -> Result<Page> {
     let (bytes, levels) = match &mut page {

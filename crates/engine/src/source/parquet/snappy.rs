@@ -6,13 +6,13 @@
 
 use std::hint::select_unpredictable;
 
-/// The longest copy, and so the most that [`Expansion::sprint`] reads or writes at a time.
+/// The longest copy, and so the most that [`Expansion::fast_path`] reads or writes at a time.
 const WINDOW: usize = 64;
 /// Three bytes of input give at most [`WINDOW`] of output.
 const LARGEST_RATIO: usize = 22;
 
 /// For each tag: its length, the high bits of its offset, a mask for the low bits that follow it,
-/// and the least offset that needs no care. Tags with longer operands never reach theirs.
+/// and the least offset that the fast path takes. Tags with longer operands always fall below it.
 static TAGS: [(u16, u16, u16, u16); 256] = {
     let mut tags = [(0, 0, 0, 1); 256];
     let mut tag = 0u16;
@@ -40,7 +40,7 @@ pub(super) fn expand(buffer: Vec<u8>, start: usize) -> Option<Vec<u8>> {
     let (read, end) = (start + digits.len(), start + size);
     let mut state = Expansion { buffer, start, end, written: start, read };
     while state.read < state.buffer.len() {
-        state.sprint();
+        state.fast_path();
         state.step()?;
     }
     state.buffer.truncate(end);
@@ -57,9 +57,9 @@ struct Expansion {
 }
 
 impl Expansion {
-    /// Takes common tags until another kind comes, or an edge is near. Never takes the last.
+    /// Takes common tags until a rare one or the buffer's end is near. Leaves the last to `step`.
     #[inline(never)]
-    fn sprint(&mut self) {
+    fn fast_path(&mut self) {
         let buffer = &mut self.buffer[self.start..];
         let (mut read, mut written) = (self.read - self.start, self.written - self.start);
         let last = buffer.len().saturating_sub(WINDOW);

@@ -10,30 +10,25 @@ use crate::source::{InputFile, Survey};
 pub(super) fn survey(footer: &Footer, file: &InputFile, schema: &Schema) -> Survey {
     let share = file.share_of(footer.rows());
     let mut survey = Survey { rows: share.end - share.start, ..Survey::default() };
-    let (fields, described) = (footer.schema().fields(), footer.arrow.parquet_schema());
+    let (fields, descriptor) = (footer.schema().fields(), footer.arrow.parquet_schema());
     let absent = schema
         .fields()
         .iter()
         .filter(|field| survey.rows > 0 && fields.find(field.name()).is_none());
     survey.with_nulls.extend(absent.map(|field| field.name().clone()));
 
-    for (leaf, column) in described.columns().iter().enumerate() {
-        let field = &fields[described.get_column_root_idx(leaf)];
+    for (leaf, column) in descriptor.columns().iter().enumerate() {
+        let field = &fields[descriptor.get_column_root_idx(leaf)];
         if schema.fields().find(field.name()).is_none() {
             continue;
         }
         let is_path = is_media(field.data_type()) && column.name() == "path";
+        let suffix = if is_path { ".path" } else { "" };
         for group in footer.metadata().row_groups().iter().filter(|group| group.num_rows() > 0) {
             match holds_null(group.column(leaf)).or(field.data_type().is_null().then_some(true)) {
                 None => survey.unsure = true,
                 Some(false) => {}
-                Some(true) => {
-                    survey.with_nulls.insert(format!(
-                        "{}{}",
-                        field.name(),
-                        if is_path { ".path" } else { "" }
-                    ));
-                }
+                Some(true) => _ = survey.with_nulls.insert(format!("{}{suffix}", field.name())),
             }
         }
     }

@@ -2,25 +2,36 @@
 
 use std::io::{BufRead, Read};
 
+use arrow_array::RecordBatch;
 use arrow_ipc::reader::{StreamReader, read_footer_length};
 use arrow_schema::ArrowError;
 
-use super::source::{is_ours, not_this_format};
-use super::{Decoder, Source};
+use super::byte_stream::{is_ours, not_this_format};
+use super::{ByteStream, SequentialFormat};
 use crate::exec::Step;
-use crate::source::ipc::{MAGIC, blocks};
 use crate::source::schema::Evidence;
 use crate::source::steps::{self, Boxed};
-use crate::source::{Block, Wanted};
+use crate::source::{Block, Wanted, take_block};
 use crate::{Error, Monitor, Result};
 
 /// Counts what it has handed out, which tells where each batch lies.
-type Bytes = std::io::Take<Box<dyn BufRead + Send>>;
+type CountedBytes = std::io::Take<Box<dyn BufRead + Send>>;
 
+/// Starts an IPC file, and no stream.
+pub(crate) const MAGIC: &[u8] = b"ARROW1";
 const LARGEST_FOOTER: u64 = 256 << 20;
 const MOST_PADDING: usize = 64;
 
 pub(super) struct ArrowStream;
+
+/// The blocks of a batch that may be much larger than one.
+pub(crate) fn blocks(batch: RecordBatch, input_bytes: u64) -> impl Iterator<Item = Block> + Send {
+    let (rows, mut rest) = (batch.num_rows().max(1) as f64, Some(batch));
+    std::iter::from_fn(move || take_block(&mut rest)).map(move |part| {
+        let bytes = input_bytes as f64 * part.num_rows() as f64 / rows;
+        Block::new(part, bytes as u64)
+    })
+}
 
 fn failure(error: ArrowError) -> Error {
     match error {
@@ -32,7 +43,7 @@ fn failure(error: ArrowError) -> Error {
 }
 
 /// Also tells whether the stream is the inside of an IPC file, and so is followed by a footer.
-fn open(mut bytes: Bytes) -> Result<(StreamReader<Bytes>, bool)> {
+fn open(mut bytes: CountedBytes) -> Result<(StreamReader<CountedBytes>, bool)> {
     let in_file = bytes.fill_buf()?.starts_with(MAGIC);
     if in_file {
         bytes.consume(MAGIC.len());
@@ -54,7 +65,7 @@ fn open(mut bytes: Bytes) -> Result<(StreamReader<Bytes>, bool)> {
 }
 
 /// Only its footer may follow a file's batches. Anything else means that some would be lost.
-fn check_footer(bytes: &mut Bytes) -> Result<()> {
+fn check_footer(bytes: &mut CountedBytes) -> Result<()> {
     let mut rest = Vec::new();
     bytes.take(LARGEST_FOOTER).read_to_end(&mut rest)?;
     let padding = rest
@@ -68,13 +79,13 @@ fn check_footer(bytes: &mut Bytes) -> Result<()> {
     })
 }
 
-impl Decoder for ArrowStream {
-    fn sample(&self, source: Source, _: u64) -> Result<Boxed<Evidence>> {
-        Ok(steps::one(Evidence::Schema(open(source.bytes.take(u64::MAX))?.0.schema())))
+impl SequentialFormat for ArrowStream {
+    fn sample(&self, stream: ByteStream, _: u64) -> Result<Boxed<Evidence>> {
+        Ok(steps::one(Evidence::Schema(open(stream.bytes.take(u64::MAX))?.0.schema())))
     }
 
-    fn split(&self, source: Source, _: &Wanted, _: &dyn Monitor) -> Result<Boxed<Block>> {
-        let Source { bytes, part, mut meter, .. } = source;
+    fn split(&self, stream: ByteStream, _: &Wanted, _: &dyn Monitor) -> Result<Boxed<Block>> {
+        let ByteStream { bytes, part, mut meter, .. } = stream;
         let (mut stream, in_file) = open(bytes.take(u64::MAX))?;
         let mut ready = None;
         Ok(steps::from_fn(0, move |monitor| {

@@ -1,4 +1,4 @@
-//! Standard input, or another pipe. What was read to find the schema is kept and read again.
+//! Reads a pipe. Its first bytes are kept, so that inferring the schema does not consume them.
 
 use std::io::{self, BufRead, Cursor, Read};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -6,14 +6,13 @@ use std::sync::{Arc, Mutex};
 
 use arrow_array::RecordBatch;
 
-use super::source::FromFn;
-use super::{Source, decoder};
-use crate::dataset::Producer;
+use super::byte_stream::FromFn;
+use super::{ByteStream, MAGIC, decoder};
 use crate::exec::{self, BLOCK_BYTES, Step, lock, waiting};
-use crate::source::added::Added;
-use crate::source::schema::{Findings, SAMPLE_BYTES};
+use crate::source::path_columns::PathColumns;
+use crate::source::schema::{SAMPLE_BYTES, SchemaResolver};
 use crate::source::steps::{self, Boxed};
-use crate::source::{Block, Format, ReadOptions, Wanted, conform, ipc};
+use crate::source::{Block, Format, ReadOptions, Wanted, conform};
 use crate::{Error, Monitor, Resources, Result, Setting, message};
 
 const STANDARD_INPUT: &str = "-";
@@ -59,10 +58,8 @@ impl Pipe {
         options.format = options.format.or(Format::of_file(&path));
         Ok(Some(Self { path, options, resources, opened: AtomicBool::new(false) }))
     }
-}
 
-impl Producer for Pipe {
-    fn open(&self) -> Result<Boxed<Block>> {
+    pub fn open(&self) -> Result<Boxed<Block>> {
         let name = if self.path == STANDARD_INPUT { "standard input" } else { &self.path };
         if self.opened.swap(true, SeqCst) {
             return Err(Error::usage(format!("{name} can be read only once; save it to a file")));
@@ -70,7 +67,7 @@ impl Producer for Pipe {
         let (path, options, resources) = (self.path.clone(), self.options.clone(), self.resources);
         let footprint = SAMPLE_BYTES as usize + 4 * BLOCK_BYTES;
         let split = steps::lazy(footprint, move |monitor| read(path, &options, resources, monitor));
-        Ok(steps::blaming(split, Arc::new(name.to_owned())))
+        Ok(steps::with_file_name(split, Arc::new(name.to_owned())))
     }
 }
 
@@ -79,7 +76,7 @@ fn guess(start: &[u8]) -> Result<Format> {
     let from = Setting::InputFormat(None);
     match text {
         [b'{' | b'[', ..] => Ok(Format::Jsonl),
-        _ if start.starts_with(&[0xff; 4]) || start.starts_with(ipc::MAGIC) => Ok(Format::Ipc),
+        _ if start.starts_with(&[0xff; 4]) || start.starts_with(MAGIC) => Ok(Format::Ipc),
         _ => Err(Error::usage(message!["a pipe has no name to tell its format; pass ", from])),
     }
 }
@@ -96,7 +93,7 @@ fn read(
     };
     let pipe = FromFn(move |out: &mut [u8]| waiting(|| pipe.read(out)));
     let (pipe, kept) = (Arc::new(Mutex::new(pipe)), Arc::new(Mutex::new(Vec::new())));
-    let mut opening = Source::of_stream(FromFn({
+    let mut opening = ByteStream::of_stream(FromFn({
         let (pipe, kept) = (pipe.clone(), kept.clone());
         move |out: &mut [u8]| lock(&pipe).read(out).inspect(|&n| lock(&kept).extend(&out[..n]))
     }))?;
@@ -105,21 +102,21 @@ fn read(
         Error::usage(format!("{} cannot be read from a pipe; name a file", format.name()))
     })?;
 
-    let mut findings = Findings::new(options)?;
-    if findings.needs_evidence() {
-        steps::drain(decoder.sample(opening, SAMPLE_BYTES)?, monitor, &mut |e| findings.add(e))?;
+    let mut resolver = SchemaResolver::new(options)?;
+    if resolver.needs_evidence() {
+        steps::drain(decoder.sample(opening, SAMPLE_BYTES)?, monitor, &mut |e| resolver.add(e))?;
     }
-    let (added, schema) = Added::default().settle(&findings, options)?;
+    let (added, schema) = PathColumns::default().settle(&resolver, options)?;
     let mut first = Block::new(RecordBatch::new_empty(schema.clone()), 0);
-    let notes = findings.notes(|name| added.adds(name));
+    let notes = resolver.notes(|name| added.adds(name));
     first.tally.warnings = notes.into_iter().map(|(_, note)| note).collect();
 
     let chosen = options.names_all_columns();
     let wanted = Wanted { schema, chosen, views: false, first_row: 0, resources };
     let kept = Cursor::new(std::mem::take(&mut *lock(&kept)));
-    let source =
-        Source::of_stream(kept.chain(FromFn(move |out: &mut [u8]| lock(&pipe).read(out))))?;
-    let rows = decoder.split(source, &added.left_to_reader(&wanted), monitor)?;
+    let stream =
+        ByteStream::of_stream(kept.chain(FromFn(move |out: &mut [u8]| lock(&pipe).read(out))))?;
+    let rows = decoder.split(stream, &added.left_to_reader(&wanted), monitor)?;
     let mut rows = exec::mapped(rows, move |block| {
         conform(added.append(block, &wanted, &path, None)?, &wanted)
     });

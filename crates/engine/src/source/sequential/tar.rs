@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 
 use ::tar::{Archive, EntryType};
 
-use super::source::{is_ours, not_this_format};
+use super::byte_stream::{is_ours, not_this_format};
 use crate::source::binary::check_size;
 use crate::{Error, Result};
 
@@ -28,7 +28,7 @@ struct Header {
     start: u64,
 }
 
-pub(super) struct Samples {
+pub(super) struct TarSamples {
     bytes: io::Take<Box<dyn BufRead + Send>>,
     /// The next file, whose content has not been read.
     upcoming: Option<Header>,
@@ -42,7 +42,7 @@ fn cut_short() -> Error {
     Error::data("the tar archive is cut short; copy or write it again")
 }
 
-impl Samples {
+impl TarSamples {
     pub fn new(bytes: Box<dyn BufRead + Send>) -> Self {
         Self { bytes: bytes.take(u64::MAX), upcoming: None, closed: true, stray: None }
     }

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use shardmill_store::File;
 use shardmill_text::{self as text, Chunk, Chunks, Columns, Fault};
 
-use super::source::{Meter, Source};
-use super::{Decoder, stopwatch};
+use super::byte_stream::{ByteStream, Meter};
+use super::{SequentialFormat, stopwatch};
 use crate::exec::{BLOCK_BYTES, Step};
 use crate::source::conform::absent_column;
 use crate::source::schema::{self, Evidence};
@@ -45,11 +45,11 @@ impl Text {
     }
 }
 
-impl Decoder for Text {
-    fn sample(&self, source: Source, bytes: u64) -> Result<Boxed<Evidence>> {
+impl SequentialFormat for Text {
+    fn sample(&self, stream: ByteStream, bytes: u64) -> Result<Boxed<Evidence>> {
         let chunk_bytes = bytes.min(BLOCK_BYTES as u64) as usize;
         let options = text::Options { chunk_bytes, ..self.options.clone() };
-        let mut chunks = Chunks::open(source.bytes, &options)?;
+        let mut chunks = Chunks::open(stream.bytes, &options)?;
         let (skipping, mut left) = (self.bad_rows == text::BadRows::Skip, bytes);
         let mut lines = if bytes == u64::MAX { bytes } else { SAMPLED_LINES };
         Ok(steps::from_fn(0, move |_| {
@@ -69,25 +69,26 @@ impl Decoder for Text {
 
     fn split(
         &self,
-        source: Source,
+        stream: ByteStream,
         wanted: &Wanted,
         monitor: &dyn Monitor,
     ) -> Result<Boxed<Block>> {
-        let Source { bytes, part, mut meter, plain } = source;
+        let ByteStream { bytes, part, mut meter, seekable } = stream;
         let mut chunks = Chunks::open(bytes, &self.options)?;
         let mut start = None;
-        let divided = plain.filter(|plain| plain.share != (0..plain.file.size()));
+        let divided = seekable.filter(|seekable| seekable.share != (0..seekable.file.size()));
         match divided.zip(chunks.line_end()) {
-            Some((plain, newline)) => {
-                let from = next_line(&plain.file, plain.share.start, newline)?;
-                let to = next_line(&plain.file, plain.share.end, newline)?;
+            Some((seekable, newline)) => {
+                let from = next_line(&seekable.file, seekable.share.start, newline)?;
+                let to = next_line(&seekable.file, seekable.share.end, newline)?;
                 if from == to {
                     return Ok(steps::none());
                 }
                 let bytes;
-                (bytes, meter) = plain.bytes(from..to);
+                (bytes, meter) = seekable.bytes(from..to);
                 chunks.restart(bytes);
-                start = Some(Start { file: plain.file, at: from, newline, lines: OnceLock::new() });
+                let (file, lines) = (seekable.file, OnceLock::new());
+                start = Some(StartOffset { file, at: from, newline, lines });
             }
             None if part.is_empty() => return Ok(steps::none()),
             None => {
@@ -120,13 +121,15 @@ fn cutting(
         });
         let Some(chunk) = chunk? else { return Ok(Step::Done) };
         let (parser, one_block) = (parser.clone(), chunk.fits_one_batch(&parser.columns));
-        let mut job =
-            Job { chunk: Some(chunk), notes: chunks.take_notes(), bytes: meter.advance() };
+        let mut pending =
+            PendingChunk { chunk: Some(chunk), notes: chunks.take_notes(), bytes: meter.advance() };
         if one_block {
-            return Ok(Step::work(move || Ok(parser.next(&mut job)?.expect("a job has a chunk"))));
+            return Ok(Step::work(move || {
+                Ok(parser.next(&mut pending)?.expect("the chunk is not parsed yet"))
+            }));
         }
         Ok(Step::Fork(steps::from_fn(BLOCK_BYTES, move |_| {
-            Ok(parser.next(&mut job)?.map_or(Step::Done, Step::ready))
+            Ok(parser.next(&mut pending)?.map_or(Step::Done, Step::ready))
         })))
     })
 }
@@ -141,7 +144,7 @@ fn next_line(file: &File, at: u64, newline: u8) -> Result<u64> {
 }
 
 /// Where reading began, if it began in the middle of a file.
-struct Start {
+struct StartOffset {
     file: File,
     at: u64,
     newline: u8,
@@ -149,7 +152,7 @@ struct Start {
     lines: OnceLock<Result<u64>>,
 }
 
-impl Start {
+impl StartOffset {
     fn lines(&self) -> Result<u64> {
         let count = || {
             let (mut reader, mut lines) = (self.file.reader(0..self.at, 8 * BLOCK_BYTES), 0);
@@ -159,13 +162,13 @@ impl Start {
             }
             Ok(lines)
         };
-        // Not `get_or_init`: a thread that waited in it would hold a turn that the counter needs.
+        // Not `get_or_init`: a thread that waited in it would hold a slot that the counter needs.
         let lines = self.lines.get().cloned().unwrap_or_else(count);
         self.lines.get_or_init(|| lines).clone()
     }
 }
 
-struct Job {
+struct PendingChunk {
     chunk: Option<Chunk>,
     notes: Vec<Message>,
     bytes: u64,
@@ -173,12 +176,12 @@ struct Job {
 
 struct Parser {
     columns: Columns,
-    start: Option<Start>,
+    start: Option<StartOffset>,
 }
 
 impl Parser {
     fn placed(&self, fault: Fault) -> Result<Fault> {
-        let before = self.start.as_ref().map_or(Ok(0), Start::lines)?;
+        let before = self.start.as_ref().map_or(Ok(0), StartOffset::lines)?;
         Ok(Fault { line: before + fault.line, ..fault })
     }
 
@@ -186,14 +189,14 @@ impl Parser {
         self.placed(fault).map_or_else(|error| error, |fault| Error::data(fault.message()))
     }
 
-    fn next(&self, job: &mut Job) -> Result<Option<Block>> {
-        let Some(chunk) = job.chunk.take() else { return Ok(None) };
+    fn next(&self, pending: &mut PendingChunk) -> Result<Option<Block>> {
+        let Some(chunk) = pending.chunk.take() else { return Ok(None) };
         let parsed = chunk.parse(&self.columns).map_err(|fault| self.error(fault))?;
-        job.chunk = parsed.rest;
-        let mut block = Block::new(parsed.batch, std::mem::take(&mut job.bytes));
+        pending.chunk = parsed.rest;
+        let mut block = Block::new(parsed.batch, std::mem::take(&mut pending.bytes));
         block.tally.skipped = parsed.skipped_rows;
         let warnings = &mut block.tally.warnings;
-        warnings.append(&mut job.notes);
+        warnings.append(&mut pending.notes);
         if parsed.blank_rows > 0 {
             let remedy = message!["pass ", Setting::KeepBlankRows, " to read them as nulls"];
             warnings.push(message!["rows without any value were left out; ", remedy]);

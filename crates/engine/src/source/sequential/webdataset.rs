@@ -8,8 +8,8 @@ use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, Schema};
 use shardmill_values::{ColumnBuilder, cast_exact, is_binary, is_json, json_field};
 
-use super::tar::{Sample, Samples};
-use super::{Decoder, Source};
+use super::tar::{Sample, TarSamples};
+use super::{ByteStream, SequentialFormat};
 use crate::exec::{BLOCK_BYTES, Step};
 use crate::source::schema::Evidence;
 use crate::source::steps::{self, Boxed};
@@ -29,9 +29,9 @@ fn field(name: &str) -> Field {
     }
 }
 
-impl Decoder for WebDataset {
-    fn sample(&self, source: Source, bytes: u64) -> Result<Boxed<Evidence>> {
-        let (mut samples, mut seen) = (Samples::new(source.bytes), HashSet::new());
+impl SequentialFormat for WebDataset {
+    fn sample(&self, stream: ByteStream, bytes: u64) -> Result<Boxed<Evidence>> {
+        let (mut samples, mut seen) = (TarSamples::new(stream.bytes), HashSet::new());
         Ok(steps::from_fn(0, move |_| {
             let (mut fields, start) = (vec![field(KEY)], samples.position());
             while samples.position() < bytes.min(start + BLOCK_BYTES as u64)
@@ -45,11 +45,11 @@ impl Decoder for WebDataset {
         }))
     }
 
-    fn split(&self, source: Source, wanted: &Wanted, _: &dyn Monitor) -> Result<Boxed<Block>> {
-        let Source { bytes, part, mut meter, .. } = source;
-        let mut samples = Samples::new(bytes);
+    fn split(&self, stream: ByteStream, wanted: &Wanted, _: &dyn Monitor) -> Result<Boxed<Block>> {
+        let ByteStream { bytes, part, mut meter, .. } = stream;
+        let mut samples = TarSamples::new(bytes);
         let index = wanted.schema.fields().iter().map(|f| f.name().clone()).zip(0..).collect();
-        let rows = Arc::new(Rows { wanted: wanted.clone(), index, bad_rows: self.0 });
+        let rows = Arc::new(RowBuilder { wanted: wanted.clone(), index, bad_rows: self.0 });
         let mut done = part.is_empty();
         Ok(steps::from_fn(0, move |monitor| {
             let (mut taken, mut start) = (Vec::new(), samples.position());
@@ -76,18 +76,18 @@ impl Decoder for WebDataset {
     }
 }
 
-struct Rows {
+struct RowBuilder {
     wanted: Wanted,
     index: HashMap<String, usize>,
     bad_rows: BadRows,
 }
 
 /// A sample's content for each wanted column.
-type Row<'a> = Vec<Option<&'a [u8]>>;
+type Cells<'a> = Vec<Option<&'a [u8]>>;
 /// The cause and the remedy.
 type BadSample = (String, Message);
 
-impl Rows {
+impl RowBuilder {
     fn block(&self, samples: &[Sample]) -> Result<Block> {
         let schema = &self.wanted.schema;
         let builder = |field: &Field| {
@@ -134,18 +134,16 @@ impl Rows {
         Ok(block)
     }
 
-    fn row<'a>(&self, sample: &'a Sample) -> Result<Row<'a>, BadSample> {
+    fn row<'a>(&self, sample: &'a Sample) -> Result<Cells<'a>, BadSample> {
         let mut row = vec![None; self.index.len()];
         if let Some(&index) = self.index.get(KEY) {
             row[index] = Some(sample.key.as_bytes());
         }
+        let widen = || message!["pass ", Setting::InferAll, ", declare it with ", Setting::Schema];
         for (name, content) in &sample.members {
             let (cause, remedy) = match self.index.get(name) {
                 None if self.wanted.chosen => continue,
-                None => (
-                    "it is not in the schema",
-                    message!["pass ", Setting::InferAll, ", declare it with ", Setting::Schema],
-                ),
+                None => ("it is not in the schema", widen()),
                 Some(&index) if row[index].replace(content).is_none() => continue,
                 Some(_) => ("the archive holds it twice", "remove one".into()),
             };
@@ -154,7 +152,7 @@ impl Rows {
         Ok(row)
     }
 
-    fn parse(&self, row: &Row, columns: &mut [Option<ColumnBuilder>]) -> Result<(), BadSample> {
+    fn parse(&self, row: &Cells, columns: &mut [Option<ColumnBuilder>]) -> Result<(), BadSample> {
         for ((field, column), cell) in self.wanted.schema.fields().iter().zip(columns).zip(row) {
             let Some(column) = column else { continue };
             let pushed = match cell.map(simdutf8::basic::from_utf8) {

@@ -24,7 +24,7 @@ use numbers::Numbers;
 
 /// Shorter lists have few runs, and arrow-rs is the faster.
 const LEAST_MEAN_LENGTH: i64 = 32;
-/// Room is made for no more numbers than this before they are seen.
+/// The most numbers to reserve memory for before they are decoded.
 const MOST_RESERVED: usize = 1 << 20;
 
 fn item_of(field: &FieldRef) -> Option<&FieldRef> {
@@ -63,7 +63,7 @@ pub(super) struct Lists {
     empty: u8,
     present: u8,
     numbers: Box<dyn Numbers>,
-    /// The numbers of the last batch.
+    /// How many numbers the last batch had.
     expected: usize,
 }
 
@@ -144,7 +144,7 @@ impl Lists {
         Ok(arrow_cast::cast_with_options(&lists, self.field.data_type(), &exactly)?)
     }
 
-    /// Passes `rows` lists, `batch_rows` at a time.
+    /// Skips `rows` lists, `batch_rows` at a time.
     pub fn skip(&mut self, rows: usize, batch_rows: usize) -> Result<()> {
         let mut starts = (0..rows).step_by(batch_rows);
         starts.try_for_each(|start| self.read(batch_rows.min(rows - start)).map(drop))

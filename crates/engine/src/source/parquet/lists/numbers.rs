@@ -27,7 +27,7 @@ pub(super) trait Numbers: Send {
 /// `None` unless the items are plain numbers.
 pub(super) fn decoder(stored: Type, item: &DataType) -> Option<Box<dyn Numbers>> {
     fn of<S: data_type::DataType>(finish: fn(Vec<S::T>) -> ArrayRef) -> Box<dyn Numbers> {
-        Box::new(Decoder::<S> { reader: None, numbers: Vec::new(), finish })
+        Box::new(NumberDecoder::<S> { reader: None, numbers: Vec::new(), finish })
     }
     fn array<A: ArrowPrimitiveType>(numbers: impl Iterator<Item = A::Native>) -> ArrayRef {
         Arc::new(PrimitiveArray::<A>::new(Vec::from_iter(numbers).into(), None))
@@ -52,19 +52,19 @@ pub(super) fn decoder(stored: Type, item: &DataType) -> Option<Box<dyn Numbers>>
     }
 }
 
-struct Decoder<S: data_type::DataType> {
+struct NumberDecoder<S: data_type::DataType> {
     reader: Option<ColumnReaderImpl<S>>,
     numbers: Vec<S::T>,
     finish: fn(Vec<S::T>) -> ArrayRef,
 }
 
-impl<S: data_type::DataType> Numbers for Decoder<S> {
+impl<S: data_type::DataType> Numbers for NumberDecoder<S> {
     fn start_chunk(&mut self) -> Result<Sender<Page>> {
         let flat = Node::primitive_type_builder("item", S::get_physical_type());
         let flat = flat.with_repetition(Repetition::REQUIRED).build()?;
         let column = ColumnDescriptor::new(flat.into(), 0, 0, "item".into());
         let (sender, pages) = channel();
-        self.reader = Some(ColumnReaderImpl::new(column.into(), Box::new(Sent(pages))));
+        self.reader = Some(ColumnReaderImpl::new(column.into(), Box::new(PageChannel(pages))));
         Ok(sender)
     }
 
@@ -87,9 +87,9 @@ impl<S: data_type::DataType> Numbers for Decoder<S> {
 }
 
 /// A flat column is never asked to look ahead, and nothing here skips.
-struct Sent(Receiver<Page>);
+struct PageChannel(Receiver<Page>);
 
-impl PageReader for Sent {
+impl PageReader for PageChannel {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         Ok(self.0.try_recv().ok())
     }
@@ -103,7 +103,7 @@ impl PageReader for Sent {
     }
 }
 
-impl Iterator for Sent {
+impl Iterator for PageChannel {
     type Item = Result<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -1,4 +1,4 @@
-//! Which of a job's processes this is.
+//! This process's rank and DataLoader worker within a training job.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Place {
+pub struct Topology {
     pub(super) rank: u64,
     pub(super) world_size: u64,
     /// The ranks on each machine.
@@ -15,21 +15,21 @@ pub struct Place {
     pub(super) worker: Option<(u64, u64)>,
 }
 
-impl Place {
+impl Topology {
     /// The ranks that share this machine's cache.
-    pub(super) fn neighbours(&self) -> Range<u64> {
+    pub(super) fn local_ranks(&self) -> Range<u64> {
         let first = self.rank - self.rank % self.local_size.max(1);
         first..self.world_size.min(first.saturating_add(self.local_size.max(1)))
     }
 
-    /// The index and the number of this rank's workers. A rank without any is its own.
-    pub(super) fn turn(&self) -> (u64, u64) {
+    /// The index and the number of this rank's workers. Without workers, `(0, 1)`.
+    pub(super) fn worker_info(&self) -> (u64, u64) {
         self.worker.unwrap_or((0, 1))
     }
 
     /// The index and the number of all ranks' workers.
     pub(super) fn reader(&self) -> (u64, u64) {
-        let (worker, workers) = self.turn();
+        let (worker, workers) = self.worker_info();
         (self.rank * workers + worker, self.world_size * workers)
     }
 }

@@ -7,31 +7,31 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::lock::{Locked, POLL, open_to_write};
+use super::lock::{FileLock, POLL, open_to_write};
 use crate::{Monitor, Size};
 
-/// Holds no less than the size of all entries, so that the folder is listed only when it is full.
+/// A file with an upper bound on the cache's size, so that the folder is listed only when full.
 const LEDGER: &str = "ledger";
-/// How long batches under way get to let go of their pieces.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long to wait for running batches to release their chunks before exceeding the limit.
+const RELEASE_WAIT: Duration = Duration::from_secs(2);
 
 /// Tells how soon each entry is needed, by its name: `None` for never.
 pub(super) type Forecast = Box<dyn Fn(&str) -> Option<u64>>;
 pub(super) type NextUse = Box<dyn Fn() -> Forecast + Send + Sync>;
 
-pub(super) struct Room {
+pub(super) struct Evictor {
     folder: PathBuf,
     limit: Option<Size>,
     next_use: NextUse,
     overflowed: AtomicBool,
 }
 
-impl Room {
+impl Evictor {
     pub fn new(folder: PathBuf, limit: Option<Size>, next_use: NextUse) -> Self {
         Self { folder, limit, next_use, overflowed: AtomicBool::new(false) }
     }
 
-    /// Makes `file` longer by `bytes`. Where the entries in use leave no room, it goes over the
+    /// Makes `file` longer by `bytes`. If the entries in use fill the cache, it exceeds the
     /// limit, since jobs that wait for each other's entries would wait for ever.
     pub fn grow(&self, file: &File, bytes: u64, monitor: &dyn Monitor) -> io::Result<()> {
         let since = Instant::now();
@@ -44,14 +44,14 @@ impl Room {
                 used = self.evict(limit.saturating_sub(bytes))?;
             }
             if let Some(limit) = self.limit.filter(|limit| used + bytes > limit.0) {
-                if since.elapsed() < PATIENCE && !self.overflowed.load(Relaxed) {
+                if since.elapsed() < RELEASE_WAIT && !self.overflowed.load(Relaxed) {
                     drop(ledger);
                     std::thread::sleep(POLL);
                     continue;
                 }
                 self.overflowed.store(true, Relaxed);
                 monitor.warn(format!(
-                    "the pieces in use, with those of other jobs that share {}, take more than the \
+                    "the chunks in use, with those of other jobs that share {}, take more than the \
                      cache_limit of {limit}, so the cache is over it; raise cache_limit",
                     self.folder.display()
                 ).into());
@@ -61,15 +61,15 @@ impl Room {
         }
     }
 
-    /// A listing could miss a file that is renamed meanwhile.
+    /// Renames under the ledger's lock, because a concurrent listing could miss the file.
     pub fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let _ledger = self.ledger()?;
         fs::rename(from, to)
     }
 
-    fn ledger(&self) -> io::Result<Locked> {
+    fn ledger(&self) -> io::Result<FileLock> {
         let file = open_to_write(&self.folder.join(LEDGER))?;
-        file.lock().map(|()| Locked(file))
+        file.lock().map(|()| FileLock(file))
     }
 
     /// Leaves a tenth of the disk free.
@@ -104,7 +104,7 @@ impl Room {
                 break;
             }
             let path = self.folder.join(name);
-            let idle = Locked::attempt(File::open(&path), File::try_lock)?;
+            let idle = FileLock::attempt(File::open(&path), File::try_lock)?;
             if idle.as_ref().is_some_and(|idle| idle.is_at(&path)) && fs::remove_file(&path).is_ok()
             {
                 used -= size;

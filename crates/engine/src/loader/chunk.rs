@@ -1,4 +1,4 @@
-//! Makes a piece's rows ready for random access: in place, or through the cache.
+//! Makes a chunk's rows ready for random access: in place, or through the cache.
 
 use std::fs::File;
 
@@ -11,38 +11,36 @@ use shardmill_store::Location;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::cache::{self, Append, Cache};
-use super::gather::{gather, undictionaried};
-use super::outline::{Outline, Piece};
+use super::chunk_index::{Chunk, ChunkIndex};
+use super::gather::{decode_dictionaries, gather};
 use crate::exec::{Allowance, Pipeline, wait};
 use crate::source::mds::{Shards, damaged};
 use crate::{Error, Monitor, Result, message};
 
-/// How often damaged bytes are fetched before the file is blamed.
+/// How often a damaged chunk is fetched before it is reported.
 const ATTEMPTS: usize = 3;
 
 pub(super) enum Loaded {
     Shard(Shard),
-    /// Each block with the number of its first row in the piece.
+    /// Each block with the number of its first row in the chunk.
     Blocks(Vec<(u64, RecordBatch)>),
 }
 
-impl Outline {
-    /// The part of a piece's name in the cache that needs no request.
-    pub(super) fn name(&self, piece: &Piece) -> Result<String> {
+impl ChunkIndex {
+    /// The part of a chunk's name in the cache that needs no request.
+    pub(super) fn name(&self, chunk: &Chunk) -> Result<String> {
         let files = &self.scan.files;
-        let url = || Ok::<_, Error>(files.manifest.location(piece.file)?.url());
-        let content = match files.shards.as_ref().map(|all| all.files(piece.file)).transpose()? {
+        let url = || Ok::<_, Error>(files.manifest.location(chunk.file)?.url());
+        let content = match files.shards.as_ref().map(|all| all.files(chunk.file)).transpose()? {
             Some((raw, _)) if !raw.known_hashes().is_empty() => {
                 format!("{:?}", (raw.bytes, raw.hashes))
             }
             Some(_) => url()?,
             None => {
                 let (manifest, schema) = (&files.manifest, self.schema.to_string());
-                let added = (manifest.listed_name(piece.file), &files.options.file_column);
-                format!(
-                    "{:?}",
-                    (url()?, added, manifest.stat(piece.file).version, &piece.rows, schema)
-                )
+                let added = (manifest.listed_name(chunk.file), &files.options.file_column);
+                let version = manifest.stat(chunk.file).version;
+                format!("{:?}", (url()?, added, version, &chunk.rows, schema))
             }
         };
         Ok(format!("{:032x}", xxh3_128(content.as_bytes())))
@@ -50,17 +48,17 @@ impl Outline {
 
     pub(super) fn load(
         &self,
-        piece: &Piece,
+        chunk: &Chunk,
         cache: &Cache,
         allowance: &Allowance,
         monitor: &dyn Monitor,
     ) -> Result<Loaded> {
-        let location = self.scan.files.manifest.location(piece.file)?;
+        let location = self.scan.files.manifest.location(chunk.file)?;
         let attempt = || match &self.scan.files.shards {
             Some(shards) => self
-                .load_shard(shards, piece, &location, cache, monitor)
+                .load_shard(shards, chunk, &location, cache, monitor)
                 .map_err(|error| error.at(&location)),
-            None => self.load_blocks(piece, cache, allowance, monitor),
+            None => self.load_blocks(chunk, cache, allowance, monitor),
         };
         let mut outcome = attempt();
         for _ in 1..ATTEMPTS {
@@ -74,21 +72,21 @@ impl Outline {
     fn load_shard(
         &self,
         shards: &Shards,
-        piece: &Piece,
+        chunk: &Chunk,
         location: &Location,
         cache: &Cache,
         monitor: &dyn Monitor,
     ) -> Result<Loaded> {
-        let entry = shards.entry(piece.file)?;
-        let fetch = || shards.load(piece.file, location, 1, &self.resources);
-        if let Some(path) = location.local_path().filter(|_| piece.cached == 0) {
+        let entry = shards.entry(chunk.file)?;
+        let fetch = || shards.load(chunk.file, location, 1, &self.resources);
+        if let Some(path) = location.local_path().filter(|_| chunk.cached == 0) {
             return Ok(Loaded::Shard(match File::open(path).and_then(|file| cache::map(&file)) {
                 Ok(bytes) => Shard::open(&entry, bytes, 1).map_err(damaged)?,
                 // Some mounts cannot map files. For any other cause, this gives the proper error.
                 Err(_) => fetch()?,
             }));
         }
-        let mut name = self.name(piece)?;
+        let mut name = self.name(chunk)?;
         if entry.raw_data.known_hashes().is_empty() {
             // Only the store can tell this shard from an earlier one at its URL.
             match wait(monitor, location.stat())?? {
@@ -97,18 +95,18 @@ impl Outline {
             }
         }
         let bytes = cache.get(&name, monitor, |append| append(fetch()?.bytes()))?;
-        Ok(Loaded::Shard(Shard::new(bytes, piece.file_rows as usize).map_err(damaged)?))
+        Ok(Loaded::Shard(Shard::new(bytes, chunk.file_rows as usize).map_err(damaged)?))
     }
 
     fn load_blocks(
         &self,
-        piece: &Piece,
+        chunk: &Chunk,
         cache: &Cache,
         allowance: &Allowance,
         monitor: &dyn Monitor,
     ) -> Result<Loaded> {
-        let fill = |append: Append| self.decode(piece, allowance, monitor, append);
-        let mut stream = Buffer::from(cache.get(&self.name(piece)?, monitor, fill)?);
+        let fill = |append: Append| self.decode(chunk, allowance, monitor, append);
+        let mut stream = Buffer::from(cache.get(&self.name(chunk)?, monitor, fill)?);
         let (mut decoder, mut blocks, mut rows) = (StreamDecoder::new(), Vec::new(), 0);
         while let Some(block) = decoder.decode(&mut stream)? {
             let first = rows;
@@ -118,21 +116,21 @@ impl Outline {
         Ok(Loaded::Blocks(blocks))
     }
 
-    /// Writes the piece as an Arrow stream, a block at a time.
+    /// Writes the chunk as an Arrow stream, a block at a time.
     fn decode(
         &self,
-        piece: &Piece,
+        chunk: &Chunk,
         allowance: &Allowance,
         monitor: &dyn Monitor,
         append: Append,
     ) -> Result<()> {
-        let Piece { file, rows, file_rows, .. } = piece.clone();
+        let Chunk { file, rows, file_rows, .. } = chunk.clone();
         let (mut left, location) =
             (rows.end - rows.start, self.scan.files.manifest.location(file)?);
         let split =
             self.scan.split_rows(file, rows, file_rows, self.schema.clone(), self.resources);
         let mut blocks = Pipeline::new(split, allowance.clone());
-        let schema = undictionaried(RecordBatch::new_empty(self.schema.clone()))?.schema();
+        let schema = decode_dictionaries(RecordBatch::new_empty(self.schema.clone()))?.schema();
         let mut writer = StreamWriter::try_new(Vec::new(), &schema)?;
         while left > 0 {
             let short = || Error::data("it holds fewer rows than its footer says").at(&location);
@@ -143,7 +141,7 @@ impl Outline {
             let rows = left.min(block.data.num_rows() as u64);
             left -= rows;
             if rows > 0 {
-                writer.write(&undictionaried(block.data.slice(0, rows as usize))?)?;
+                writer.write(&decode_dictionaries(block.data.slice(0, rows as usize))?)?;
                 append(writer.get_ref())?;
                 writer.get_mut().clear();
             }
@@ -151,13 +149,13 @@ impl Outline {
         Ok(())
     }
 
-    /// Copies rows out of loaded pieces. Each is counted within its piece.
-    pub(super) fn assemble(&self, rows: &[(&Piece, &Loaded, u64)]) -> Result<RecordBatch> {
+    /// Copies rows out of loaded chunks. Each is counted within its chunk.
+    pub(super) fn assemble(&self, rows: &[(&Chunk, &Loaded, u64)]) -> Result<RecordBatch> {
         let (mut samples, mut picks) = (Vec::new(), Vec::new());
-        for &(piece, loaded, row) in rows {
+        for &(chunk, loaded, row) in rows {
             match loaded {
                 Loaded::Shard(shard) => {
-                    samples.push((piece.file, shard.sample((piece.rows.start + row) as usize)));
+                    samples.push((chunk.file, shard.sample((chunk.rows.start + row) as usize)));
                 }
                 Loaded::Blocks(blocks) => {
                     let (first, block) =
@@ -169,9 +167,9 @@ impl Outline {
         let Some(decoders) = &self.decoders else { return gather(&self.schema, picks) };
         let manifest = &self.scan.files.manifest;
         let stored = decoders.decode(&samples).or_else(|error| {
-            let (piece, _, row) = rows[error.row.unwrap_or(0)];
-            let location = manifest.location(piece.file)?;
-            Err(Error::from(error).at(format!("{location} sample {}", piece.rows.start + row)))
+            let (chunk, _, row) = rows[error.row.unwrap_or(0)];
+            let location = manifest.location(chunk.file)?;
+            Err(Error::from(error).at(format!("{location} sample {}", chunk.rows.start + row)))
         })?;
         decoders.with_file_column(stored, samples.iter().map(|sample| manifest.location(sample.0)))
     }

@@ -9,7 +9,7 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use percent_encoding::percent_decode_str;
 use shardmill_values::{ColumnBuilder, Temporal};
 
-use super::schema::Findings;
+use super::schema::SchemaResolver;
 use super::{Block, Manifest, ReadOptions, Wanted};
 use crate::{Error, Result, Setting, message};
 
@@ -23,7 +23,7 @@ fn partitions(path: &str) -> impl Iterator<Item = (Cow<'_, str>, Option<Cow<'_, 
     named.map(move |(name, value)| (decoded(name), (value != NULL_FOLDER).then(|| decoded(value))))
 }
 
-/// A value has a type only if that type spells it the same way.
+/// A number or a date only if printing it gives the same text, so `007` stays a string.
 fn type_of(value: &str) -> DataType {
     match value.parse::<i64>() {
         Ok(number) if itoa::Buffer::new().format(number) == value => DataType::Int64,
@@ -42,12 +42,12 @@ struct Partition {
 }
 
 #[derive(Default)]
-pub(super) struct Added {
+pub(super) struct PathColumns {
     partitions: Vec<Partition>,
     file_column: Option<String>,
 }
 
-impl Added {
+impl PathColumns {
     pub fn of(manifest: &Manifest) -> Self {
         let mut found: Vec<Partition> = Vec::new();
         let paths = (0..manifest.count()).filter_map(|index| manifest.listed_name(index));
@@ -81,10 +81,10 @@ impl Added {
     /// Gives the whole schema. A column that the files hold themselves is not taken from folders.
     pub fn settle(
         mut self,
-        findings: &Findings,
+        resolver: &SchemaResolver,
         options: &ReadOptions,
     ) -> Result<(Self, SchemaRef)> {
-        let held = findings.held()?;
+        let held = resolver.held()?;
         self.partitions.retain(|partition| held.fields().find(&partition.name).is_none());
         let mut fields: Vec<_> = held.fields().iter().cloned().collect();
         fields.extend(self.partitions.iter().map(|Partition { name, data_type, .. }| {
@@ -95,14 +95,14 @@ impl Added {
             let remedy = message!["give ", Setting::FileColumn, " another name"];
             return Err(Error::usage(message!["the data has a column {name:?}; ", remedy]));
         }
-        let mut fields = findings.with_declared(fields);
+        let mut fields = resolver.with_declared(fields);
         self.file_column.clone_from(&options.file_column);
         let missing = self.file_column.iter().find(|name| fields.iter().all(|f| f.name() != *name));
         fields.extend(missing.map(|name| Field::new(name, DataType::Utf8, true).into()));
-        Ok((self, Schema::new_with_metadata(fields, findings.metadata(&held)).into()))
+        Ok((self, Schema::new_with_metadata(fields, resolver.metadata(&held)).into()))
     }
 
-    /// The state that [`Self::settle`] reached elsewhere, where it added these columns.
+    /// Restores the result of [`Self::settle`] in another process, from the columns it added.
     pub fn keeping(mut self, names: &[String], options: &ReadOptions) -> Self {
         self.partitions.retain(|partition| names.contains(&partition.name));
         Self { file_column: options.file_column.clone(), ..self }

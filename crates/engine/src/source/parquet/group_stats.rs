@@ -8,17 +8,17 @@ use super::groups::decoded_size;
 use crate::Result;
 use crate::source::InputFile;
 
-pub(crate) struct RowGroup {
+pub(crate) struct GroupStats {
     pub rows: u64,
     /// All columns before compression, as the footer states it.
     pub bytes: u64,
     /// An estimate, for the selected columns.
     pub decoded: u64,
-    /// Tells groups of equal size apart by their statistics. Checkpoints rest on it.
+    /// Tells groups of equal size apart by their statistics. Checkpoints depend on it.
     pub digest: u64,
 }
 
-pub(crate) fn row_groups(file: &InputFile, selected: &Schema) -> Result<Vec<RowGroup>> {
+pub(crate) fn row_groups(file: &InputFile, selected: &Schema) -> Result<Vec<GroupStats>> {
     let footer = Footer::read(&file.open()?)?;
     let groups = footer.metadata().row_groups().iter().map(|group| {
         let (mut digest, mut decoded) = (Xxh3Default::new(), 0u64);
@@ -32,7 +32,7 @@ pub(crate) fn row_groups(file: &InputFile, selected: &Schema) -> Result<Vec<RowG
             }
         }
         let bytes = group.total_byte_size().max(0) as u64;
-        RowGroup { rows: group.num_rows() as u64, bytes, decoded, digest: digest.digest() }
+        GroupStats { rows: group.num_rows() as u64, bytes, decoded, digest: digest.digest() }
     });
     Ok(groups.collect())
 }

@@ -1,4 +1,4 @@
-//! An epoch over rows that can only be read in turn: cuts passes into batches, and resumes by
+//! An epoch over a dataset that can only be streamed: cuts passes into batches, and resumes by
 //! reading past the rows that were delivered.
 
 use std::collections::VecDeque;
@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::Epoch;
 use super::batch::Batch;
 use super::gather::gather;
-use super::pass::{Pass, Row, Share};
+use super::pass::{Pass, ReaderInput, RowRef};
 use super::warnings::Relay;
 use crate::dataset::{Operation, Origin};
 use crate::exec::{Split, Step};
@@ -17,8 +17,8 @@ use crate::{Dataset, Error, Monitor, Result, counted};
 
 const ROWS_DISCARDED_AT_A_TIME: u64 = 256;
 
-/// Of what the order follows, as far as that can be known: the files, by name and size so that a
-/// copy in another place has the same, and the rows and columns that are taken from them.
+/// Identifies the dataset in a checkpoint: the files' names and sizes, which a copy elsewhere
+/// shares, and the rows and columns that are taken from them.
 pub(super) fn digest(dataset: &Dataset) -> Result<u128> {
     let mut digest = Xxh3Default::new();
     describe(dataset, &mut digest).map(|()| digest.digest128())
@@ -38,7 +38,7 @@ fn describe(dataset: &Dataset, digest: &mut Xxh3Default) -> Result<()> {
         }
         Origin::Scan(scan @ Scan { files, columns, .. }) => {
             columns.iter().for_each(|names| note("select", &names.join("\0")));
-            // The size of a row counts, and so does the length of a path that is part of it.
+            // The order depends on the rows' sizes, and so on the whole path if it is a column.
             let has_paths = files.options.file_column.is_some();
             for (file, share) in scan.shares() {
                 let location = files.manifest.location(file)?;
@@ -52,21 +52,21 @@ fn describe(dataset: &Dataset, digest: &mut Xxh3Default) -> Result<()> {
     Ok(())
 }
 
-pub(super) struct Mixed {
-    share: Share,
+pub(super) struct BufferShuffle {
+    share: ReaderInput,
     epoch: Epoch,
     pass: Pass,
     passes: u64,
-    ready: VecDeque<Row>,
-    /// This reader's rows so far, and how many of them a checkpoint has had.
+    ready: VecDeque<RowRef>,
+    /// This reader's rows so far, and how many of them came before the checkpoint.
     taken: u64,
     delivered: u64,
     steps_left: Option<u64>,
 }
 
-impl Mixed {
+impl BufferShuffle {
     pub fn start(dataset: &Dataset, epoch: Epoch, monitor: &dyn Monitor) -> Result<Self> {
-        let (state, (worker, workers)) = (&epoch.state, epoch.place.turn());
+        let (state, (worker, workers)) = (&epoch.state, epoch.topology.worker_info());
         if state.rows > 0 && workers > 1 && state.worker.is_none() {
             return Err(Error::usage(
                 "the checkpoint was saved without DataLoader workers, and this dataset's row counts \
@@ -75,13 +75,13 @@ impl Mixed {
         }
         let own = |steps: u64| steps.saturating_sub(worker).div_ceil(workers);
         let done = state.rows.div_ceil(state.global_batch_size);
-        let share = Share::of(dataset, &epoch, monitor)?;
+        let share = ReaderInput::of(dataset, &epoch, monitor)?;
         Ok(Self {
             pass: Pass::new(&share, &epoch, 0)?,
             passes: 1,
             ready: VecDeque::new(),
             taken: 0,
-            delivered: state.rows / epoch.place.world_size,
+            delivered: state.rows / epoch.topology.world_size,
             steps_left: epoch.options.steps.map(|steps| own(steps).saturating_sub(done)),
             share,
             epoch,
@@ -89,7 +89,7 @@ impl Mixed {
     }
 
     /// Up to `count` rows. With `steps`, a share that runs out starts again, so no rank falls behind.
-    fn take(&mut self, count: usize, monitor: &dyn Monitor) -> Result<Vec<Row>> {
+    fn take(&mut self, count: usize, monitor: &dyn Monitor) -> Result<Vec<RowRef>> {
         while self.ready.len() < count {
             if self.pass.is_over() {
                 if self.steps_left.is_none() {
@@ -106,7 +106,7 @@ impl Mixed {
     }
 
     fn start_again(&mut self) -> Result<()> {
-        let (rank, rows) = (self.epoch.place.rank, self.pass.rows());
+        let (rank, rows) = (self.epoch.topology.rank, self.pass.rows());
         if rows == 0 {
             return Err(Error::usage(format!(
                 "rank {rank} has no rows for its steps; use fewer ranks, workers or steps, or more \
@@ -124,7 +124,7 @@ impl Mixed {
     }
 }
 
-impl Split<Batch> for Mixed {
+impl Split<Batch> for BufferShuffle {
     fn step(&mut self, monitor: &dyn Monitor) -> Result<Step<Batch>> {
         if self.steps_left == Some(0) {
             return Ok(Step::Done);
@@ -151,7 +151,8 @@ impl Split<Batch> for Mixed {
             return Ok(Step::Done);
         }
         self.steps_left = self.steps_left.map(|steps| steps - 1);
-        let (schema, end) = (self.share.schema.clone(), self.taken * self.epoch.place.world_size);
+        let (schema, end) =
+            (self.share.schema.clone(), self.taken * self.epoch.topology.world_size);
         Ok(Step::work(move || {
             Batch::new(&gather(&schema, rows.iter().map(|(block, row)| (&**block, *row)))?, end)
         }))
