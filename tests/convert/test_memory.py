@@ -36,3 +36,22 @@ def test_slow_store_slows_the_reader(large, open_bucket):
     assert peak_mib("convert", large, "-o", store.url("out"), *FLAGS) < BUDGET + 64
     for name in store.names("out"):
         store.proxy.delete(f"{store.prefix}/out/{name}")
+
+
+@pytest.fixture(scope="module", params=["file", "stream"])
+def wide_ipc(request, tmp_path_factory):
+    """400 MB, nearly all of it in a column that is not selected."""
+    rows = pa.record_batch({"id": range(100), "blob": [bytes(10_000)] * 100})
+    path = tmp_path_factory.mktemp("ipc") / "data.arrow"
+    with getattr(pa.ipc, f"new_{request.param}")(path, rows.schema) as writer:
+        for _ in range(400):
+            writer.write(rows)
+    yield path
+    path.unlink()
+
+
+def test_selected_column_does_not_keep_its_whole_batch_alive(wide_ipc, tmp_path):
+    out = tmp_path / "ids.parquet"
+    flags = ("--select", "id", "--memory", f"{BUDGET}MiB", "--threads", 2)
+    assert peak_mib("convert", wide_ipc, "-o", out, *flags) < BUDGET + 64
+    assert sm.read(out).count() == 40_000

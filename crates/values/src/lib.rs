@@ -4,6 +4,7 @@
 
 mod cast;
 mod column;
+mod compact;
 mod decimal;
 mod float;
 pub mod json;
@@ -16,6 +17,7 @@ mod weight;
 
 pub use cast::{cast_exact, cast_field};
 pub use column::{ColumnBuilder, RowBuilder, misfit};
+pub use compact::compacted;
 pub use float::parse as parse_float;
 pub use lists::{ListRows, list_item};
 pub use render::{ByteRows, Render, python_decimal_renderer, text_renderer};

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow_schema::{DataType, FieldRef, Schema};
-use shardmill_values::{cast_field, type_name};
+use shardmill_values::{cast_field, compacted, type_name};
 
 use super::{Block, Wanted};
+use crate::exec::Weigh;
 use crate::retype::retyped_within;
 use crate::{Error, Message, Result, Setting, message};
 
@@ -23,6 +24,12 @@ pub(super) fn with_views(field: &FieldRef) -> FieldRef {
 
 pub(super) fn absent_column(name: &str) -> Message {
     message!["no column {name:?}, so its rows get nulls there"]
+}
+
+/// Copies a batch that uses less than half of the `held` bytes which its buffers may keep alive.
+/// The budget counts only a batch's own weight.
+pub(super) fn unpinned(batch: RecordBatch, held: usize) -> Result<RecordBatch> {
+    Ok(if 2 * batch.weight() < held { compacted(&batch)? } else { batch })
 }
 
 pub(crate) fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
@@ -70,6 +77,7 @@ pub(crate) fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
         false => Arc::new(Schema::new(fields)),
     };
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    block.data = RecordBatch::try_new_with_options(schema, arrays, &options)?;
+    let conformed = RecordBatch::try_new_with_options(schema, arrays, &options)?;
+    block.data = if found < given.len() { unpinned(conformed, batch.weight())? } else { conformed };
     Ok(block)
 }

@@ -10,6 +10,7 @@ use arrow_ipc::reader::{FileDecoder, read_footer_length};
 use arrow_schema::SchemaRef;
 use shardmill_store::File;
 
+use super::conform::unpinned;
 use super::sequential::{MAGIC, SequentialReader, blocks};
 use super::steps::{self, Boxed};
 use super::{Block, InputFile, Reader, Wanted};
@@ -110,7 +111,7 @@ impl IpcFooter {
                     let data = fetched.slice((message.bytes.start - bytes.start) as usize);
                     let batch = decoder.read_record_batch(&message.entry, &data)?;
                     let batch = batch.ok_or_else(|| damaged("lacks a batch that it lists"))?;
-                    parts.push(message.shared_blocks(&batch, share));
+                    parts.push(message.shared_blocks(&batch, share)?);
                 }
                 Ok(steps::items(parts.into_iter().flatten()))
             })
@@ -124,12 +125,13 @@ impl IpcMessage {
         &self,
         batch: &RecordBatch,
         share: &Range<u64>,
-    ) -> impl Iterator<Item = Block> + Send + use<> {
+    ) -> Result<impl Iterator<Item = Block> + Send + use<>> {
         let Range { start, end } = self.bytes;
         let [from, to] = [share.start, share.end].map(|byte| byte.clamp(start, end) - start);
         let row =
             |byte| (batch.num_rows() as u128 * u128::from(byte) / u128::from(end - start)) as usize;
-        blocks(batch.slice(row(from), row(to) - row(from)), to - from)
+        let rows = unpinned(batch.slice(row(from), row(to) - row(from)), (end - start) as usize)?;
+        Ok(blocks(rows, to - from))
     }
 }
 

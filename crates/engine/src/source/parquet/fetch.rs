@@ -17,6 +17,9 @@ const LARGEST_GAP: u64 = 16 << 10;
 /// Divided among the large chunks of a split by their sizes.
 const AHEAD_BYTES: u64 = 16 << 20;
 
+/// Pages below this size are copied out of what was fetched, since views into an uncompressed
+/// page would keep all of that alive.
+const SMALL_PAGE: usize = 64 << 10;
 /// Pages above this size get room to expand in, which is enough for data that hardly compresses.
 const HUGE_PAGE: usize = 8 << 20;
 
@@ -71,6 +74,14 @@ impl PageFetcher {
         self.0.failure.get().cloned()
     }
 
+    fn bytes_at(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        let end = start.checked_add(length as u64).filter(|&end| end <= self.len());
+        let end = end.ok_or_else(|| ParquetError::EOF("a page lies outside the file".into()))?;
+        self.fetch(start..end).map_err(|error| {
+            ParquetError::General(self.0.failure.get_or_init(|| error).to_string())
+        })
+    }
+
     fn fetch(&self, wanted: Range<u64>) -> Result<Bytes, StoreError> {
         let FetchState { file, extents, .. } = &*self.0;
         let last = extents.partition_point(|(range, _)| range.start <= wanted.start).checked_sub(1);
@@ -116,11 +127,8 @@ impl ChunkReader for PageFetcher {
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        let end = start.checked_add(length as u64).filter(|&end| end <= self.len());
-        let end = end.ok_or_else(|| ParquetError::EOF("a page lies outside the file".into()))?;
-        self.fetch(start..end).map_err(|error| {
-            ParquetError::General(self.0.failure.get_or_init(|| error).to_string())
-        })
+        let page = self.bytes_at(start, length)?;
+        Ok(if length < SMALL_PAGE { Bytes::copy_from_slice(&page) } else { page })
     }
 }
 
@@ -133,7 +141,7 @@ pub(super) struct PageHeader {
 impl Read for PageHeader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let length = out.len().min(self.fetcher.len().saturating_sub(self.position) as usize);
-        let bytes = self.fetcher.get_bytes(self.position, length)?;
+        let bytes = self.fetcher.bytes_at(self.position, length)?;
         out[..bytes.len()].copy_from_slice(&bytes);
         self.position += bytes.len() as u64;
         Ok(bytes.len())
