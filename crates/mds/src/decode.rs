@@ -1,5 +1,6 @@
 //! MDS samples to Arrow batches.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::*;
@@ -42,13 +43,17 @@ pub fn natural_field(column: &Column, flat: bool) -> Field {
 /// Turns the samples of shards with the same columns into batches of one schema.
 pub struct Decoder {
     columns: Vec<Column>,
+    /// The index of the first column of each name.
+    indices: HashMap<String, usize>,
     schema: SchemaRef,
 }
 
 impl Decoder {
     /// Every field of `schema` must have its column, and may leave columns out.
     pub fn new(columns: Vec<Column>, schema: SchemaRef) -> Result<Self> {
-        let decoder = Self { columns, schema };
+        let indices =
+            columns.iter().enumerate().rev().map(|(at, column)| (column.name.clone(), at));
+        let decoder = Self { indices: indices.collect(), columns, schema };
         decoder.decode(std::iter::empty())?;
         Ok(decoder)
     }
@@ -86,7 +91,7 @@ impl Decoder {
 
     fn array(&self, field: &Field, cells: &[Vec<&[u8]>]) -> Result<ArrayRef> {
         let name = field.name();
-        let index = self.columns.iter().position(|column| column.name == *name);
+        let index = self.indices.get(name).copied();
         let index = index.ok_or_else(|| MdsError::new("the shard lacks it").in_column(name))?;
         let encoding = &self.columns[index].encoding;
         match field.data_type() {

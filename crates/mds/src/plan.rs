@@ -194,8 +194,9 @@ impl EncodingPlan {
             planned.append(&mut parts);
         }
         let names: Vec<_> = planned.iter().map(|planned| &planned.column.name).collect();
+        let known = BTreeSet::from_iter(names.iter().copied());
         if let Some(unknown) =
-            mapping.encodings.keys().chain(mapping.fill.keys()).find(|name| !names.contains(name))
+            mapping.encodings.keys().chain(mapping.fill.keys()).find(|name| !known.contains(name))
         {
             let cause = format!("there is no such column to encode or fill; there are {names:?}");
             return Err(MdsError::new(cause).in_column(unknown));

@@ -1,5 +1,6 @@
 //! What a parser is asked for and what it gives back.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -28,13 +29,13 @@ pub struct Columns {
     /// Whether these are a selection. If not, any other column in the file is an error.
     pub selected: bool,
     /// The columns whose type the user gave, where `007` may become 7 and `1` true.
-    pub declared: Vec<String>,
+    pub declared: HashSet<String>,
     pub bad_rows: BadRows,
 }
 
 impl Columns {
     pub fn all(schema: SchemaRef) -> Self {
-        Self { schema, selected: false, declared: Vec::new(), bad_rows: BadRows::Error }
+        Self { schema, selected: false, declared: HashSet::new(), bad_rows: BadRows::Error }
     }
 
     pub(crate) fn max_rows(&self) -> usize {

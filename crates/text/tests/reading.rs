@@ -219,7 +219,7 @@ fn a_value_that_does_not_fit_names_line_column_value_and_remedy() {
 fn a_declared_type_takes_codes_and_a_selection_passes_over_the_rest() {
     let declare = |columns: &mut Columns| {
         typed(DataType::Int8)(columns);
-        (columns.declared, columns.selected) = (vec!["x".into()], true);
+        (columns.declared, columns.selected) = (["x".into()].into(), true);
     };
     assert_eq!(read_with("y,x\na,007\n", &csv(), declare).unwrap().rows, [r#"{"x":7}"#]);
     assert_eq!(read_with(r#"{"y":[1],"x":7}"#, &json(), declare).unwrap().rows, [r#"{"x":7}"#]);

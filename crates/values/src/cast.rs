@@ -11,7 +11,7 @@ use arrow_schema::{DataType, Field, FieldRef, Fields};
 
 use crate::json::{Dialect, json_renderer};
 use crate::render::unpacked;
-use crate::{ByteRows, ColumnBuilder, ListRows, Result, ValueError};
+use crate::{ByteRows, ColumnBuilder, ListRows, Result, ValueError, indices_by_name};
 use crate::{excerpt, is_binary, is_json, list_item, plain_type, text_renderer, type_name};
 
 /// The same values as `to`, or an error that names the first row that would change.
@@ -157,11 +157,12 @@ fn rebuild(
 }
 
 fn members(array: &StructArray, fields: &Fields) -> Result<ArrayRef> {
-    if let Some(extra) = array.fields().iter().find(|field| fields.find(field.name()).is_none()) {
+    let (given, wanted) = (indices_by_name(array.fields()), indices_by_name(fields));
+    if let Some(extra) = array.fields().iter().find(|field| !wanted.contains_key(&**field.name())) {
         return Err(ValueError::new(format!("the member {:?} is not in the schema", extra.name())));
     }
-    let columns = fields.iter().map(|to| match array.fields().find(to.name()) {
-        Some((index, from)) => cast_field(from, array.column(index), to),
+    let columns = fields.iter().map(|to| match given.get(&**to.name()) {
+        Some(&index) => cast_field(&array.fields()[index], array.column(index), to),
         None => Ok(new_null_array(to.data_type(), array.len())),
     });
     let (columns, nulls) = (columns.collect::<Result<_>>()?, array.nulls().cloned());

@@ -26,7 +26,9 @@ pub use temporal::Temporal;
 pub use unify::unify;
 pub use weight::{array_weight, batch_weight};
 
-use arrow_schema::{ArrowError, DataType, Field};
+use std::collections::HashMap;
+
+use arrow_schema::{ArrowError, DataType, Field, FieldRef};
 
 /// The field metadata key that names an Arrow extension type.
 const EXTENSION_NAME: &str = "ARROW:extension:name";
@@ -64,6 +66,12 @@ impl From<ArrowError> for ValueError {
     fn from(error: ArrowError) -> Self {
         Self::new(error.to_string())
     }
+}
+
+/// The index of the first field of each name. Arrow's own lookups search all fields, which in a
+/// loop over columns takes quadratic time.
+pub fn indices_by_name(fields: &[FieldRef]) -> HashMap<&str, usize> {
+    fields.iter().enumerate().rev().map(|(index, field)| (field.name().as_str(), index)).collect()
 }
 
 /// A string field whose values are JSON documents.

@@ -62,7 +62,12 @@ impl Decoders {
             }
             _ => Schema::clone(&*dataset.schema(monitor)?),
         };
-        let fields = schema.fields().iter().map(|field| marked(field, &kinds));
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        for column in kinds.iter().flat_map(|kind| kind.1) {
+            by_name.entry(&column.name).or_default().push(column);
+        }
+        let named = |field: &Field| by_name.get(field.name()).map_or(&[][..], Vec::as_slice);
+        let fields = schema.fields().iter().map(|field| marked(field, named(field)));
         let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
         let file_column = schema.fields().iter().position(|field| is_added(field.name()));
         let stored = schema.fields().iter().filter(|field| !is_added(field.name()));
@@ -109,9 +114,10 @@ impl Decoders {
     }
 }
 
-/// The field, with the encoding that turns its bytes into images or arrays.
-fn marked(field: &Field, kinds: &[(usize, &[Column])]) -> Result<Field> {
-    let mut columns = kinds.iter().flat_map(|kind| kind.1).filter(|c| c.name == *field.name());
+/// The field, with the encoding that turns its bytes into images or arrays. `columns` are the
+/// columns of its name in each kind of shard.
+fn marked(field: &Field, columns: &[&Column]) -> Result<Field> {
+    let mut columns = columns.iter().copied();
     let is_encoded = |column: &&Column| {
         is_binary(field.data_type())
             && matches!(column.encoding, Encoding::Opaque(_) | Encoding::NdArray { .. })

@@ -1,10 +1,11 @@
 //! Brings a batch to its dataset's schema, by name and without changing a value.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow_schema::{DataType, FieldRef, Schema};
-use shardmill_values::{cast_field, compacted, type_name};
+use shardmill_values::{cast_field, compacted, indices_by_name, type_name};
 
 use super::{Block, Wanted};
 use crate::exec::Weigh;
@@ -38,17 +39,19 @@ pub(crate) fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
         return Ok(block);
     }
     let given = batch.schema_ref().fields();
+    let indices = LazyCell::new(|| indices_by_name(given));
     let (mut fields, mut arrays, mut found) = (Vec::new(), Vec::new(), 0);
     for (index, field) in schema.fields().iter().enumerate() {
-        let in_place = given.get(index).filter(|from| from.name() == field.name());
-        let Some((index, from)) =
-            in_place.map(|from| (index, from)).or_else(|| given.find(field.name()))
+        let in_place = given.get(index).is_some_and(|from| from.name() == field.name());
+        let Some(index) =
+            in_place.then_some(index).or_else(|| indices.get(&**field.name()).copied())
         else {
             block.tally.warnings.push(absent_column(field.name()));
             fields.push(field.clone());
             arrays.push(new_null_array(field.data_type(), batch.num_rows()));
             continue;
         };
+        let from = &given[index];
         let to = Some(field).filter(|_| wanted.views).map(with_views);
         let to = to
             .filter(|views| views.data_type() == from.data_type())
@@ -63,7 +66,8 @@ pub(crate) fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
         fields.push(to);
         found += 1;
     }
-    let unknown = || given.iter().find(|field| schema.fields().find(field.name()).is_none());
+    let known = LazyCell::new(|| indices_by_name(schema.fields()));
+    let unknown = || given.iter().find(|field| !known.contains_key(&**field.name()));
     if let Some(extra) = (found < given.len() && !wanted.chosen).then(unknown).flatten() {
         let cause =
             format!("column {:?}: the data that the schema was taken from lacks it", extra.name());

@@ -9,6 +9,7 @@ use arrow_ipc::convert::try_fb_to_schema;
 use arrow_ipc::reader::{FileDecoder, read_footer_length};
 use arrow_schema::SchemaRef;
 use shardmill_store::File;
+use shardmill_values::indices_by_name;
 
 use super::conform::unpinned;
 use super::sequential::{MAGIC, SequentialReader, blocks};
@@ -78,7 +79,8 @@ impl IpcFooter {
     }
 
     fn split(self, share: Range<u64>, wanted: &Wanted) -> Result<Boxed<Block>> {
-        let is_read = |name: &str| !wanted.chosen || wanted.schema.fields().find(name).is_some();
+        let selected = indices_by_name(wanted.schema.fields());
+        let is_read = |name: &str| !wanted.chosen || selected.contains_key(name);
         let columns = self.schema.fields().iter().enumerate().filter(|(_, f)| is_read(f.name()));
         let mut decoder = FileDecoder::new(self.schema.clone(), self.version)
             .with_projection(columns.map(|(index, _)| index).collect());

@@ -1,9 +1,11 @@
 //! Merges the files' schemas, inferred types and the user's declarations into one schema.
 
+use std::collections::HashMap;
+
 use arrow_schema::{FieldRef, Metadata, Schema, SchemaRef};
 use shardmill_mds::index::decode_schema;
 use shardmill_text::{Inference, MAX_COLUMNS};
-use shardmill_values::{parse_field, unify};
+use shardmill_values::{indices_by_name, parse_field, unify};
 
 use super::ReadOptions;
 use crate::{Error, Message, Result, Setting, message};
@@ -23,9 +25,12 @@ pub(super) fn declared(options: &ReadOptions) -> Result<Option<Schema>> {
         return Ok(schema);
     }
     let mut fields = schema.map(|schema| schema.fields().to_vec()).unwrap_or_default();
-    for (name, spelling) in &options.types {
-        fields.retain(|field| field.name() != name);
-        fields.push(parse_field(name, spelling).map_err(Error::usage)?.into());
+    // The last type that is given for a name counts.
+    let last: HashMap<_, _> = options.types.iter().map(|(name, _)| name).zip(0..).collect();
+    fields.retain(|field| !last.contains_key(field.name()));
+    for (at, (name, spelling)) in options.types.iter().enumerate() {
+        let field = parse_field(name, spelling).map_err(Error::usage)?;
+        fields.extend((last[name] == at).then(|| field.into()));
     }
     Ok(Some(Schema::new(fields)))
 }
@@ -33,6 +38,8 @@ pub(super) fn declared(options: &ReadOptions) -> Result<Option<Schema>> {
 #[derive(Default)]
 pub(super) struct SchemaResolver {
     declared: Option<Schema>,
+    /// The fields of `declared`, by name.
+    declarations: HashMap<String, FieldRef>,
     partial: bool,
     stored: Option<SchemaRef>,
     values: Inference,
@@ -40,11 +47,10 @@ pub(super) struct SchemaResolver {
 
 impl SchemaResolver {
     pub fn new(options: &ReadOptions) -> Result<Self> {
-        Ok(Self {
-            declared: declared(options)?,
-            partial: !options.names_all_columns(),
-            ..Self::default()
-        })
+        let (declared, partial) = (declared(options)?, !options.names_all_columns());
+        let fields = declared.iter().flat_map(|schema| schema.fields().iter().rev());
+        let declarations = fields.map(|field| (field.name().clone(), field.clone())).collect();
+        Ok(Self { declared, declarations, partial, ..Self::default() })
     }
 
     /// The declared schema, if it names all columns.
@@ -56,12 +62,11 @@ impl SchemaResolver {
         self.complete().is_none()
     }
 
-    fn declaration(&self, name: &str) -> Option<&FieldRef> {
-        Some(self.declared.as_ref()?.fields().find(name)?.1)
-    }
-
     fn retyped(&self, fields: &[FieldRef]) -> Vec<FieldRef> {
-        fields.iter().map(|field| self.declaration(field.name()).unwrap_or(field).clone()).collect()
+        fields
+            .iter()
+            .map(|field| self.declarations.get(field.name()).unwrap_or(field).clone())
+            .collect()
     }
 
     pub fn add(&mut self, evidence: Evidence) -> Result<()> {
@@ -75,7 +80,7 @@ impl SchemaResolver {
         // A declared type settles what the files disagree about.
         if self.declared.is_some() {
             let mut fields = self.retyped(schema.fields());
-            fields.retain(|field| self.partial || self.declaration(field.name()).is_some());
+            fields.retain(|field| self.partial || self.declarations.contains_key(field.name()));
             schema = Schema::new_with_metadata(fields, schema.metadata().clone()).into();
         }
         let remedy = || message!["declare a type that holds both with ", Setting::Schema];
@@ -102,7 +107,8 @@ impl SchemaResolver {
         }
         let mut fields = self.retyped(&found);
         let declared = self.declared.iter().flat_map(|schema| schema.fields());
-        let absent = |field: &&FieldRef| found.iter().all(|known| known.name() != field.name());
+        let known = indices_by_name(&found);
+        let absent = |field: &&FieldRef| !known.contains_key(&**field.name());
         fields.extend(declared.filter(absent).cloned());
         fields
     }
@@ -114,9 +120,10 @@ impl SchemaResolver {
     /// Warnings about the types, each with the name of its column.
     pub fn notes(&self, added: impl Fn(&str) -> bool) -> Vec<(String, Message)> {
         let Some(held) = self.held().ok().filter(|_| self.needs_evidence()) else { return vec![] };
-        let mixed = self.values.notes().filter(|(name, _)| self.declaration(name).is_none());
+        let mixed = self.values.notes().filter(|(name, _)| !self.declarations.contains_key(name));
         let declared = self.declared.iter().flat_map(|schema| schema.fields()).map(|f| f.name());
-        let unseen = declared.filter(|name| held.fields().find(name).is_none() && !added(name));
+        let seen = indices_by_name(held.fields());
+        let unseen = declared.filter(|name| !seen.contains_key(name.as_str()) && !added(name));
         let note =
             |name| message!["column {name:?} is declared, but the data seen so far lacks it"];
         mixed.chain(unseen.map(|name| (name.clone(), note(name)))).collect()
@@ -124,8 +131,9 @@ impl SchemaResolver {
 }
 
 pub(crate) fn column_indices(schema: &Schema, names: &[String]) -> Result<Vec<usize>> {
+    let indices = indices_by_name(schema.fields());
     let index = |name: &String| {
-        schema.index_of(name).map_err(|_| {
+        indices.get(name.as_str()).copied().ok_or_else(|| {
             let all: Vec<_> = schema.fields().iter().map(|field| field.name()).collect();
             Error::usage(format!("there is no column {name:?} to select; there are {all:?}"))
         })

@@ -1,6 +1,7 @@
 //! What a footer tells a loader about each row group.
 
 use arrow_schema::Schema;
+use shardmill_values::indices_by_name;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::footer::Footer;
@@ -20,6 +21,7 @@ pub(crate) struct GroupStats {
 
 pub(crate) fn row_groups(file: &InputFile, selected: &Schema) -> Result<Vec<GroupStats>> {
     let footer = Footer::read(&file.open()?)?;
+    let selected = indices_by_name(selected.fields());
     let groups = footer.metadata().row_groups().iter().map(|group| {
         let (mut digest, mut decoded) = (Xxh3Default::new(), 0u64);
         for chunk in group.columns() {
@@ -27,7 +29,7 @@ pub(crate) fn row_groups(file: &InputFile, selected: &Schema) -> Result<Vec<Grou
             let bounds = chunk.statistics().map(|s| [s.min_bytes_opt(), s.max_bytes_opt()]);
             bounds.into_iter().flatten().flatten().for_each(|bound| digest.update(bound));
             let root = chunk.column_path().parts().first();
-            if root.is_some_and(|name| selected.fields().find(name).is_some()) {
+            if root.is_some_and(|name| selected.contains_key(name.as_str())) {
                 decoded = decoded.saturating_add(decoded_size(chunk));
             }
         }

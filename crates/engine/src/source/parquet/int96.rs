@@ -1,6 +1,7 @@
 //! Spark's INT96 timestamps reach past the years that nanoseconds hold, and the decoder wraps them
 //! silently. So they are decoded a second time, as seconds, and compared.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -9,13 +10,16 @@ use arrow_array::{Array, RecordBatch, make_array};
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
 use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::Type;
-use parquet::schema::types::SchemaDescriptor;
+use parquet::schema::types::{SchemaDescriptor, Type as Node};
+use shardmill_values::indices_by_name;
 
 use crate::{Error, Result, Setting, message};
 
-fn leaves(descriptor: &SchemaDescriptor) -> impl Iterator<Item = usize> {
-    (0..descriptor.num_columns())
-        .filter(|&leaf| descriptor.column(leaf).physical_type() == Type::INT96)
+fn has_int96(node: &Node) -> bool {
+    match node {
+        Node::PrimitiveType { physical_type, .. } => *physical_type == Type::INT96,
+        Node::GroupType { fields, .. } => fields.iter().any(|field| has_int96(field)),
+    }
 }
 
 /// The field of column `root`, in the unit that a schema asks of an INT96 column.
@@ -35,12 +39,10 @@ pub(super) fn in_wanted_unit(
             _ => None,
         }
     }
-    let has_int96 =
-        field.data_type().is_nested() || matches!(field.data_type(), DataType::Timestamp(..));
-    let has_int96 =
-        has_int96 && leaves(descriptor).any(|leaf| descriptor.get_column_root_idx(leaf) == root);
-    let unit =
-        has_int96.then(|| first_unit(wanted.fields().find(field.name())?.1.data_type())).flatten();
+    let in_place = wanted.fields().get(root).filter(|other| other.name() == field.name());
+    let asked = || in_place.or_else(|| Some(wanted.fields().find(field.name())?.1));
+    let is_int96 = has_int96(&descriptor.root_schema().get_fields()[root]);
+    let unit = is_int96.then(|| first_unit(asked()?.data_type())).flatten();
     unit.map_or_else(|| field.clone(), |unit| in_unit(field, unit))
 }
 
@@ -63,8 +65,10 @@ pub(super) fn as_seconds(
     fields: &Fields,
     selected: &ProjectionMask,
 ) -> Result<Option<FieldLevels>> {
-    let leaves = leaves(descriptor).filter(|&leaf| selected.leaf_included(leaf));
-    let roots: Vec<_> = leaves.map(|leaf| descriptor.get_column_root_idx(leaf)).collect();
+    let leaves = (0..descriptor.num_columns()).filter(|&leaf| {
+        selected.leaf_included(leaf) && has_int96(descriptor.column(leaf).self_type())
+    });
+    let roots: BTreeSet<_> = leaves.map(|leaf| descriptor.get_column_root_idx(leaf)).collect();
     if roots.is_empty() {
         return Ok(None);
     }
@@ -94,9 +98,10 @@ pub(super) fn compare(batch: &RecordBatch, seconds: &RecordBatch) -> Result<()> 
             fine.child_data().iter().cloned().zip(coarse.child_data().iter().cloned());
         children.all(|(fine, coarse)| agree(&make_array(fine), &make_array(coarse)))
     }
+    let indices = indices_by_name(batch.schema_ref().fields());
     let mut columns = seconds.schema_ref().fields().iter().zip(seconds.columns());
     let wrapped = columns.find(|(field, coarse)| {
-        batch.column_by_name(field.name()).is_some_and(|fine| !agree(fine, coarse))
+        indices.get(&**field.name()).is_some_and(|&at| !agree(batch.column(at), coarse))
     });
     let Some(name) = wrapped.map(|(field, _)| field.name()) else { return Ok(()) };
     let cause = "a timestamp lies outside the years 1678 to 2261, which nanoseconds cannot hold";

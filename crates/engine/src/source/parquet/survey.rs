@@ -3,6 +3,7 @@
 use arrow_schema::Schema;
 use parquet::file::metadata::ColumnChunkMetaData;
 use shardmill_mds::is_media;
+use shardmill_values::indices_by_name;
 
 use super::footer::Footer;
 use crate::source::{InputFile, Survey};
@@ -11,15 +12,13 @@ pub(super) fn survey(footer: &Footer, file: &InputFile, schema: &Schema) -> Surv
     let share = file.share_of(footer.rows());
     let mut survey = Survey { rows: share.end - share.start, ..Survey::default() };
     let (fields, descriptor) = (footer.schema().fields(), footer.arrow.parquet_schema());
-    let absent = schema
-        .fields()
-        .iter()
-        .filter(|field| survey.rows > 0 && fields.find(field.name()).is_none());
-    survey.with_nulls.extend(absent.map(|field| field.name().clone()));
+    let (held, selected) = (indices_by_name(fields), indices_by_name(schema.fields()));
+    let absent = selected.keys().filter(|name| survey.rows > 0 && !held.contains_key(*name));
+    survey.with_nulls = absent.map(|name| name.to_string()).collect();
 
     for (leaf, column) in descriptor.columns().iter().enumerate() {
         let field = &fields[descriptor.get_column_root_idx(leaf)];
-        if schema.fields().find(field.name()).is_none() {
+        if !selected.contains_key(&**field.name()) {
             continue;
         }
         let is_path = is_media(field.data_type()) && column.name() == "path";

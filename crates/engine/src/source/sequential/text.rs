@@ -1,5 +1,6 @@
 //! JSON, CSV and lines: one thread at a time cuts a chunk, and all of them parse.
 
+use std::collections::HashSet;
 use std::io::BufRead;
 use std::sync::{Arc, OnceLock};
 
@@ -29,7 +30,7 @@ impl From<text::Error> for Error {
 
 pub(super) struct Text {
     options: text::Options,
-    declared: Vec<String>,
+    declared: HashSet<String>,
     bad_rows: text::BadRows,
 }
 
