@@ -4,6 +4,7 @@ import inspect
 import re
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import shardmill as sm
@@ -83,3 +84,23 @@ def test_a_warning_is_worded_like_an_error(tmp_path):
     assert "pass --no-header if it is one" in run("head", file).stderr
     with pytest.warns(sm.ShardmillWarning, match="pass header=False if it is one"):
         sm.read(file).count()
+
+
+def test_a_decoders_panic_is_an_internal_error_that_names_the_file(tmp_path, out, monkeypatch):
+    monkeypatch.delenv("RUST_BACKTRACE", raising=False)
+    file = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"text": ["a", None, "bc"] * 5}), file, compression="none")
+    sound = file.read_bytes()
+
+    def error_with_a_zero(at):
+        file.write_bytes(sound[:at] + b"\0" + sound[at + 1 :])
+        try:
+            list(sm.read(file).iter_rows())
+        except ValueError as error:
+            return error
+
+    # arrow-rs panics on a page that claims fewer bytes than its levels take.
+    error = next(e for e in map(error_with_a_zero, range(80)) if isinstance(e, RuntimeError))
+    said = f"{file}: the data cannot be processed"
+    assert isinstance(error, sm.ShardmillError) and str(error).startswith(said)
+    assert said in failure("convert", file, "-o", out)
