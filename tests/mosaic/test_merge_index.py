@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.support import reference
 from tests.support.command import failure, run
 from tests.support.folders import files_of, index_of, save, shard_names
 from tests.support.tables import assert_same
+from tests.support.training import loader_of
 
 FOLDERS = ["1", "2", "10", "a/w1", "b/w1"]
 
@@ -162,3 +164,31 @@ def test_pair_gets_the_index_on_both_sides(root, s3, form):
     sm.merge_index(*listed, (str(root), url))
     assert s3.files("root") == files_of(root)
     assert ids_in(root) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("ids", [[7], [7, 8]], ids=["same size", "another size"])
+@pytest.mark.parametrize("in_place", [False, True], ids=["new names", "same names"])
+def test_overwritten_part_asks_for_another_merge(out, ids, in_place, tmp_path):
+    for folder in "a", "b/w1":
+        part(out / folder, [0], hashes=["xxh64"])
+    sm.merge_index(out)
+    if in_place:
+        part(tmp_path / "new", ids, hashes=["xxh64"])
+        save(files_of(tmp_path / "new"), out / "b/w1")
+    else:
+        part(out / "b/w1", ids, exist_ok=True)
+    remedy = f"if {out}/b/w1 has been overwritten, run shardmill merge-index again on {out};"
+    for read in sm.Dataset.iter_rows, lambda dataset: loader_of(dataset, batch_size=1):
+        with pytest.raises(sm.ShardmillError, match=re.escape(remedy)):
+            list(read(sm.read_mds(out)))
+    assert remedy in failure("verify", out)
+    run("merge-index", out)
+    assert ids_in(out) == [0, *ids]
+
+
+def test_missing_shard_of_a_folder_without_an_index_asks_for_no_merge(root):
+    sm.merge_index(root)
+    for name in "shard.00000.mds", "index.json":
+        (root / "1" / name).unlink()
+    said = failure("verify", root)
+    assert "write the dataset again" in said and "merge-index" not in said

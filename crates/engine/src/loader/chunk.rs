@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::cache::{self, Append, Cache};
 use super::chunk_index::{Chunk, ChunkIndex};
 use super::gather::{decode_dictionaries, gather};
-use crate::exec::{Allowance, Pipeline, wait};
+use crate::exec::{Allowance, Pipeline};
 use crate::source::mds::{Shards, damaged};
 use crate::{Error, Monitor, Result, message};
 
@@ -77,22 +77,19 @@ impl ChunkIndex {
         cache: &Cache,
         monitor: &dyn Monitor,
     ) -> Result<Loaded> {
-        let entry = shards.entry(chunk.file)?;
         let fetch = || shards.load(chunk.file, location, 1, &self.resources);
         if let Some(path) = location.local_path().filter(|_| chunk.cached == 0) {
             return Ok(Loaded::Shard(match File::open(path).and_then(|file| cache::map(&file)) {
-                Ok(bytes) => Shard::open(&entry, bytes, 1).map_err(damaged)?,
+                Ok(bytes) => shards.mapped(chunk.file, location, bytes)?,
                 // Some mounts cannot map files. For any other cause, this gives the proper error.
                 Err(_) => fetch()?,
             }));
         }
         let mut name = self.name(chunk)?;
-        if entry.raw_data.known_hashes().is_empty() {
+        if shards.files(chunk.file)?.0.known_hashes().is_empty() {
             // Only the store can tell this shard from an earlier one at its URL.
-            match wait(monitor, location.stat())?? {
-                Some(stat) => name += &format!("-{:x}-{:x}", stat.size, stat.version),
-                None => return fetch().map(Loaded::Shard),
-            }
+            let stat = shards.find(chunk.file, location, monitor)?.stat;
+            name += &format!("-{:x}-{:x}", stat.size, stat.version);
         }
         let bytes = cache.get(&name, monitor, |append| append(fetch()?.bytes()))?;
         Ok(Loaded::Shard(Shard::new(bytes, chunk.file_rows as usize).map_err(damaged)?))

@@ -83,6 +83,12 @@ impl Files {
         Ok(Self { manifest, format, options, shards, reader, settled: OnceLock::new() })
     }
 
+    /// A digest of the store's versions of the MDS shards that have no hash, if there are any. The
+    /// manifest's own digest does not tell such shards from others of the same sizes.
+    pub fn store_versions(&self) -> Option<u128> {
+        Some(self.shards.as_ref()?.store_versions()?.digest())
+    }
+
     pub(super) fn adopt(&mut self, inferred: &InferredSchema) -> Result<()> {
         let added = PathColumns::of(&self.manifest).keeping(&inferred.added, &self.options);
         self.settled = (added, Arc::new(decode_schema(&inferred.schema)?)).into();

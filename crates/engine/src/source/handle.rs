@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use shardmill_store::{self as store, Condition, Location};
 
 use super::files::InferredSchema;
+use super::mds::{Shards, StoreVersions};
 use super::provenance::{INLINE_BYTES, Provenance};
 use super::{Files, Format, Manifest, ReadOptions, Scan, manifest_cache};
 use crate::exec::wait;
@@ -27,12 +28,15 @@ pub struct Handle {
     columns: Option<Vec<String>>,
     span: Range<u64>,
     inferred: Option<InferredSchema>,
+    /// Only for MDS shards without hashes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    store_versions: Option<StoreVersions>,
 }
 
 impl Handle {
     /// A manifest too large for the handle is saved in the local cache and in `manifest_dir`.
     pub fn of(scan: &Scan, monitor: &dyn Monitor) -> Result<Self> {
-        let Files { manifest, format, options, .. } = &*scan.files;
+        let Files { manifest, format, options, shards, .. } = &*scan.files;
         let saved = manifest.save();
         let size: usize = saved.iter().map(Bytes::len).sum();
         let handle = Self {
@@ -44,6 +48,7 @@ impl Handle {
             columns: scan.columns.clone(),
             span: scan.span.clone(),
             inferred: scan.inferred(monitor)?,
+            store_versions: shards.as_ref().and_then(Shards::store_versions),
         };
         if handle.manifest.is_none() {
             let shared = handle.shared_copy()?;
@@ -125,7 +130,9 @@ impl Handle {
                 return Err(out_of_reach("this process cannot reach the dataset's list of files"));
             }
         };
-        if !is_ours(&files.manifest) {
+        let versions =
+            files.shards.as_ref().and_then(Shards::store_versions).zip(self.store_versions);
+        if !is_ours(&files.manifest) || versions.is_some_and(|(now, then)| !now.follow(&then)) {
             return Err(out_of_reach("the dataset's files have changed since they were listed"));
         }
         if let Some(inferred) = &self.inferred {

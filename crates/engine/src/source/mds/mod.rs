@@ -1,23 +1,25 @@
 //! MDS datasets as input. The manifest's files are the shards, and each is checked before use.
 
+mod load;
+mod pins;
 mod reader;
 
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 use shardmill_mds::index::{FILE_NAME, FileEntry, ShardEntry, decode_schema};
-use shardmill_mds::{Column, MdsError, Shard};
+use shardmill_mds::{Column, MdsError};
 use shardmill_store::{Location, Options, Stat};
+use shardmill_values::indices_by_name;
 use xxhash_rust::xxh3::xxh3_64;
+
+pub(crate) use pins::StoreVersions;
+use pins::{Pin, Unhashed};
 
 use super::index_file::IndexFile;
 use super::listing;
 use super::manifest::{Manifest, ManifestBuilder};
-use crate::exec::wait;
-use crate::{Error, ErrorKind, Monitor, Resources, Result, Setting, Size, message};
-
-/// A shard that expands by more than this and exceeds the budget is taken for a decompression bomb.
-const PLAUSIBLE_RATIO: u64 = 100;
+use crate::{Error, ErrorKind, Monitor, Result, Setting, message};
 
 /// A dataset is named by its folder or by its index.
 pub(crate) fn folder_of(location: &Location) -> Location {
@@ -29,11 +31,13 @@ struct ShardLayout {
     template: ShardEntry,
     columns: Vec<Column>,
     schema: Option<SchemaRef>,
+    index: IndexFile,
 }
 
 struct ShardRecord {
     layout: Arc<ShardLayout>,
     samples: u64,
+    pin: Pin,
     /// The entry's two files, as JSON, which takes far less memory than their maps of hashes.
     files: Box<[u8]>,
 }
@@ -53,12 +57,14 @@ pub(crate) fn open(
         let Some(index) = IndexFile::find(&folder, monitor)? else {
             return Err(no_dataset(&folder));
         };
-        manifest.enter(folder);
+        manifest.enter(folder.clone());
+        let mut unhashed = Unhashed::default();
         let (mut layouts, mut listed) = (Vec::<(ShardEntry, Vec<Column>)>::new(), Vec::new());
         let stamp = index.read(monitor, |mut entry| {
             let files = serde_json::to_vec(&(&entry.raw_data, &entry.zip_data))?;
             let stat = Stat { size: entry.stored().bytes, version: xxh3_64(&files) };
             manifest.push(&entry.stored().basename, stat);
+            unhashed.note(listed.len(), &entry);
             let samples = std::mem::take(&mut entry.samples);
             entry.files_mut().for_each(|file| *file = FileEntry::default());
             if layouts.last().is_none_or(|(last, _)| *last != entry) {
@@ -75,14 +81,19 @@ pub(crate) fn open(
             .map_err(|error| Error::from(error).at(index.location()))?
             .map(Arc::new);
         let layout = |(template, columns)| {
-            Arc::new(ShardLayout { template, columns, schema: schema.clone() })
+            Arc::new(ShardLayout {
+                template,
+                columns,
+                schema: schema.clone(),
+                index: index.clone(),
+            })
         };
         let layouts: Vec<_> = layouts.into_iter().map(layout).collect();
-        shards.extend(listed.into_iter().map(|(layout, samples, files)| ShardRecord {
-            layout: layouts[layout].clone(),
-            samples,
-            files,
-        }));
+        let pins = unhashed.pins(&folder, monitor)?;
+        for (number, (layout, samples, files)) in listed.into_iter().enumerate() {
+            let pin = pins.get(&number).copied().unwrap_or(Pin::Hashed);
+            shards.push(ShardRecord { layout: layouts[layout].clone(), samples, pin, files });
+        }
     }
     Ok((manifest.finish(), Shards(shards.into())))
 }
@@ -119,58 +130,15 @@ impl Shards {
         Ok(ShardEntry { raw_data, zip_data, samples: *samples, ..layout.template.clone() })
     }
 
-    /// The memory that [`Self::load`] takes.
-    pub fn footprint(&self, index: usize) -> usize {
-        self.entry(index).map_or(0, |mut entry| {
-            entry.files_mut().map(|file| file.bytes.min(1 << 32) as usize).sum()
-        })
-    }
-
-    /// Fetches, checks and expands a shard, comparing up to `hashes` hashes.
-    pub fn load(
-        &self,
-        index: usize,
-        location: &Location,
-        hashes: usize,
-        resources: &Resources,
-    ) -> Result<Shard> {
-        let mut entry = self.entry(index)?;
-        let (raw, stored) = (entry.raw_data.bytes, entry.stored().bytes);
-        if raw > resources.memory() as u64
-            && (resources.memory.is_some() || raw / PLAUSIBLE_RATIO > stored)
-        {
-            let cause = format!("it expands to {}, which is over the budget", Size(raw));
-            return Err(Error::data(message!["{cause}; pass a larger ", Setting::Memory(None)]));
-        }
-        let mut location = location.clone();
-        let mut stat = wait(&(), location.stat())??;
-        // mosaicml-streaming's reader expands a local shard in place and deletes the original.
-        if let Some(folder) =
-            location.parent().filter(|_| stat.is_none() && entry.zip_data.is_some())
-        {
-            let expanded =
-                folder.join(entry.raw_data.basename.rsplit('/').next().unwrap_or_default());
-            if let Some(found) = wait(&(), expanded.stat())?? {
-                (location, stat, entry.zip_data, entry.compression) =
-                    (expanded, Some(found), None, None);
-            }
-        }
-        let missing = format!(
-            "{location} is missing, though the index names it; copy or write the dataset again"
-        );
-        let stat = stat.ok_or_else(|| Error::new(ErrorKind::NotFound, missing))?;
-        if stat.size != entry.stored().bytes {
-            let cause =
-                format!("it has {} bytes, and the index says {}", stat.size, entry.stored().bytes);
-            return Err(damaged(MdsError::new(cause)));
-        }
-        Shard::open(&entry, location.open(stat)?.read_at(0..stat.size)?, hashes).map_err(damaged)
+    pub fn store_versions(&self) -> Option<StoreVersions> {
+        StoreVersions::of(self.0.iter().map(|shard| (shard.pin, shard.layout.index.stat().version)))
     }
 }
 
 /// Refuses to leave out a column, unless the user has chosen the others.
 pub(crate) fn check_columns(columns: &[Column], schema: &SchemaRef, chosen: bool) -> Result<()> {
-    let is_read = |name: &str| schema.fields().find(name).is_some();
+    let read = indices_by_name(schema.fields());
+    let is_read = |name: &str| read.contains_key(name);
     let is_known = |name: &str| is_read(name) || name.strip_suffix(".path").is_some_and(is_read);
     if let Some(extra) = columns.iter().find(|column| !chosen && !is_known(&column.name)) {
         let cause = format!("column {:?}: other shards lack it", extra.name);
@@ -179,8 +147,9 @@ pub(crate) fn check_columns(columns: &[Column], schema: &SchemaRef, chosen: bool
     Ok(())
 }
 
+const REWRITE: &str = "copy or write the dataset again";
+
 pub(crate) fn damaged(error: MdsError) -> Error {
     let sample = error.row.map(|row| format!("sample {row}: ")).unwrap_or_default();
-    Error::from(error)
-        .map_message(|cause| message![sample, cause, "; copy or write the dataset again"])
+    Error::from(error).map_message(|cause| message![sample, cause, "; {REWRITE}"])
 }
