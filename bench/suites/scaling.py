@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from bench import layouts
+from bench import cutting, layouts
 from bench.checks import Check, check_count, file_check, mds_check
 from bench.report import Report
 from bench.runner import Result, Runner, summarize
@@ -46,7 +46,11 @@ def run(runner: Runner, report: Report) -> None:
             rounds = runner.repeat or (3 if pairs[0][1].seconds > 1.5 else 7)
             pairs += [(once(1, 1), once(2, 1)) for _ in range(rounds - 1)]
             one_core, two_cores = (summarize(runs) for runs in zip(*pairs, strict=True))
-            report.scaling(work, one_core, two_cores, once(2, 10))
+            tenfold, path = once(2, 10), source(workload, 10)
+            if path.suffix in (".csv", ".jsonl") and tenfold.figures:
+                rows = workload.repeated(10).rows
+                tenfold.figures["serial_seconds"] += cutting.seconds(path, rows)
+            report.scaling(work, one_core, two_cores, tenfold)
 
 
 def _once(

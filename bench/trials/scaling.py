@@ -1,4 +1,4 @@
-"""One pipeline, with the CPU time of what it does in order."""
+"""One pipeline, with the CPU time of what it does in order, apart from cutting text."""
 
 import importlib
 import os
@@ -14,7 +14,6 @@ def pipeline(
     # Threads that only wait for files are not among `threads`, and must not have a core to spare.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     import shardmill as sm
-    from shardmill._native import cutting_seconds
 
     if output == "batches":
         importlib.import_module("pyarrow")
@@ -32,8 +31,7 @@ def pipeline(
         cpu, own = time.process_time() - cpu, time.thread_time() - own
     # Shards are stored side by side, but the pieces of one file follow each other.
     appending = 0 if output == "mds" else _io_thread_seconds()
-    serial = own + cutting_seconds() + appending
-    worker.reading.figures.update(cpu_seconds=cpu, serial_seconds=serial)
+    worker.reading.figures.update(cpu_seconds=cpu, serial_seconds=own + appending)
 
 
 def _io_thread_seconds() -> float:

@@ -24,11 +24,6 @@ fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
 }
 
 #[pyfunction]
-fn cutting_seconds() -> f64 {
-    shardmill::source::cutting_seconds()
-}
-
-#[pyfunction]
 fn merge_index(
     py: Python,
     parts: Option<Vec<String>>,
@@ -55,7 +50,6 @@ fn merge_index(
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
-    module.add_function(wrap_pyfunction!(cutting_seconds, module)?)?;
     module.add_function(wrap_pyfunction!(merge_index, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::plan_job, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::run_task, module)?)?;

@@ -41,4 +41,3 @@ pub(crate) use reader::{Reader, Survey, Wanted};
 pub use scan::Scan;
 pub(crate) use schema::{Evidence, column_indices};
 pub(crate) use sequential::Pipe;
-pub use sequential::cutting_seconds;

@@ -4,7 +4,6 @@ mod arrow_stream;
 mod byte_stream;
 mod pipe;
 mod reader;
-mod stopwatch;
 mod tar;
 mod text;
 mod webdataset;
@@ -15,7 +14,6 @@ pub(super) use arrow_stream::{MAGIC, blocks};
 use byte_stream::ByteStream;
 pub(crate) use pipe::Pipe;
 pub(super) use reader::{SequentialFormat, SequentialReader};
-pub use stopwatch::cutting_seconds;
 
 use super::{Format, ReadOptions};
 use crate::Result;

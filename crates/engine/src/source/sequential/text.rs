@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 use shardmill_store::File;
 use shardmill_text::{self as text, Chunk, Chunks, Columns, Fault};
 
+use super::SequentialFormat;
 use super::byte_stream::{ByteStream, Meter};
-use super::{SequentialFormat, stopwatch};
 use crate::exec::{BLOCK_BYTES, Step};
 use crate::source::conform::absent_column;
 use crate::source::schema::{self, Evidence};
@@ -116,7 +116,7 @@ fn cutting(
     parser: Arc<Parser>,
 ) -> Boxed<Block> {
     steps::from_fn(0, move |_| {
-        let chunk = stopwatch::timed(|| chunks.next()).transpose().map_err(|error| match error {
+        let chunk = chunks.next().transpose().map_err(|error| match error {
             text::Error::Fault(fault) => parser.error(fault),
             other => other.into(),
         });
