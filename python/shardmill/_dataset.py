@@ -164,7 +164,7 @@ class Dataset(Loadable, Writable):
             # Tensors and frames can be written to, and an Arrow source's memory is not ours.
             borrowed = _native.steps(self._native)[0][0] == "source"
             writable = batch_format == "pandas" or (batch_format == "torch" and borrowed)
-            for batch in batches:
+            while (batch := batches.next_batch()) is not None:
                 yield converted(batch, batch_format, writable)
 
     def __repr__(self) -> str:

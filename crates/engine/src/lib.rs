@@ -11,6 +11,7 @@ mod output;
 mod retype;
 mod size;
 pub mod source;
+pub mod tensor;
 
 pub use dataset::Dataset;
 pub use error::{Error, ErrorKind, Result};

@@ -14,6 +14,7 @@ use shardmill::source::Scan;
 use shardmill::values::type_name;
 use shardmill::{ReadOptions, Resources};
 
+use crate::batch::Batch;
 use crate::errors::{options, raise};
 use crate::file::path_of;
 use crate::watch;
@@ -129,9 +130,14 @@ impl Batches {
     }
 
     fn __next__(&self, py: Python) -> PyResult<Option<PyArrowType<RecordBatch>>> {
+        Ok(self.next_batch(py)?.map(|batch| PyArrowType(batch.rows)))
+    }
+
+    /// As `next`, but the batch is not yet converted to pyarrow, and the end is `None`.
+    fn next_batch(&self, py: Python) -> PyResult<Option<Batch>> {
         watch::run(py, None, |monitor| {
             let batch = lock(&self.0).as_mut().map(|batches| batches.next(monitor)).transpose()?;
-            Ok(batch.flatten().map(PyArrowType))
+            Ok(batch.flatten().map(Batch::from))
         })
     }
 

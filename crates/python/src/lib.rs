@@ -1,6 +1,7 @@
 //! The bindings: they convert, release the GIL and call. `python/shardmill` gives them their types.
 
 mod arguments;
+mod batch;
 mod cluster;
 mod dataset;
 mod errors;
@@ -8,6 +9,7 @@ mod file;
 mod handle;
 mod loader;
 mod sink;
+mod tensor;
 mod watch;
 mod worker;
 mod writer;
@@ -63,9 +65,10 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(handle::handle, module)?)?;
     module.add_function(wrap_pyfunction!(handle::saved_manifest, module)?)?;
     module.add_function(wrap_pyfunction!(handle::open_handle, module)?)?;
-    module.add_function(wrap_pyfunction!(worker::filter_rows, module)?)?;
     module.add_function(wrap_pyfunction!(worker::stop_workers, module)?)?;
     module.add_function(wrap_pyfunction!(sink::write, module)?)?;
+    module.add_class::<batch::Batch>()?;
+    module.add_class::<tensor::Tensor>()?;
     module.add_class::<dataset::Dataset>()?;
     module.add_class::<dataset::Batches>()?;
     module.add_class::<file::OpenFile>()?;

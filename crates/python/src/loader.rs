@@ -9,13 +9,14 @@ use arrow_pyarrow::PyArrowType;
 use arrow_schema::{DataType, Schema};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::PyList;
 use shardmill::exec::lock;
 use shardmill::loader::{self, Column, State, Values};
 use shardmill::{Error, Monitor, Result};
 
 use crate::dataset::Dataset;
 use crate::errors::{options, raise};
+use crate::tensor::{Access, lend};
 use crate::watch;
 
 #[pyclass(frozen, module = "shardmill._native")]
@@ -55,24 +56,22 @@ pub struct LoaderBatches {
     closed: AtomicBool,
 }
 
-/// A column's name, the encoding that its cells are still in, and its values.
-type Converted<'py> = (String, Option<String>, Bound<'py, PyAny>);
+/// A column's name and its tensors, or else the encoding that its cells are still in and the cells.
+type Converted<'py> =
+    (String, Option<Bound<'py, PyAny>>, Option<String>, Option<Bound<'py, PyAny>>);
 
 #[pymethods]
 impl LoaderBatches {
-    /// The columns and the state after them. `wrap` makes an array of a [`Tensor`].
-    fn next<'py>(
-        &self,
-        wrap: &Bound<'py, PyAny>,
-    ) -> PyResult<Option<(Vec<Converted<'py>>, String)>> {
-        let next = watch::run(wrap.py(), None, |monitor| {
+    /// The columns and the state after them.
+    fn next<'py>(&self, py: Python<'py>) -> PyResult<Option<(Vec<Converted<'py>>, String)>> {
+        let next = watch::run(py, None, |monitor| {
             let mut batches = lock(&self.batches);
             let batches = batches.as_mut().ok_or_else(Error::interrupted)?;
             let next = batches.next(&Closable(monitor, &self.closed))?;
             next.map(|(columns, state)| Ok((columns, serde_json::to_string(&state)?))).transpose()
         })?;
         let Some((columns, state)) = next else { return Ok(None) };
-        let columns = columns.into_iter().map(|column| converted(column, wrap));
+        let columns = columns.into_iter().map(|column| converted(py, column));
         Ok(Some((columns.collect::<PyResult<_>>()?, state)))
     }
 
@@ -97,15 +96,12 @@ impl Monitor for Closable<'_> {
 }
 
 /// Strings and bytes become lists here. Other types without a tensor go as an Arrow batch.
-fn converted<'py>(column: Column, wrap: &Bound<'py, PyAny>) -> PyResult<Converted<'py>> {
-    let (py, name) = (wrap.py(), column.field.name().clone());
+fn converted(py: Python<'_>, column: Column) -> PyResult<Converted<'_>> {
+    let name = column.field.name().clone();
     let encoding = column.encoding().map(str::to_owned);
-    let tensor = |tensor| wrap.call1((Tensor(tensor),));
     let array = match column.values {
-        Values::Stacked(whole) => return Ok((name, None, tensor(whole)?)),
-        Values::Ragged(rows) => {
-            let rows = rows.into_iter().map(|row| row.map(tensor).transpose());
-            return Ok((name, None, rows.collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)?));
+        Values::Tensors(tensors) => {
+            return Ok((name, Some(lend(py, tensors, Access::Writable)?), None, None));
         }
         Values::Other(array) => array,
     };
@@ -118,27 +114,9 @@ fn converted<'py>(column: Column, wrap: &Bound<'py, PyAny>) -> PyResult<Converte
         DataType::BinaryView => PyList::new(py, array.as_binary_view()),
         _ => {
             let batch = RecordBatch::try_new(Schema::new([column.field]).into(), vec![array]);
-            return Ok((name, None, PyArrowType(batch.map_err(raise)?).into_bound_py_any(py)?));
+            let batch = PyArrowType(batch.map_err(raise)?).into_bound_py_any(py)?;
+            return Ok((name, None, None, Some(batch)));
         }
     };
-    Ok((name, encoding, cells?.into_any()))
-}
-
-/// Lends its memory to numpy. The buffer protocol is not in Python 3.10's stable interface.
-#[pyclass(frozen, module = "shardmill._native")]
-struct Tensor(loader::Tensor);
-
-#[pymethods]
-impl Tensor {
-    #[getter]
-    fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let loader::Tensor { number, shape, bytes } = &self.0;
-        let typestr = number.map_or("|b1".into(), |n| format!("<{}{}", &n.name()[..1], n.width()));
-        let interface = PyDict::new(py);
-        interface.set_item("version", 3)?;
-        interface.set_item("typestr", typestr)?;
-        interface.set_item("shape", PyTuple::new(py, shape)?)?;
-        interface.set_item("data", (bytes.as_ptr() as usize, false))?;
-        Ok(interface)
-    }
+    Ok((name, None, encoding, Some(cells?.into_any())))
 }

@@ -9,16 +9,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
-use arrow_array::cast::AsArray;
-use arrow_pyarrow::{PyArrowType, ToPyArrow};
+use arrow_pyarrow::PyArrowType;
 use arrow_select::concat::concat_batches;
-use arrow_select::filter::filter_record_batch;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use shardmill::dataset::{Argument, Batches, Caller, Function, Role};
 use shardmill::exec::{TICK, lock, waiting};
 use shardmill::{Error, Monitor, Result};
 
+use crate::batch::Batch;
 use crate::errors::{carry, raise};
 use crate::file::OpenFile;
 
@@ -31,19 +30,6 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 #[pyfunction]
 pub fn stop_workers() {
     EXITING.store(true, Ordering::SeqCst);
-}
-
-/// The rows for which `mask` is true. pyarrow cannot do this for every type.
-#[pyfunction]
-pub fn filter_rows(
-    py: Python,
-    batch: PyArrowType<RecordBatch>,
-    mask: PyArrowType<RecordBatch>,
-) -> PyResult<PyArrowType<RecordBatch>> {
-    let mask = mask.0.columns().first().and_then(|mask| mask.as_boolean_opt());
-    let mask =
-        mask.ok_or_else(|| raise(Error::usage("a filter must give a boolean for each row")))?;
-    py.detach(|| filter_record_batch(&batch.0, mask)).map(PyArrowType).map_err(raise)
 }
 
 /// A `Function` of `_native.pyi`.
@@ -194,7 +180,7 @@ impl Line {
         Ok(Some((match argument {
             Argument::Nothing => py.None(),
             Argument::File(file) => OpenFile::new(file).into_py_any(py)?,
-            Argument::Batch(batch) => batch.to_pyarrow(py)?.unbind(),
+            Argument::Batch(batch) => Batch::from(batch).into_py_any(py)?,
         },)))
     }
 

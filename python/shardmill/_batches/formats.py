@@ -3,38 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from .. import _native
 from .._errors import InvalidError
 from .._options import BatchFormat
+from .tensors import copied, to_numpy, to_torch
 from .values import decoder
 
 ENCODING_KEY = b"shardmill:encoding"
 
 
-def converted(batch: pa.RecordBatch, batch_format: BatchFormat, writable: bool) -> Any:
-    """`writable` copies what would be a read-only view of the batch."""
+def converted(batch: _native.Batch, batch_format: BatchFormat, writable: bool) -> Any:
+    """`writable` copies what would be a view of the batch."""
     if batch_format == "arrow":
-        return batch
-    columns = zip(_unique_names(batch), batch.columns, strict=True)
+        return batch.arrow
+    names = enumerate(_unique(batch.names))
     if batch_format == "pandas":
         import pandas as pd
 
-        return pd.DataFrame({name: _series(column) for name, column in columns}, copy=writable)
-    arrays = {name: to_numpy(column) for name, column in columns}
-    if writable:
-        arrays = {name: _writable(array) for name, array in arrays.items()}
-    if batch_format == "torch":
-        return {name: _tensor(array) for name, array in arrays.items()}
-    return arrays
+        return pd.DataFrame({name: _series(batch, index) for index, name in names}, copy=writable)
+    column = _torch_column if batch_format == "torch" else _numpy_column
+    return {name: column(batch, index, writable) for index, name in names}
 
 
-def _unique_names(batch: pa.RecordBatch) -> list[str]:
-    names: list[str] = batch.schema.names
+def _unique(names: list[str]) -> list[str]:
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise InvalidError(f'two columns are named "{twice}"; rename one, or use the arrow format')
@@ -55,24 +51,36 @@ def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_())
 
 
-def to_numpy(array: pa.Array) -> Any:
-    """Numbers are views, masked where they are null. What numpy has no type for is objects."""
+def _numpy_column(batch: _native.Batch, index: int, copy: bool = False) -> Any:
+    """Numbers are read-only views, masked where they are null. Ragged rows are objects."""
+    if (tensors := batch.tensors(index, False)) is None:
+        array = _other_values(batch.arrow.column(index))
+        # Only a tensor of objects has axes, and a function gets it as one array for each row.
+        arrays = list(array) if copy and array.ndim > 1 else array
+    else:
+        arrays = to_numpy(tensors)
+    arrays = copied(arrays) if copy else arrays
+    return _objects(arrays) if isinstance(arrays, list) else arrays
+
+
+def _torch_column(batch: _native.Batch, index: int, copy: bool) -> Any:
+    """Tensors where the column holds plain numbers, and otherwise a list."""
+    # torch has no read-only tensors. A batch that is not copied is the consumer's alone.
+    if (tensors := batch.tensors(index, not copy)) is None:
+        values = _other_values(batch.arrow.column(index))
+        return values.tolist() if values.dtype == object else list(values)
+    return to_torch(copied(to_numpy(tensors)) if copy else to_numpy(tensors))
+
+
+def _other_values(array: pa.Array) -> Any:
+    """A column that fits no tensor: times in numpy's own types, and the rest as objects."""
     kind = array.type
-    if isinstance(kind, pa.FixedShapeTensorType):
-        if array.null_count == 0 and array.storage.flatten().null_count == 0 and len(array):
-            return array.to_numpy_ndarray() if kind.permutation else _shaped(array, kind.shape)
-        flat, axes = to_numpy(array.storage), kind.permutation or list(range(len(kind.shape)))
-        return _objects(
-            [row if row is None else row.reshape(kind.shape).transpose(axes) for row in flat]
-        )
+    if isinstance(kind, pa.FixedShapeTensorType) and array.null_count == 0:
+        return _other_values(array.storage.flatten()).reshape(len(array), *kind.shape)
     if isinstance(kind, pa.BaseExtensionType):
-        return to_numpy(array.storage)
+        return _other_values(array.storage)
     if pa.types.is_dictionary(kind):
-        return to_numpy(without_views(array).dictionary_decode())
-    if is_number(kind):
-        return _masked(array) if array.null_count else array.to_numpy(zero_copy_only=False)
-    if holds_numbers(kind) and (is_number(kind.value_type) or _is_dense(array)):
-        return _lists(array)
+        return _other_values(without_views(array).dictionary_decode())
     if pa.types.is_nested(kind) or pa.types.is_time(kind) or pa.types.is_decimal(kind):
         return _objects(_python_list(array))
     return _objects([None] * len(array)) if kind == pa.null() else array.to_numpy(False)
@@ -104,83 +112,22 @@ def _refuse_nanoseconds(array: pa.Array) -> None:
         _refuse_nanoseconds(array.values)
 
 
-def holds_numbers(kind: pa.DataType) -> bool:
-    if isinstance(kind, pa.FixedSizeListType) and holds_numbers(kind.value_type):
-        return isinstance(kind.value_type, pa.FixedSizeListType)
-    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
-    return isinstance(kind, lists) and not pa.types.is_map(kind) and is_number(kind.value_type)
-
-
-def _is_dense(array: pa.Array) -> bool:
-    """Whether no list is null, at any depth."""
-    return is_number(array.type) or (array.null_count == 0 and _is_dense(array.flatten()))
-
-
-def _shaped(array: pa.Array, shape: list[int]) -> Any:
-    return to_numpy(array.storage.flatten()).reshape(len(array), *shape)
-
-
-def _masked(array: pa.Array) -> Any:
-    values = pa.Array.from_buffers(
-        array.type, len(array), [None, array.buffers()[1]], 0, array.offset
-    )
-    return np.ma.MaskedArray(to_numpy(values), array.is_null().to_numpy(zero_copy_only=False))
-
-
-def _lists(array: pa.Array) -> Any:
-    if isinstance(array.type, pa.FixedSizeListType):
-        if array.null_count:
-            return _objects([to_numpy(row.values) if row.is_valid else None for row in array])
-        items = to_numpy(array.flatten())
-        return items.reshape(len(array), array.type.list_size, *items.shape[1:])
-    offsets = array.offsets.to_numpy() if not array.null_count else _masked(array.offsets).data
-    first, bounds = int(offsets[0]), (offsets - offsets[0]).tolist()
-    items = to_numpy(array.values.slice(first, bounds[-1]))
-    rows = _objects([items[start:end] for start, end in zip(bounds, bounds[1:], strict=False)])
-    if array.null_count:
-        rows[array.is_null().to_numpy(zero_copy_only=False)] = None
-    return rows
-
-
 def _objects(values: list[Any]) -> Any:
     return np.fromiter(values, dtype=object, count=len(values))
 
 
-def _writable(array: Any) -> Any:
-    if array.dtype == object and any(isinstance(row, np.ndarray) for row in array):
-        return _objects([None if row is None else row.copy() for row in array])
-    return array if array.flags.writeable else array.copy()
-
-
-def _series(array: pa.Array) -> Any:
+def _series(batch: _native.Batch, index: int) -> Any:
     import pandas as pd
 
+    array = batch.arrow.column(index)
     kind = array.type
     if is_number(kind) and array.null_count:
         # numpy's types would turn a null into NaN, and large integers into floats with it.
         return pd.arrays.ArrowExtensionArray(array)
     if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
-        values = to_numpy(array)
+        values = _numpy_column(batch, index)
         return pd.Series(_objects(list(values)) if values.ndim > 1 else values, dtype=object)
     return without_views(array).to_pandas()
-
-
-def _tensor(array: Any) -> Any:
-    """A tensor on the array's own memory where it holds plain numbers, and otherwise a list."""
-    import torch
-
-    if array.dtype == object:
-        return [_tensor(row) if isinstance(row, np.ndarray) else row for row in array]
-    if np.ma.isMaskedArray(array):
-        return array.tolist()
-    if array.dtype.kind not in "biuf":
-        return list(array)
-    if not array.flags.writeable:
-        # torch has no read-only tensors. The batch is the consumer's alone, so it may write.
-        interface = array.__array_interface__
-        interface["data"] = (interface["data"][0], False)
-        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
-    return torch.from_numpy(array)
 
 
 def rows_of(batch: pa.RecordBatch, unpickle: bool) -> list[dict[str, Any]]:
@@ -189,13 +136,13 @@ def rows_of(batch: pa.RecordBatch, unpickle: bool) -> list[dict[str, Any]]:
         _values(field, column, unpickle)
         for field, column in zip(batch.schema, batch.columns, strict=True)
     ]
-    names = _unique_names(batch)
+    names = _unique(batch.schema.names)
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _values(field: pa.Field, array: pa.Array, unpickle: bool) -> list[Any]:
     if isinstance(field.type, pa.FixedShapeTensorType):
-        return list(to_numpy(array))
+        return list(_numpy_column(_native.Batch(pa.record_batch([array], [field.name])), 0))
     metadata = field.metadata or {}
     extension = (
         getattr(field.type, "extension_name", None)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._errors import InvalidError
-from .formats import holds_numbers
+from .formats import is_number
 
 _REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
@@ -182,7 +182,7 @@ def _restored(array: pa.Array, before: pa.DataType) -> pa.Array:
     plain = plain.value_type if pa.types.is_dictionary(plain) and not plain.ordered else plain
     if array.type == pa.null():
         return pa.nulls(len(array), before)
-    if isinstance(array.type, pa.FixedShapeTensorType) and holds_numbers(before):
+    if isinstance(array.type, pa.FixedShapeTensorType) and _holds_numbers(before):
         nested = array.storage.flatten()
         for size in reversed(array.type.shape):
             nested = pa.FixedSizeListArray.from_arrays(nested, size)
@@ -195,11 +195,18 @@ def _restored(array: pa.Array, before: pa.DataType) -> pa.Array:
         return array
 
 
+def _holds_numbers(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.FixedSizeListType) and _holds_numbers(kind.value_type):
+        return isinstance(kind.value_type, pa.FixedSizeListType)
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    return isinstance(kind, lists) and not pa.types.is_map(kind) and is_number(kind.value_type)
+
+
 def _alike(kind: pa.DataType, before: pa.DataType) -> bool:
     types = pa.types
     if types.is_timestamp(kind) and types.is_timestamp(before):
         return kind.tz is None and kind.unit == before.unit
-    if holds_numbers(before) and holds_numbers(kind):
+    if _holds_numbers(before) and _holds_numbers(kind):
         return bool(kind.value_type == before.value_type)
     families = (
         (types.is_string, types.is_large_string, types.is_string_view),

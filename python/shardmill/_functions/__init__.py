@@ -78,7 +78,7 @@ class Map:
         function = self.function() if self.role == "class" else self.function
         return functools.partial(self._call, function)
 
-    def _call(self, function: Any, batch: pa.RecordBatch | None) -> Batches:
+    def _call(self, function: Any, batch: _native.Batch | None) -> Batches:
         from .._batches.formats import converted
         from .._batches.ingest import batches_of
 
@@ -88,7 +88,7 @@ class Map:
             return
         result = function(converted(batch, self.batch_format, writable=True))
         result = _required(result, function) if self.role == "map" else result
-        yield from batches_of(result, None if self.batch_format == "arrow" else batch.schema)
+        yield from batches_of(result, None if self.batch_format == "arrow" else batch.arrow.schema)
 
     def __str__(self) -> str:
         return f"map_batches({_name(self.function)})"
@@ -104,7 +104,7 @@ class Filter:
     def start(self) -> Call:
         return self._filter
 
-    def _filter(self, batch: pa.RecordBatch) -> Batches:
+    def _filter(self, batch: _native.Batch) -> Batches:
         import pyarrow as pa
 
         from .._batches.formats import converted
@@ -113,13 +113,13 @@ class Filter:
         if callable(self.predicate):
             mask = array_of("the mask", self.predicate(converted(batch, self.batch_format, True)))
         else:
-            mask = self._evaluate(batch)
+            mask = self._evaluate(batch.arrow)
         if mask.type != pa.bool_() or len(mask) != len(batch):
             raise InvalidError(
                 f"{_name(self.predicate)} returned {len(mask)} values of type {mask.type} for "
                 f"{len(batch)} rows; return one boolean for each row"
             )
-        yield _native.filter_rows(batch, pa.record_batch({"mask": mask}))
+        yield batch.filter(pa.record_batch({"mask": mask}))
 
     def _evaluate(self, batch: pa.RecordBatch) -> pa.Array:
         import pyarrow as pa

@@ -114,11 +114,6 @@ class Loader:
     def _worker(self) -> tuple[int, int] | None:
         return None
 
-    def _wrapper(self) -> Callable[[Any], Any]:
-        import numpy as np
-
-        return np.asarray
-
     def _epoch(self, start: str, moves: int) -> Iterator[Any]:
         """An iteration that a later one has replaced no longer moves the loader."""
         with closing(self._batches(start)) as batches:
@@ -131,14 +126,20 @@ class Loader:
             self._next_epoch()
 
     def _batches(self, start: str) -> Generator[tuple[Any, str]]:
+        from .._batches.tensors import to_numpy, to_torch
         from .prefetch import in_background
 
-        wrap, transform = self._wrapper(), self._setup.transform
+        transform, as_torch = self._setup.transform, self._setup.batch_format == "torch"
 
         def make() -> tuple[Any, str] | None:
-            if (made := native.next(wrap)) is None:
+            if (made := native.next()) is None:
                 return None
-            batch = {name: self._values(name, *column) for name, *column in made[0]}
+            batch = {}
+            for name, tensors, encoding, cells in made[0]:
+                if tensors is None:
+                    batch[name] = self._values(name, encoding, cells)
+                else:
+                    batch[name] = to_torch(to_numpy(tensors)) if as_torch else to_numpy(tensors)
             return transform(batch) if transform else batch, made[1]
 
         with closing(self._native.batches(start, self._place())) as native:

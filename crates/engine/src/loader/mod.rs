@@ -28,7 +28,7 @@ mod warnings;
 
 use std::sync::Arc;
 
-pub use batch::{Column, Tensor, Values};
+pub use batch::{Column, Values};
 pub use options::LoaderOptions;
 pub use state::State;
 pub use topology::Topology;
