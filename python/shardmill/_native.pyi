@@ -19,6 +19,13 @@ class Function(Protocol):
     def __str__(self) -> str:
         """The call that made it, for a dataset's `repr`."""
 
+@type_check_only
+class ProgressDisplay(Protocol):
+    @property
+    def style(self) -> Literal["log", "terminal", "notebook"]: ...
+    def elapsed(self) -> float: ...
+    def show(self, text: str) -> None: ...
+
 def run_command(arguments: list[str]) -> int: ...
 def merge_index(
     parts: list[str] | None, out: str, mirror: str | None, storage_options: dict[str, str]
@@ -34,7 +41,7 @@ def write(
     how: str,
     as_mds: bool,
     on_ray: bool,
-    on_progress: Callable[[int, int, int | None], object] | None,
+    on_progress: ProgressDisplay | None,
 ) -> str: ...
 def plan_job(
     placement: str, how: str, schema: pa.Schema | None, samples: bool, overwrite: str

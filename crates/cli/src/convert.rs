@@ -64,6 +64,8 @@ pub struct Convert {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    progress: crate::progress::ProgressFlags,
+    #[command(flatten)]
     input: InputFlags,
     #[command(flatten)]
     mds: MdsFlags,
@@ -217,6 +219,7 @@ pub fn convert(
     terminal: &Terminal,
 ) -> Result<()> {
     let sink = arguments.sink()?;
+    terminal.show_progress(&arguments.progress);
     let executor = (arguments.executor == RAY).then(ray).transpose()?;
     let Convert { inputs, store, json, .. } = arguments;
     let (storage, resources) =

@@ -8,6 +8,7 @@ mod input;
 mod inspect;
 mod maintain;
 mod output;
+mod progress;
 mod terminal;
 
 use std::ffi::OsString;

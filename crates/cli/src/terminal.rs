@@ -4,10 +4,12 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use shardmill::exec::lock;
 use shardmill::{Error, Monitor, Progress, Result, counted};
 use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::progress::{ProgressFlags, ProgressLog};
 
 const LISTING: &str = "listing: {msg}";
 const READING: &str = "{msg}  {binary_bytes}  {binary_bytes_per_sec}";
@@ -31,8 +33,15 @@ pub fn harmless(text: &str) -> String {
 
 pub struct Terminal {
     stopped: Arc<AtomicBool>,
+    display: Mutex<Display>,
+}
+
+/// Where progress goes.
+enum Display {
     /// The bar on show, with its template. It draws nothing unless standard error is a terminal.
-    bar: Mutex<Option<(ProgressBar, &'static str)>>,
+    Bar(Option<(ProgressBar, &'static str)>),
+    Log(ProgressLog),
+    Hidden,
 }
 
 impl Terminal {
@@ -43,20 +52,33 @@ impl Terminal {
             signal_hook::flag::register_conditional_shutdown(signal, 130, stopped.clone()).ok();
             signal_hook::flag::register(signal, stopped.clone()).ok();
         }
-        Self { stopped, bar: Mutex::default() }
+        Self { stopped, display: Mutex::new(Display::Bar(None)) }
     }
 
+    /// Without this call, a terminal gets a bar and a log gets nothing.
+    pub fn show_progress(&self, flags: &ProgressFlags) {
+        *lock(&self.display) = match flags.interval() {
+            None => Display::Hidden,
+            Some(interval) if ProgressDrawTarget::stderr().is_hidden() => {
+                Display::Log(ProgressLog::start(interval))
+            }
+            Some(_) => Display::Bar(None),
+        };
+    }
+
+    /// Takes the bar away, or ends the log's lines, before a result is printed.
     pub fn clear(&self) {
-        if let Some((bar, _)) = lock(&self.bar).take() {
-            bar.finish_and_clear();
+        match &mut *lock(&self.display) {
+            Display::Bar(shown) => shown.take().iter().for_each(|(bar, _)| bar.finish_and_clear()),
+            other => *other = Display::Hidden,
         }
     }
 
     pub fn tell(&self, label: &str, message: &str) {
         let write = || writeln!(io::stderr(), "{label}: {}", harmless(message)).unwrap_or(());
-        match &*lock(&self.bar) {
-            Some((bar, _)) => bar.suspend(write),
-            None => write(),
+        match &*lock(&self.display) {
+            Display::Bar(Some((bar, _))) => bar.suspend(write),
+            _ => write(),
         }
     }
 }
@@ -73,7 +95,12 @@ impl Monitor for Terminal {
                 (total.map_or(READING, |_| READING_TO_AN_END), (rows, "row"), done, total)
             }
         };
-        let mut shown = lock(&self.bar);
+        let mut display = lock(&self.display);
+        let shown = match &mut *display {
+            Display::Bar(shown) => shown,
+            Display::Log(log) => return log.record(progress),
+            Display::Hidden => return,
+        };
         if let Some((old, _)) = shown.take_if(|(_, shown)| *shown != template) {
             old.finish_and_clear();
         }

@@ -7,6 +7,7 @@ mod error;
 pub mod exec;
 mod info;
 pub mod loader;
+pub mod meter;
 mod output;
 mod retype;
 mod size;

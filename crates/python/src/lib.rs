@@ -8,6 +8,7 @@ mod errors;
 mod file;
 mod handle;
 mod loader;
+mod progress;
 mod sink;
 mod tensor;
 mod watch;

@@ -8,66 +8,68 @@ use shardmill::exec::{TICK, lock};
 use shardmill::{Error, ErrorKind, Monitor, Progress, Result};
 
 use crate::errors::{carry, raise};
+use crate::progress::ProgressDisplay;
 
-struct Watch {
-    /// Called with the rows, the input bytes done, and their total if it is known.
-    on_progress: Option<Py<PyAny>>,
-    news: Mutex<News>,
+/// Collects events from any thread, and hands them to Python on the calling thread once a tick.
+struct PythonMonitor {
+    display: Option<ProgressDisplay>,
+    pending: Mutex<PendingEvents>,
 }
 
-/// What has happened since Python was last told.
-struct News {
+/// What has happened since the last flush.
+struct PendingEvents {
     since: Instant,
     progress: Option<Progress>,
     warnings: Vec<String>,
 }
 
+impl PendingEvents {
+    fn new() -> Self {
+        Self { since: Instant::now(), progress: None, warnings: Vec::new() }
+    }
+}
+
+/// `on_progress` is what `meter()` of `_convert/progress.py` gives.
 pub fn run<T: Send>(
     py: Python,
     on_progress: Option<Py<PyAny>>,
     work: impl FnOnce(&dyn Monitor) -> Result<T> + Send,
 ) -> PyResult<T> {
-    let news = News { since: Instant::now(), progress: None, warnings: Vec::new() };
-    let watch = Watch { on_progress, news: Mutex::new(news) };
-    let outcome = py.detach(|| shardmill::exec::guard(|| work(&watch)));
-    let told = watch.tell(py);
+    let display = on_progress.map(|display| ProgressDisplay::open(py, display)).transpose()?;
+    let monitor = PythonMonitor { display, pending: Mutex::new(PendingEvents::new()) };
+    let outcome = py.detach(|| shardmill::exec::guard(|| work(&monitor)));
+    let flushed = monitor.flush(py);
     let value = outcome.map_err(raise)?;
-    told.map(|()| value)
+    flushed.map(|()| value)
 }
 
-impl Watch {
-    fn tell(&self, py: Python) -> PyResult<()> {
-        let fresh = News { since: Instant::now(), progress: None, warnings: Vec::new() };
-        let News { progress, warnings, .. } = std::mem::replace(&mut *lock(&self.news), fresh);
-        for warning in warnings {
+impl PythonMonitor {
+    fn flush(&self, py: Python) -> PyResult<()> {
+        let events = std::mem::replace(&mut *lock(&self.pending), PendingEvents::new());
+        for warning in events.warnings {
             py.import("shardmill._errors")?.call_method1("warn", (warning,))?;
         }
-        if let (Some(callback), Some(Progress::Reading { rows, done, total })) =
-            (&self.on_progress, progress)
-        {
-            callback.call1(py, (rows, done, total))?;
-        }
-        Ok(())
+        self.display.as_ref().map_or(Ok(()), |display| display.update(py, events.progress))
     }
 }
 
-impl Monitor for Watch {
+impl Monitor for PythonMonitor {
     fn check(&self) -> Result<()> {
-        if lock(&self.news).since.elapsed() < TICK {
+        if lock(&self.pending).since.elapsed() < TICK {
             return Ok(());
         }
         let checked = Python::try_attach(|py| {
             py.check_signals().map_err(|signal| Error::carrying(ErrorKind::Interrupted, signal))?;
-            self.tell(py).map_err(carry)
+            self.flush(py).map_err(carry)
         });
         checked.unwrap_or_else(|| Err(Error::interrupted()))
     }
 
     fn progress(&self, progress: Progress) {
-        lock(&self.news).progress = Some(progress);
+        lock(&self.pending).progress = Some(progress);
     }
 
     fn warn(&self, message: shardmill::Message) {
-        lock(&self.news).warnings.push(message.worded(crate::arguments::argument));
+        lock(&self.pending).warnings.push(message.worded(crate::arguments::argument));
     }
 }

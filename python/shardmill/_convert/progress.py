@@ -1,52 +1,64 @@
-"""One line of progress for a long write, on a terminal or in a notebook."""
+"""Prints a write's progress on standard error. The engine decides what to say, and when."""
 
 from __future__ import annotations
 
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic
+from typing import Literal, TextIO
 
-_QUIET_FOR = 2.0
-_REDRAW_EVERY = 0.25
-_WIDTH = 24
+# A stream that is broken, closed or only partly a file must not fail a write.
+_UNUSABLE = (OSError, ValueError, AttributeError)
 
 
 @contextmanager
-def meter() -> Iterator[Callable[[int, int, int | None], None] | None]:
-    """Gives what to call with the rows, the work done and all the work; None if nobody watches."""
-    in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-    if not (in_notebook or (sys.stderr and sys.stderr.isatty())):
+def meter() -> Iterator[Display | None]:
+    """Gives the display for one write, and removes its bar afterwards."""
+    if sys.stderr is None:
         yield None
         return
-    line = _Line()
+    display = Display(sys.stderr)
     try:
-        yield line.update
+        yield display
     finally:
-        line.draw("")
+        display.clear()
 
 
-class _Line:
-    def __init__(self) -> None:
-        self._start = time.monotonic()
-        self._next = self._start + _QUIET_FOR
-        self._first: tuple[int, int] | None = None
-        self._shown = 0
+class Display:
+    """A stream and a clock, as `crates/python/src/progress.rs` calls them."""
 
-    def update(self, rows: int, done: int, total: int | None) -> None:
-        # A resumed job starts part of the way, and that is no sign of its speed.
-        first_rows, first_done = self._first = self._first or (rows, done)
-        if (now := time.monotonic()) < self._next:
-            return
-        self._next, seconds = now + _REDRAW_EVERY, now - self._start
-        text = f"{rows:,} rows  {(rows - first_rows) / seconds:,.0f} rows/s"
-        if total and done > first_done:
-            bar = "█" * (_WIDTH * done // total)
-            left = seconds * (total - done) / (done - first_done)
-            text = f"{bar:░<{_WIDTH}} {done / total:4.0%}  {text}  {left:,.0f} s left"
-        self.draw(text)
+    def __init__(self, stream: TextIO) -> None:
+        self.style = _style(stream)
+        self._stream = stream
+        self._start = monotonic()
+        self._bar_width = 0
 
-    def draw(self, text: str) -> None:
-        if text or self._shown:
-            print(f"\r{text:<{self._shown}}", end="" if text else "\r", file=sys.stderr, flush=True)
-        self._shown = len(text)
+    def elapsed(self) -> float:
+        return monotonic() - self._start
+
+    def show(self, text: str) -> None:
+        if self.style == "log":
+            self._print(f"{text}\n")
+        else:
+            self._print(f"\r{text:<{self._bar_width}}")
+            self._bar_width = len(text)
+
+    def clear(self) -> None:
+        if self._bar_width:
+            self._print(f"\r{' ' * self._bar_width}\r")
+
+    def _print(self, text: str) -> None:
+        with suppress(*_UNUSABLE):
+            self._stream.write(text)
+            self._stream.flush()
+
+
+def _style(stream: TextIO) -> Literal["log", "terminal", "notebook"]:
+    # Databricks and Colab subclass ipykernel's stream.
+    if any(base.__module__.split(".")[0] == "ipykernel" for base in type(stream).__mro__):
+        return "notebook"
+    with suppress(*_UNUSABLE):
+        if stream.isatty():
+            return "terminal"
+    return "log"
