@@ -161,7 +161,7 @@ class Dataset(Loadable, Writable):
                 return
             from ._batches.formats import converted
 
-            # Tensors and frames can be written to, and an Arrow source's memory is not ours.
+            # Tensors and frames can be written to, and an Arrow source's memory is the user's.
             borrowed = _native.steps(self._native)[0][0] == "source"
             writable = batch_format == "pandas" or (batch_format == "torch" and borrowed)
             while (batch := batches.next_batch()) is not None:

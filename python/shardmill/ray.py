@@ -36,7 +36,7 @@ class MDSDatasink(Datasink[str]):
         self._job: Job | None = None
 
     def _open_job(self) -> Job:
-        # Ray's schema is that from before the steps that it fuses with the write.
+        # The tasks settle the schema: Ray reports the one before the steps fused with the write.
         self._job = self._job or Job.plan(self._out, self._how, "unknown")
         return self._job
 
@@ -44,7 +44,8 @@ class MDSDatasink(Datasink[str]):
         self._open_job()
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> str:
-        # Ray keeps the blocks anyway, and the steps that make them belong on this thread.
+        # Pulling a block runs Ray's fused steps, which must happen on this thread.
+        # Ray holds all of a task's blocks anyway, so the list costs no memory.
         tables = [BlockAccessor.for_block(block).to_arrow() for block in blocks]
         plain = (plain_table(table, self._encodings) for table in tables if len(table))
         batches = (batch for table in plain for batch in table.to_batches())

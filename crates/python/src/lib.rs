@@ -75,6 +75,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<file::OpenFile>()?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<loader::LoaderBatches>()?;
-    module.add_class::<worker::Line>()?;
+    module.add_class::<worker::WorkerChannel>()?;
     module.add_class::<writer::RowWriter>()
 }

@@ -1,4 +1,4 @@
-//! The engine's loader, for `_train/loader.py`. States and places travel as JSON.
+//! The engine's loader, for `_train/loader.py`. Checkpoints and ranks travel as JSON.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -65,52 +65,67 @@ impl Function for Code {
     }
 
     fn start(&self) -> Arc<dyn Caller> {
-        Arc::new(Crew { code: self.clone(), idle: Mutex::default() })
+        Arc::new(WorkerPool { code: self.clone(), idle: Mutex::default() })
     }
 }
 
-/// The workers of one pass. Calls that come in turn all get the same one.
-struct Crew {
+/// The worker threads of one pass. Calls that do not overlap share one worker, so that the state of
+/// a user's class stays on one thread.
+struct WorkerPool {
     code: Code,
     idle: Mutex<Vec<Worker>>,
 }
 
-/// Dropping it ends the thread.
+/// The engine's end of the channels to a worker thread. Dropping it ends the thread.
 struct Worker {
-    /// An argument starts a call, and `None` asks for its next batch.
-    orders: Sender<Option<Argument>>,
-    replies: Receiver<PyResult<Option<RecordBatch>>>,
+    requests: Sender<Request>,
+    replies: Receiver<Reply>,
 }
 
-impl Crew {
-    fn hire(&self) -> Result<Worker> {
-        if let Some(worker) = lock(&self.idle).pop() {
-            return Ok(worker);
-        }
-        let ((orders, ordered), (replied, replies)) = (channel(), channel());
-        // Users reuse their buffers, and a small view would keep a large array alive.
-        let copies = !matches!(self.code.role, Role::Source | Role::Filter);
-        let line = Line { orders: Mutex::new(ordered), replies: replied, copies };
+enum Request {
+    /// Calls the function, and asks for its first batch.
+    Call(Argument),
+    NextBatch,
+}
+
+/// A batch, the end of the call, or the exception that it raised.
+type Reply = PyResult<Option<RecordBatch>>;
+
+impl WorkerPool {
+    /// An idle worker, or else a new one.
+    fn acquire(&self) -> Result<Worker> {
+        let idle = lock(&self.idle).pop();
+        idle.map_or_else(|| self.spawn(), Ok)
+    }
+
+    fn spawn(&self) -> Result<Worker> {
+        let ((requests, request_receiver), (reply_sender, replies)) = (channel(), channel());
+        let channel = WorkerChannel {
+            requests: Mutex::new(request_receiver),
+            replies: reply_sender,
+            copies_batches: !matches!(self.code.role, Role::Source | Role::Filter),
+        };
         let start = |py: Python| {
             py.import("shardmill._functions.workers")?
-                .call_method1("start", (line, &*self.code.function))
+                .call_method1("start", (channel, &*self.code.function))
                 .map(drop)
         };
         let started =
             (!EXITING.load(Ordering::SeqCst)).then(|| Python::try_attach(start)).flatten();
         started.ok_or_else(Error::interrupted)?.map_err(carry)?;
-        Ok(Worker { orders, replies })
+        Ok(Worker { requests, replies })
     }
 }
 
-impl Caller for Crew {
+impl Caller for WorkerPool {
     fn call(self: Arc<Self>, argument: Argument) -> Box<dyn Batches> {
-        Box::new(Call { crew: self, argument: Some(argument), worker: None })
+        Box::new(Call { pool: self, argument: Some(argument), worker: None })
     }
 }
 
+/// One call of the function. It holds a worker from its first batch to its last.
 struct Call {
-    crew: Arc<Crew>,
+    pool: Arc<WorkerPool>,
     argument: Option<Argument>,
     worker: Option<Worker>,
 }
@@ -119,10 +134,13 @@ impl Batches for Call {
     fn next(&mut self, monitor: &dyn Monitor) -> Result<Option<RecordBatch>> {
         waiting(|| {
             if self.argument.is_some() {
-                self.worker = Some(self.crew.hire()?);
+                self.worker = Some(self.pool.acquire()?);
             }
             let Some(worker) = &self.worker else { return Ok(None) };
-            worker.orders.send(self.argument.take()).ok();
+            worker
+                .requests
+                .send(self.argument.take().map_or(Request::NextBatch, Request::Call))
+                .ok();
             let reply = loop {
                 match worker.replies.recv_timeout(TICK) {
                     Ok(reply) => break reply,
@@ -131,7 +149,7 @@ impl Batches for Call {
                 }
             };
             if !matches!(reply, Ok(Some(_))) {
-                lock(&self.crew.idle).extend(self.worker.take());
+                lock(&self.pool.idle).extend(self.worker.take());
             }
             reply.map_err(carry)
         })
@@ -139,9 +157,10 @@ impl Batches for Call {
 }
 
 impl Drop for Call {
+    /// Makes the worker close an unfinished generator, and waits a moment for it to do so.
     fn drop(&mut self) {
-        let Some(Worker { orders, replies }) = self.worker.take() else { return };
-        drop(orders);
+        let Some(Worker { requests, replies }) = self.worker.take() else { return };
+        drop(requests);
         let end = Instant::now() + CLOSE_WITHIN;
         waiting(|| {
             while let Ok(Ok(Some(_))) =
@@ -151,21 +170,22 @@ impl Drop for Call {
     }
 }
 
-/// A worker's end of its channels.
+/// A worker thread's end of its channels to the engine.
 #[pyclass(frozen, module = "shardmill._native")]
-pub struct Line {
-    orders: Mutex<Receiver<Option<Argument>>>,
-    replies: Sender<PyResult<Option<RecordBatch>>>,
-    copies: bool,
+pub struct WorkerChannel {
+    requests: Mutex<Receiver<Request>>,
+    replies: Sender<Reply>,
+    /// A map or a reader may reuse its buffers, or give a small view that keeps a large array alive.
+    copies_batches: bool,
 }
 
-impl Line {
-    /// `None` once nothing more is wanted.
-    fn next_order(&self) -> Option<Option<Argument>> {
+impl WorkerChannel {
+    /// `None` once the engine has dropped the worker, or the interpreter is exiting.
+    fn next_request(&self) -> Option<Request> {
         while !EXITING.load(Ordering::SeqCst) {
-            match lock(&self.orders).recv_timeout(4 * TICK) {
+            match lock(&self.requests).recv_timeout(4 * TICK) {
                 Err(RecvTimeoutError::Timeout) => {}
-                order => return order.ok(),
+                request => return request.ok(),
             }
         }
         None
@@ -173,10 +193,12 @@ impl Line {
 }
 
 #[pymethods]
-impl Line {
+impl WorkerChannel {
     /// Waits for a call, and returns its one argument in a tuple, or `None` to end the thread.
-    fn take(&self, py: Python) -> PyResult<Option<(Py<PyAny>,)>> {
-        let Some(argument) = py.detach(|| self.next_order().flatten()) else { return Ok(None) };
+    fn next_call(&self, py: Python) -> PyResult<Option<(Py<PyAny>,)>> {
+        let Some(Request::Call(argument)) = py.detach(|| self.next_request()) else {
+            return Ok(None);
+        };
         Ok(Some((match argument {
             Argument::Nothing => py.None(),
             Argument::File(file) => OpenFile::new(file).into_py_any(py)?,
@@ -184,17 +206,18 @@ impl Line {
         },)))
     }
 
-    /// Hands a batch over, and waits to tell whether another is wanted.
-    fn give(&self, py: Python, batch: PyArrowType<RecordBatch>) -> PyResult<bool> {
+    /// Sends a batch to the engine, and waits to return whether it wants another.
+    fn send(&self, py: Python, batch: PyArrowType<RecordBatch>) -> PyResult<bool> {
         let PyArrowType(batch) = batch;
-        let copy = self.copies.then(|| py.detach(|| copied(&batch))).transpose().map_err(raise)?;
-        let batch = copy.unwrap_or(batch);
-        Ok(py.detach(|| self.replies.send(Ok(Some(batch))).is_ok() && self.next_order().is_some()))
+        let copy = self.copies_batches.then(|| py.detach(|| copied(&batch)));
+        let batch = copy.transpose().map_err(raise)?.unwrap_or(batch);
+        Ok(py
+            .detach(|| self.replies.send(Ok(Some(batch))).is_ok() && self.next_request().is_some()))
     }
 
     /// Ends the call, with the exception that it raised, if any. A generator that was closed for
-    /// the interpreter's exit must not pass for one that ran to its end.
-    fn end(&self, exception: Option<Bound<PyAny>>) {
+    /// the interpreter's exit is reported as interrupted, so that its rows are not taken as complete.
+    fn end_call(&self, exception: Option<Bound<PyAny>>) {
         let cut_short = EXITING.load(Ordering::SeqCst).then(|| raise(Error::interrupted()));
         self.replies
             .send(exception.map(PyErr::from_value).or(cut_short).map_or(Ok(None), Err))
@@ -203,6 +226,6 @@ impl Line {
 }
 
 fn copied(batch: &RecordBatch) -> Result<RecordBatch> {
-    // One batch alone would come back as it is.
+    // `concat_batches` does not copy a single batch, so an empty one is added.
     Ok(concat_batches(batch.schema_ref(), [batch, &batch.slice(0, 0)])?)
 }

@@ -49,7 +49,7 @@ def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
 
 
 def _is_a(module: str, name: str, value: object) -> bool:
-    """Without importing the module: if nobody has, nothing is of its types."""
+    """`isinstance` without an import: a module that is not loaded has no instances."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
@@ -101,13 +101,13 @@ def array_of(place: str, values: Any, before: pa.Field | None = None) -> pa.Arra
             f"{place}: its values have no Arrow type ({error}); convert them to one kind"
         ) from error
     if pa.types.is_timestamp(array.type) and _is_a("pandas", "Series", values):
-        # pandas carries zones itself, so a missing one was removed on purpose.
+        # A pandas column keeps its time zone, so the user removed a missing one on purpose.
         return array
     return array if before is None else _restored(array, before.type)
 
 
 def _as_before(values: Any, before: pa.DataType) -> pa.Array | None:
-    """Python's objects say too little about a type, so they keep theirs where it holds them."""
+    """Python objects in the column's earlier type, if that type holds them exactly."""
     if not (pa.types.is_nested(before) or pa.types.is_time(before) or pa.types.is_decimal(before)):
         return None
     if getattr(values, "dtype", np.dtype(object)) != np.dtype(object):
@@ -118,7 +118,7 @@ def _as_before(values: Any, before: pa.DataType) -> pa.Array | None:
         array = pa.array(list(values), before)
     except _REFUSALS:
         return None
-    # The conversion drops unknown keys and rounds, and NaN is not equal to itself.
+    # pyarrow silently drops unknown keys and rounds. `repr` finds that, and equates NaN with NaN.
     return array if repr(array.to_pylist()) == repr(list(values)) else None
 
 
@@ -178,7 +178,7 @@ def _ragged(values: list[Any]) -> pa.Array:
 def _restored(array: pa.Array, before: pa.DataType) -> pa.Array:
     """Gives a column back what numpy could not carry: a zone, a kind of list, an extension."""
     plain = before.storage_type if isinstance(before, pa.BaseExtensionType) else before
-    # A dictionary made anew would have another order.
+    # An ordered dictionary is not rebuilt, since its values would get another order.
     plain = plain.value_type if pa.types.is_dictionary(plain) and not plain.ordered else plain
     if array.type == pa.null():
         return pa.nulls(len(array), before)

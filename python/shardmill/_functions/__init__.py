@@ -152,22 +152,22 @@ class ArrowSource:
 
         from .._batches.ingest import empty_batch
 
-        spent = InvalidError(
+        exhausted = InvalidError(
             f"this {type(self.source).__name__} can be read only once, and has been; make a new "
             "one, or pass a table"
         )
         if self._opened and isinstance(self.source, Iterator | pa.RecordBatchReader):
-            raise spent
+            raise exhausted
         self._opened, gave_rows, rows = True, self._gave_rows, 0
         with closing(self._reader()) as reader:
-            # So that even a stream without rows has its schema.
+            # An empty first batch gives the schema, even of a stream without rows.
             yield empty_batch(reader.schema)
             for batch in reader:
                 rows += len(batch)
                 self._gave_rows = self._gave_rows or rows > 0
                 yield batch
         if gave_rows and not rows:
-            raise spent
+            raise exhausted
 
     def _reader(self) -> pa.RecordBatchReader:
         import pyarrow as pa

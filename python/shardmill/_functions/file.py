@@ -11,7 +11,7 @@ from typing import Any
 from .. import _native
 
 _BUFFER_BYTES = 1 << 16
-# No more than this is held twice while a large read is filled.
+# A large read is copied into place in pieces of this size, which bounds the extra memory.
 _PIECE_BYTES = 8 << 20
 
 

@@ -15,27 +15,29 @@ _EXIT_WITHIN = 2.0
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
-def start(line: _native.Line, function: _native.Function) -> None:
+def start(channel: _native.WorkerChannel, function: _native.Function) -> None:
     # A daemon, so that a generator that never returns cannot keep the interpreter alive.
-    thread = threading.Thread(target=_serve, args=(line, function), name="shardmill", daemon=True)
+    thread = threading.Thread(
+        target=_serve, args=(channel, function), name="shardmill", daemon=True
+    )
     _threads.add(thread)
     thread.start()
 
 
-def _serve(line: _native.Line, function: _native.Function) -> None:
+def _serve(channel: _native.WorkerChannel, function: _native.Function) -> None:
     call: Call | None = None
     while True:
         try:
-            if (arguments := line.take()) is None:
+            if (arguments := channel.next_call()) is None:
                 return
             call = call or function.start()
             with closing(call(*arguments)) as batches:
                 del arguments
-                all(map(line.give, batches))
+                all(map(channel.send, batches))
         except BaseException as error:
-            line.end(error)
+            channel.end_call(error)
         else:
-            line.end(None)
+            channel.end_call(None)
 
 
 @atexit.register

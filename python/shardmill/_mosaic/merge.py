@@ -61,7 +61,7 @@ def _target(
 
 
 def _published(part: Out, out: Destination) -> str:
-    """Where a part lies on the side that gets the index, since the index must name it there."""
+    """The part's remote location if the index is written remotely, and otherwise its local one."""
     local, remote = Destination.of(part)
     if not local or not out.remote:
         return local or remote or ""

@@ -32,7 +32,7 @@ def _is_plain_tensor(kind: pa.DataType) -> bool:
 
 
 def _tensor_cells(field: pa.Field, column: pa.ChunkedArray, chosen: str | None) -> tuple[str, Any]:
-    """Each row keeps its shape, since Ray's next block may have another."""
+    """Stores the shape in each cell, since Ray's blocks may have tensors of different shapes."""
     storage = field.type.storage_type
     lists = storage["data"].type if pa.types.is_struct(storage) else storage
     number = pa.uint8() if lists.value_type == pa.bool_() else lists.value_type

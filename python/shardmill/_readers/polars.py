@@ -74,7 +74,7 @@ class _Query:
 
         from .._batches.ingest import empty_batch
 
-        # So that even a query without rows has its schema.
+        # An empty first batch gives the schema, even of a query without rows.
         empty = pl.DataFrame(schema=self.frame.collect_schema()).to_arrow()
         yield empty_batch(empty.schema)
         for frame in self.frame.collect_batches(engine=self.engine):
@@ -86,7 +86,7 @@ class _Query:
 
 @dataclass
 class _GpuQuery(_Query):
-    """`collect_batches` would run on the CPU without a word, so the engine sinks files."""
+    """Goes through Parquet files, since `collect_batches` would silently run on the CPU."""
 
     scratch_dir: str | None
     resources: dict[str, Any]
@@ -112,7 +112,7 @@ class _GpuQuery(_Query):
 
 
 class _GpuDataset(Dataset):
-    """Writes straight from the engine's files, so that Parquet can be joined undecoded."""
+    """Writes straight from the GPU engine's files, so that Parquet can be joined undecoded."""
 
     def __init__(self, query: _GpuQuery) -> None:
         super().__init__(_native.Dataset.source(query, encoded(**query.resources)))

@@ -10,7 +10,7 @@ from .. import _native
 from .._errors import InvalidError
 from .._options import Path, Size, encoded, whole_number
 from .loader import Loader, Transform, _Setup
-from .ranks import given
+from .ranks import from_arguments
 
 
 class Loadable:
@@ -59,7 +59,7 @@ class Loadable:
             cache_dir=None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir)),
             cache_limit=cache_limit,
         )
-        ranks = given(rank, world_size)
+        ranks = from_arguments(rank, world_size)
         setup = _Setup(self, options, ranks, batch_format, transform, unpickle)
         if batch_format == "torch" or sys.modules.get("torch"):
             from .torch import TorchLoader

@@ -1,4 +1,4 @@
-"""Batches for training. The engine orders and assembles them; this keeps the place."""
+"""Batches for training. The engine orders and assembles them; this tracks the checkpoint."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._batches.values import decoder
 from .._errors import InvalidError, add_note
 from .._handle import Openable
 from .._options import encoded, whole_number
-from .ranks import Ranks, grouped, launched
+from .ranks import Ranks, from_environment, from_process_group
 
 Transform = Callable[[dict[str, Any]], Any]
 
@@ -40,15 +40,15 @@ class Loader:
         self._waits = Waits()
         self._moves = 0
         self._begun_in_worker = False
-        self._move_to(self._native.state(None, self._place()))
+        self._seek(self._native.state(None, self._topology()))
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned DataLoader worker has no process group of its own.
-        return {**self.__dict__, "_opened": None, "_senders_group": grouped()}
+        # A spawned DataLoader worker has no process group, so it gets the ranks of its parent's.
+        return {**self.__dict__, "_opened": None, "_senders_group": from_process_group()}
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""
-        steps = self._native.length(self._place())
+        steps = self._native.length(self._topology())
         if steps is None:
             raise TypeError(
                 "this dataset's row counts are unknown; pass steps= to give it a length"
@@ -65,14 +65,14 @@ class Loader:
         """The epoch from its start, or from a checkpoint in it. Finishing it starts the next."""
         if self._begun_in_worker:
             self._next_epoch()
-        self._move_to(self._start)
+        self._seek(self._start)
         # Persistent workers never hear of `set_epoch`, and when a loop is left early some may have
         # finished and others not. Counting iterations keeps them in the same epoch.
         self._begun_in_worker = self._worker() is not None
         return self._epoch(self._start, self._moves)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was handed out, as plain JSON values."""
+        """The position after the last batch that was handed out, as plain JSON values."""
         return dict(json.loads(self._now))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -80,14 +80,14 @@ class Loader:
         if not isinstance(state, Mapping):
             raise InvalidError("this is not a loader's checkpoint; pass what state_dict() returned")
         saved = encoded(**{str(key): value for key, value in state.items()})
-        self._move_to(self._native.state(saved, self._place()))
+        self._seek(self._native.state(saved, self._topology()))
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next iteration's epoch. A checkpoint within that epoch stays in force."""
         state = json.loads(self._start)
         if whole_number("the epoch", epoch, 0) != state["epoch"]:
             state.pop("worker", None)
-            self._move_to(encoded(**{**state, "epoch": epoch, "rows": 0}))
+            self._seek(encoded(**{**state, "epoch": epoch, "rows": 0}))
         self._begun_in_worker = False
 
     @property
@@ -96,7 +96,7 @@ class Loader:
             self._opened = _native.Loader(self._setup.dataset._native, self._setup.options)
         return self._opened
 
-    def _move_to(self, state: str) -> None:
+    def _seek(self, state: str) -> None:
         self._start = self._now = state
         self._begun_in_worker = False
         self._moves += 1
@@ -104,20 +104,21 @@ class Loader:
     def _next_epoch(self) -> None:
         self.set_epoch(json.loads(self._start)["epoch"] + 1)
 
-    def _place(self) -> str:
+    def _topology(self) -> str:
+        """This process's rank and `DataLoader` worker, as the JSON that the engine takes."""
         # Looked up each time: a loader may be made before the process group, or on another machine.
         worker = self._worker()
-        group = grouped() or (self._senders_group if worker else None)
-        ranks = self._setup.ranks or group or launched()
+        group = from_process_group() or (self._senders_group if worker else None)
+        ranks = self._setup.ranks or group or from_environment()
         return encoded(**ranks._asdict(), worker=worker)
 
     def _worker(self) -> tuple[int, int] | None:
         return None
 
     def _epoch(self, start: str, moves: int) -> Iterator[Any]:
-        """An iteration that a later one has replaced no longer moves the loader."""
+        """Updates the checkpoint after each batch, unless the loader has sought since `moves`."""
         with closing(self._batches(start)) as batches:
-            # A DataLoader's workers always wait for data, while the trainer need not.
+            # Waits are timed only in the trainer: a DataLoader's workers do nothing but wait.
             for batch, state in batches if self._worker() else self._waits.timed(batches):
                 if moves == self._moves:
                     self._now = state
@@ -142,7 +143,7 @@ class Loader:
                     batch[name] = to_torch(to_numpy(tensors)) if as_torch else to_numpy(tensors)
             return transform(batch) if transform else batch, made[1]
 
-        with closing(self._native.batches(start, self._place())) as native:
+        with closing(self._native.batches(start, self._topology())) as native:
             yield from in_background(make, native.close) if transform else iter(make, None)
 
     def _values(self, name: str, encoding: str | None, values: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Keeps the trainer from waiting, and tells it when it does."""
+"""Runs a loader's transform ahead of the trainer, and warns if the trainer waits for data."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ def in_background(make: Callable[[], T | None], stop: Callable[[], None]) -> Ite
     """What `make` returns until it returns None. One thread calls it, a few times ahead."""
     thread = ThreadPoolExecutor(1, "shardmill-transform")
     try:
-        coming = deque(thread.submit(make) for _ in range(_CALLS_AHEAD))
-        while (item := coming.popleft().result()) is not None:
-            coming.append(thread.submit(make))
+        pending = deque(thread.submit(make) for _ in range(_CALLS_AHEAD))
+        while (item := pending.popleft().result()) is not None:
+            pending.append(thread.submit(make))
             yield item
     finally:
         stop()
@@ -44,12 +44,12 @@ class Waits:
             # The very first batch always has to be fetched.
             self._waited += given - asked if self._started else 0
             self._started = True
-            self._tell()
+            self._warn_if_starved()
             yield batch
             asked = monotonic()
             self._trained += asked - given
 
-    def _tell(self) -> None:
+    def _warn_if_starved(self) -> None:
         total = self._waited + self._trained
         if not self._told and self._waited > max(_NOTABLE_SECONDS, _NOTABLE_SHARE * total):
             self._told = True

@@ -1,4 +1,4 @@
-"""Which of a job's processes this is. Nothing here talks to the others."""
+"""This process's rank and the world size, found without talking to other processes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Ranks(NamedTuple):
     """The ranks on each machine."""
 
 
-def given(rank: int | None, world_size: int | None) -> Ranks | None:
+def from_arguments(rank: int | None, world_size: int | None) -> Ranks | None:
     if rank is None and world_size is None:
         return None
     if rank is None or world_size is None:
@@ -26,15 +26,15 @@ def given(rank: int | None, world_size: int | None) -> Ranks | None:
     return Ranks(whole_number("rank", rank, 0), whole_number("world_size", world_size))
 
 
-def grouped() -> Ranks | None:
-    """From the process group. It outranks the variables, which may count machines instead."""
+def from_process_group() -> Ranks | None:
+    """torch's process group is preferred to the environment, which may count machines."""
     group = sys.modules.get("torch.distributed")
     if not (group and group.is_available() and group.is_initialized()):
         return None
     return Ranks(group.get_rank(), group.get_world_size(), _local_size())
 
 
-def launched() -> Ranks:
+def from_environment() -> Ranks:
     """From the variables of torchrun or Ray Train, else from SLURM's."""
     if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
         return Ranks(_number("RANK"), _number("WORLD_SIZE"), _local_size())
@@ -48,7 +48,7 @@ def launched() -> Ranks:
 def _local_size() -> int:
     if "LOCAL_WORLD_SIZE" in os.environ:
         return _number("LOCAL_WORLD_SIZE")
-    # It reads like `8(x4)`.
+    # SLURM writes 8 tasks on each of 4 nodes as `8(x4)`.
     match = re.match(r"\d+", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
     return int(match[0]) if match else 1
 
