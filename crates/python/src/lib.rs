@@ -2,9 +2,11 @@
 
 mod arguments;
 mod batch;
+mod borrowed;
 mod cluster;
 mod dataset;
 mod errors;
+mod exit;
 mod file;
 mod handle;
 mod loader;
@@ -51,6 +53,7 @@ fn merge_index(
 
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    exit::register_hook(module.py())?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(merge_index, module)?)?;
@@ -66,7 +69,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(handle::handle, module)?)?;
     module.add_function(wrap_pyfunction!(handle::saved_manifest, module)?)?;
     module.add_function(wrap_pyfunction!(handle::open_handle, module)?)?;
-    module.add_function(wrap_pyfunction!(worker::stop_workers, module)?)?;
     module.add_function(wrap_pyfunction!(sink::write, module)?)?;
     module.add_class::<batch::Batch>()?;
     module.add_class::<tensor::Tensor>()?;

@@ -8,6 +8,7 @@ use shardmill::exec::{TICK, lock};
 use shardmill::{Error, ErrorKind, Monitor, Progress, Result};
 
 use crate::errors::{carry, raise};
+use crate::exit::{self, CallGuard};
 use crate::progress::ProgressDisplay;
 
 /// Collects events from any thread, and hands them to Python on the calling thread once a tick.
@@ -35,9 +36,11 @@ pub fn run<T: Send>(
     on_progress: Option<Py<PyAny>>,
     work: impl FnOnce(&dyn Monitor) -> Result<T> + Send,
 ) -> PyResult<T> {
+    let _call = CallGuard::enter(py);
     let display = on_progress.map(|display| ProgressDisplay::open(py, display)).transpose()?;
     let monitor = PythonMonitor { display, pending: Mutex::new(PendingEvents::new()) };
     let outcome = py.detach(|| shardmill::exec::guard(|| work(&monitor)));
+    exit::park_if_exiting(py);
     let flushed = monitor.flush(py);
     let value = outcome.map_err(raise)?;
     flushed.map(|()| value)
@@ -55,6 +58,9 @@ impl PythonMonitor {
 
 impl Monitor for PythonMonitor {
     fn check(&self) -> Result<()> {
+        if exit::is_exiting() {
+            return Err(Error::interrupted());
+        }
         if lock(&self.pending).since.elapsed() < TICK {
             return Ok(());
         }

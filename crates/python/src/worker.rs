@@ -3,7 +3,6 @@
 //! A generator stays on one thread, so its thread-local state holds, and no engine thread is ever
 //! inside Python code when the interpreter exits.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -20,17 +19,10 @@ use shardmill::{Error, Monitor, Result};
 use crate::batch::Batch;
 use crate::errors::{carry, raise};
 use crate::file::OpenFile;
+use crate::{borrowed, exit};
 
 /// How long a consumer that stops waits for a generator's `finally`.
 const CLOSE_WITHIN: Duration = Duration::from_millis(300);
-
-static EXITING: AtomicBool = AtomicBool::new(false);
-
-/// Tells every worker to close its generator and end.
-#[pyfunction]
-pub fn stop_workers() {
-    EXITING.store(true, Ordering::SeqCst);
-}
 
 /// A `Function` of `_native.pyi`.
 #[derive(Clone)]
@@ -110,8 +102,7 @@ impl WorkerPool {
                 .call_method1("start", (channel, &*self.code.function))
                 .map(drop)
         };
-        let started =
-            (!EXITING.load(Ordering::SeqCst)).then(|| Python::try_attach(start)).flatten();
+        let started = (!exit::is_exiting()).then(|| Python::try_attach(start)).flatten();
         started.ok_or_else(Error::interrupted)?.map_err(carry)?;
         Ok(Worker { requests, replies })
     }
@@ -175,14 +166,14 @@ impl Drop for Call {
 pub struct WorkerChannel {
     requests: Mutex<Receiver<Request>>,
     replies: Sender<Reply>,
-    /// A map or a reader may reuse its buffers, or give a small view that keeps a large array alive.
+    /// A map or a reader may reuse its buffers, or give a view that keeps a large array alive.
     copies_batches: bool,
 }
 
 impl WorkerChannel {
     /// `None` once the engine has dropped the worker, or the interpreter is exiting.
     fn next_request(&self) -> Option<Request> {
-        while !EXITING.load(Ordering::SeqCst) {
+        while !exit::is_exiting() {
             match lock(&self.requests).recv_timeout(4 * TICK) {
                 Err(RecvTimeoutError::Timeout) => {}
                 request => return request.ok(),
@@ -196,6 +187,8 @@ impl WorkerChannel {
 impl WorkerChannel {
     /// Waits for a call, and returns its one argument in a tuple, or `None` to end the thread.
     fn next_call(&self, py: Python) -> PyResult<Option<(Py<PyAny>,)>> {
+        // At exit, a worker closes its generator, whose `finally` needs a working interpreter.
+        exit::await_this_thread(py);
         let Some(Request::Call(argument)) = py.detach(|| self.next_request()) else {
             return Ok(None);
         };
@@ -208,17 +201,20 @@ impl WorkerChannel {
 
     /// Sends a batch to the engine, and waits to return whether it wants another.
     fn send(&self, py: Python, batch: PyArrowType<RecordBatch>) -> PyResult<bool> {
-        let PyArrowType(batch) = batch;
-        let copy = self.copies_batches.then(|| py.detach(|| copied(&batch)));
-        let batch = copy.transpose().map_err(raise)?.unwrap_or(batch);
+        let PyArrowType(imported) = batch;
+        let mut batch = borrowed::guarded(&imported).map_err(raise)?;
+        drop(imported);
+        if self.copies_batches {
+            batch = py.detach(|| copied(&batch)).map_err(raise)?;
+        }
         Ok(py
             .detach(|| self.replies.send(Ok(Some(batch))).is_ok() && self.next_request().is_some()))
     }
 
     /// Ends the call, with the exception that it raised, if any. A generator that was closed for
-    /// the interpreter's exit is reported as interrupted, so that its rows are not taken as complete.
+    /// the interpreter's exit is reported as interrupted, since its rows are incomplete.
     fn end_call(&self, exception: Option<Bound<PyAny>>) {
-        let cut_short = EXITING.load(Ordering::SeqCst).then(|| raise(Error::interrupted()));
+        let cut_short = exit::is_exiting().then(|| raise(Error::interrupted()));
         self.replies
             .send(exception.map(PyErr::from_value).or(cut_short).map_or(Ok(None), Err))
             .ok();

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 
+use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use shardmill::cluster::from_description;
@@ -193,13 +194,15 @@ impl RowWriter {
 
     /// Removes what an unfinished writer has stored, and tells whether there was one.
     fn abort(&self, py: Python) -> bool {
-        let Ok(mut state) = self.lock(py) else { return false };
-        let open = matches!(*state, State::Open(..));
-        if open {
-            let cause = "an exception ended this MDSWriter, and its rows are gone; open another";
-            fail(py, &mut state, refusal(cause));
-        }
-        open
+        let cause = "an exception ended this MDSWriter, and its rows are gone; open another";
+        self.end_with(py, || refusal(cause))
+    }
+
+    /// As `abort`, for a writer that is garbage or is still open at exit. A daemon thread that goes
+    /// on writing then gets `SystemExit`, which ends it without a traceback.
+    fn discard(&self, py: Python) -> bool {
+        let cause = "this MDSWriter was discarded at exit; finish it before Python exits";
+        self.end_with(py, || PySystemExit::new_err(cause))
     }
 }
 
@@ -216,6 +219,16 @@ impl RowWriter {
         let state = Mutex::new(State::Open(Box::new(writer), Block::new()));
         let (waiter, rows) = Default::default();
         Ok(Self { encoders, state, waiter, rows, process: std::process::id(), config, token })
+    }
+
+    /// Makes an open writer fail with `error`, and tells whether it was open.
+    fn end_with(&self, py: Python, error: impl FnOnce() -> PyErr) -> bool {
+        let Ok(mut state) = self.lock(py) else { return false };
+        let open = matches!(*state, State::Open(..));
+        if open {
+            fail(py, &mut state, error());
+        }
+        open
     }
 
     fn lock(&self, py: Python) -> PyResult<MutexGuard<'_, State>> {

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
 import threading
-import time
-import weakref
 from contextlib import closing
 
 from .. import _native
 from . import Call
-
-_EXIT_WITHIN = 2.0
-_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
 def start(channel: _native.WorkerChannel, function: _native.Function) -> None:
@@ -20,7 +14,6 @@ def start(channel: _native.WorkerChannel, function: _native.Function) -> None:
     thread = threading.Thread(
         target=_serve, args=(channel, function), name="shardmill", daemon=True
     )
-    _threads.add(thread)
     thread.start()
 
 
@@ -38,13 +31,3 @@ def _serve(channel: _native.WorkerChannel, function: _native.Function) -> None:
             channel.end_call(error)
         else:
             channel.end_call(None)
-
-
-@atexit.register
-def _stop() -> None:
-    """Lets abandoned generators run their `finally` while Python is still whole."""
-    _native.stop_workers()
-    end = time.monotonic() + _EXIT_WITHIN
-    for thread in list(_threads):
-        if thread.is_alive():
-            thread.join(max(0, end - time.monotonic()))

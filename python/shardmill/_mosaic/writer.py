@@ -151,7 +151,7 @@ class MDSWriter:
 
 
 def _discard(writer: _native.RowWriter) -> None:
-    if writer.abort():
+    if writer.discard():
         warn("an MDSWriter was not finished, so its rows are gone; call finish() or use `with`")
 
 

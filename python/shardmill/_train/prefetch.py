@@ -20,10 +20,20 @@ _NOTABLE_SHARE = 0.2
 def in_background(make: Callable[[], T | None], stop: Callable[[], None]) -> Iterator[T]:
     """What `make` returns until it returns None. One thread calls it, a few times ahead."""
     thread = ThreadPoolExecutor(1, "shardmill-transform")
+
+    def schedule() -> Callable[[], T | None]:
+        try:
+            return thread.submit(make).result
+        except RuntimeError as error:
+            if "shutdown" not in str(error):
+                raise
+            # Executors take no work once the main thread has ended, so the consumer makes the call.
+            return make
+
     try:
-        pending = deque(thread.submit(make) for _ in range(_CALLS_AHEAD))
-        while (item := pending.popleft().result()) is not None:
-            pending.append(thread.submit(make))
+        pending = deque(schedule() for _ in range(_CALLS_AHEAD))
+        while (item := pending.popleft()()) is not None:
+            pending.append(schedule())
             yield item
     finally:
         stop()

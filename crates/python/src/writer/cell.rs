@@ -111,7 +111,10 @@ impl CellEncoder {
         };
         match self.shortcut.encode(&value) {
             Some(cell) => Ok(cell),
-            None => Cell::bytes(Vec::new(), &fallback.call1((value, row, self.size))?),
+            None => {
+                let _call = crate::exit::CallGuard::enter(sample.py());
+                Cell::bytes(Vec::new(), &fallback.call1((value, row, self.size))?)
+            }
         }
     }
 }
