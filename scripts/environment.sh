@@ -17,9 +17,12 @@ export PATH=$venv/bin:$PATH:$cache/minio/bin:$cache/azurite/node_modules/.bin:$c
 
 has() { command -v "$1" >/dev/null; }
 
-# One profile and one set of features for every command, so that dependencies compile once.
+# Cargo's profile. A script that measures, or that builds for a user, sets it to release.
+profile=quick
+
+# One set of features for every command, so that dependencies compile once for each profile.
 cargo_all() {
-    cargo "$1" --manifest-path "$root/Cargo.toml" --release --workspace --locked "${@:2}"
+    cargo "$1" --manifest-path "$root/Cargo.toml" --profile "$profile" --workspace --locked "${@:2}"
 }
 
 install_uv() {
@@ -50,6 +53,7 @@ install_actionlint() {
 
 install_wheel() {
     rm -rf "$cache/wheel"
-    (cd "$root" && maturin build --release --locked -i "$venv/bin/python" --out "$cache/wheel")
+    (cd "$root" && maturin build --profile "$profile" --locked -i "$venv/bin/python" \
+        --out "$cache/wheel")
     uv pip install --quiet --python "$venv/bin/python" --reinstall --no-deps "$cache"/wheel/*.whl
 }

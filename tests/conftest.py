@@ -10,6 +10,7 @@ import pytest
 from tests.support.buckets import Bucket
 from tests.support.clusters import ray_cluster, ray_nodes  # noqa: F401
 from tests.support.servers import Azurite, FaultProxy, GcsMock, Minio, Moto, VolumesMock
+from tests.support.stand_in import executor  # noqa: F401
 from tests.support.tables import documents, write_parts
 
 SERVERS = {"moto": Moto, "minio": Minio, "azurite": Azurite, "gcs": GcsMock, "volumes": VolumesMock}

@@ -11,7 +11,7 @@ from ._convert.write import Writable
 from ._errors import InvalidError
 from ._functions import Filter, Map
 from ._handle import Handle
-from ._options import BatchFormat, checked_format, whole_number
+from ._options import BatchFormat, checked_format, checked_version, encoded, whole_number
 from ._paths import InputFiles
 from ._train.loadable import Loadable
 
@@ -58,14 +58,14 @@ class Dataset(Loadable, Writable):
         return InputFiles(self, range(first, end))
 
     def select(self, *columns: str) -> Dataset:
-        """Only these columns, in this order. Straight after a read, no other is decoded."""
+        """Only these columns, in this order. No other is decoded, unless a step before needs it."""
         if not all(isinstance(column, str) for column in columns):
             raise InvalidError('name each column as an argument of its own: select("a", "b")')
-        return Dataset(self._native.select(list(columns)))
+        return Dataset(self._native.then(encoded(select=columns)))
 
     def limit(self, n: int) -> Dataset:
         """The first `n` rows. Reading stops after them."""
-        return Dataset(self._native.limit(whole_number("the limit", n, 0)))
+        return Dataset(self._native.then(encoded(limit=whole_number("the limit", n, 0))))
 
     def split(self, n: int) -> list[Dataset]:
         """`n` datasets of about equal size that, in order, hold each row once."""
@@ -78,13 +78,18 @@ class Dataset(Loadable, Writable):
         predicate: pc.Expression | Callable[[Any], Any],
         *,
         batch_format: BatchFormat = "numpy",
+        version: str | None = None,
     ) -> Dataset:
-        """The rows that pass a pyarrow expression, or a function from a batch to a mask."""
+        """The rows that pass a pyarrow expression, or a function from a batch to a mask.
+
+        A function needs a `version`, as in `map_batches`, for a job to be resumed.
+        """
         if not callable(predicate) and type(predicate).__module__ != "pyarrow._compute":
             raise InvalidError(
                 'filter takes a function, or an expression such as pc.field("a") > 0'
             )
-        return Dataset(self._native.apply(Filter(predicate, checked_format(batch_format))))
+        function = Filter(predicate, checked_format(batch_format), version=checked_version(version))
+        return Dataset(self._native.apply(function))
 
     def map_batches(
         self,
@@ -92,15 +97,21 @@ class Dataset(Loadable, Writable):
         *,
         batch_size: int | None = None,
         batch_format: BatchFormat = "numpy",
+        version: str | None = None,
     ) -> Dataset:
         """What `fn` returns or yields for each batch, in order.
 
         A function is called on several threads at once. A class is made once for each pass and
         called in turn, and so is its `flush()` at the end, if it has one.
+
+        `version` vouches that the same batch always gives the same rows, so that a job can be
+        resumed or divided into parts. Change it whenever you change what `fn` does.
         """
         if not callable(fn):
             raise InvalidError("map_batches takes a function, a generator function or a class")
-        function = Map(fn, _batch_size(batch_size), checked_format(batch_format))
+        function = Map(
+            fn, _batch_size(batch_size), checked_format(batch_format), checked_version(version)
+        )
         return Dataset(self._native.apply(function))
 
     @overload
@@ -175,7 +186,10 @@ class Dataset(Loadable, Writable):
             count = f"{len(files):,} {source[0]} file{'' if len(files) == 1 else 's'}"
             lines = [f"{count}, {self._native.file_span()[2]:,} bytes: {files!r}"]
             steps = [("select", source[1]), *steps] if source[1] else steps
-        lines += [str(value) if name == "apply" else f"{name}({value})" for name, value in steps]
+        lines += [
+            str(value) if name == "apply" else f"{name.removeprefix('part_')}({value})"
+            for name, value in steps
+        ]
         if columns := self._native.known_schema():
             lines.append(", ".join(f"{name}: {kind}" for name, kind in columns))
         return "Dataset(\n" + "".join(f"  {line}\n" for line in lines) + ")"

@@ -8,10 +8,14 @@ from typing import Any, NamedTuple, Protocol
 
 from . import _native
 from ._errors import InvalidError
+from ._options import encoded
 
 _MOST_REFERENCES = 16
 # By Ray's job and the manifest's digest. Holding a reference keeps the manifest in Ray's store.
 _references: dict[tuple[str, str], Any] = {}
+_MOST_OPENED = 4
+# The files that this worker's tasks have opened, by their handle and resources.
+_opened: dict[tuple[str, str], Any] = {}
 
 
 class Openable(Protocol):
@@ -31,28 +35,37 @@ class Handle(NamedTuple):
     reference: Any
 
     @classmethod
-    def of(cls, dataset: _native.Dataset) -> Handle:
+    def of(cls, dataset: _native.Dataset, *, for_tasks: bool = False) -> Handle:
+        """`for_tasks` adds the schema, so that a cluster's tasks need not each infer it."""
         import cloudpickle
 
         steps = _native.steps(dataset)
         if steps[0][0] == "pipe":
             raise InvalidError("a dataset over standard input cannot be pickled; save it to a file")
-        files, digest, resources = _native.handle(dataset)
+        files, digest, resources = _native.handle(dataset, for_tasks)
         pickled = cloudpickle.dumps(steps[1:] if files else steps)
         return cls(files, digest, resources, pickled, digest and _share(dataset, digest))
 
-    def open(self) -> _native.Dataset:
+    def open(self, *, for_task: bool = False) -> _native.Dataset:
+        """`for_task` keeps the files open, so that a worker's tasks read an MDS index only once."""
         import pickle
 
         steps = pickle.loads(self.steps)
         if self.files is None:
             dataset = _native.Dataset.source(steps.pop(0)[1], self.resources)
+        elif for_task and (opened := _opened.get((self.files, self.resources))):
+            dataset = opened
         else:
             dataset = _native.open_handle(self.files, self.resources, self._fetch)
+            if for_task:
+                _remember(_opened, (self.files, self.resources), dataset, _MOST_OPENED)
         if self.digest and self.reference and (job := _ray_job()):
-            _remember((job, self.digest), self.reference)
-        for method, argument in steps:
-            dataset = getattr(dataset, method)(argument)
+            _remember(_references, (job, self.digest), self.reference, _MOST_REFERENCES)
+        for name, argument in steps:
+            is_code = name == "apply"
+            dataset = (
+                dataset.apply(argument) if is_code else dataset.then(encoded(**{name: argument}))
+            )
         return dataset
 
     def _fetch(self) -> bytes | None:
@@ -82,11 +95,13 @@ def _share(dataset: _native.Dataset, digest: str) -> Any:
         # Ray may be pickling the dataset on this thread, and its serializer is not re-entrant.
         with ThreadPoolExecutor(1) as thread:
             put = thread.submit(sys.modules["ray"].put, _native.saved_manifest(dataset))
-        _remember((job, digest), put.result())
+        _remember(_references, (job, digest), put.result(), _MOST_REFERENCES)
     return _references[job, digest]
 
 
-def _remember(key: tuple[str, str], reference: Any) -> None:
-    _references.setdefault(key, reference)
-    while len(_references) > _MOST_REFERENCES:
-        del _references[next(iter(_references))]
+def _remember(
+    cache: dict[tuple[str, str], Any], key: tuple[str, str], value: Any, most: int
+) -> None:
+    cache.setdefault(key, value)
+    for oldest in list(cache)[:-most]:
+        cache.pop(oldest, None)

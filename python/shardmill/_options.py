@@ -54,6 +54,12 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return operator.index(value)
 
 
+def checked_version(version: str | None) -> str | None:
+    if version is not None and not (isinstance(version, str) and version):
+        raise InvalidError(f'version is {version!r}; pass a text such as "v1"')
+    return version
+
+
 def checked_format(batch_format: BatchFormat) -> BatchFormat:
     if batch_format not in ("numpy", "arrow", "pandas", "torch"):
         raise InvalidError(

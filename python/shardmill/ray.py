@@ -23,8 +23,8 @@ __all__ = ["MDSDatasink"]
 class MDSDatasink(Datasink[str]):
     """For `ray_dataset.write_datasink`: an MDS dataset that appears whole or not at all.
 
-    The options are those of `Dataset.write_mds`, except `resume` and `executor`. After the write,
-    `report` holds its outcome.
+    The options are those of `Dataset.write_mds`, except `resume`, `append`, `part` and `executor`.
+    After the write, `report` holds its outcome.
     """
 
     def __init__(self, out: Path, **write_options: Unpack[MdsKeywords]) -> None:

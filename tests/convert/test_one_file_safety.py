@@ -3,15 +3,12 @@
 import json
 import os
 import signal
-import sys
-import types
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import shardmill as sm
-from shardmill import _native
 from tests.support.command import convert, failure, limit_files_to, started, wait_until
 from tests.support.folders import files_of, save
 from tests.support.servers import (
@@ -36,19 +33,6 @@ def large(tmp_path_factory):
     """Enough for a multipart upload."""
     table = {"x": [os.urandom(1 << 20) for _ in range(18)]}
     return parquet_file(tmp_path_factory.mktemp("large"), table)
-
-
-@pytest.fixture
-def executor(monkeypatch):
-    """Stands in for Ray, and runs the tasks here, the last first."""
-
-    def outcomes(dataset, order, tasks):
-        yield from (_native.run_order(order, task, dataset) for task in reversed(tasks))
-        module.afterwards()
-
-    module = types.SimpleNamespace(TASK_BYTES=50_000, outcomes=outcomes, afterwards=lambda: None)
-    monkeypatch.setitem(sys.modules, "shardmill._ray.executor", module)
-    return module
 
 
 def failing_at_the_end(table):
@@ -156,12 +140,12 @@ def test_staged_pieces_join_in_order_past_empty_tasks(executor, source, corpus, 
 @pytest.mark.parametrize("kept", [slice(0), slice(-1), slice(1, None)], ids=str)
 def test_damaged_staged_file_leaves_the_old_file_and_no_other(executor, source, out, kept):
     def damage():
-        (staged,) = out.glob("_shardmill-*/00001-*")
+        (staged,) = out.glob("_shardmill-*/part-00001-*/staged")
         staged.write_bytes(staged.read_bytes()[kept])
 
     executor.afterwards = damage
     save({"a.csv": b"old"}, out)
-    with pytest.raises(sm.ShardmillError, match="staged rows"):
+    with pytest.raises(sm.ShardmillError, match="staged"):
         sm.read(source).write_csv(out / "a.csv", overwrite=True, executor="ray")
     assert files_of(out) == {"a.csv": b"old"}
 

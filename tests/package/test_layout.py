@@ -9,8 +9,8 @@ import pytest
 from tests.support import rust
 
 # Each may import those after it.
-LAYERS = ["loader", "sink", "job", "plan", "ops", "source", "exec", "retype", "size", "error"]
-UNLAYERED = {"dataset", "output", "info"}
+LAYERS = ["info", "loader", "sink", "job", "plan", "ops", "source", "exec"]
+LAYERS += ["column_info", "retype", "size", "error"]
 USE = re.compile(r"(pub(?:\([^)]*\))? )?\buse ([^;]+);")
 
 
@@ -65,11 +65,8 @@ class Crate:
 
 @pytest.fixture(scope="module")
 def imports():
-    def is_layered(module):
-        return module and module[0] not in UNLAYERED
-
     found = Crate(rust.CRATES / "engine" / "src").imports()
-    return {module: set(filter(is_layered, found[module])) for module in filter(is_layered, found)}
+    return {module: others for module, others in found.items() if module}
 
 
 def test_no_import_runs_back_up(imports):

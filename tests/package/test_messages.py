@@ -50,7 +50,6 @@ def test_only_the_command_spells_a_flag(sources):
         (file.name, literal)
         for file, text in sources.items()
         if not file.is_relative_to(rust.CRATES / "cli") and file != ARGUMENTS
-        if not file.is_relative_to(rust.CRATES / "engine" / "src" / "output")
         for literal in rust.strings(text)
         if re.search(r"--[a-z]", literal)
     ]

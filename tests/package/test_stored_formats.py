@@ -10,7 +10,7 @@ import pytest
 
 import shardmill as sm
 from tests.support.command import failure, run
-from tests.support.folders import files_of, index_of, save
+from tests.support.folders import files_of, index_of, save, shards_of
 from tests.support.paths import FIXTURES
 from tests.support.tables import assert_same
 
@@ -48,11 +48,50 @@ def test_version_1_parts_are_recognised_and_replaced(out, folder, generation):
     assert list(files_of(out)) == ["_SUCCESS", f"part-000000-{generation}.jsonl"]
 
 
-def test_version_1_unfinished_parts_are_neither_read_nor_called_clean(out):
-    before = files_of(shutil.copytree(VERSION_1 / "unfinished-parts", out))
+def test_version_1_unfinished_parts_are_not_read_and_clean_puts_the_old_ones_back(source, out):
+    shutil.copytree(VERSION_1 / "unfinished-parts", out)
     assert "unfinished" in failure("head", out)
+    flags = ("--to", "csv", "--max-file-size", "1MiB", "--resume")
+    assert "--overwrite" in failure("convert", source, "-o", out, *flags)
+    run("clean", out)
+    assert files_of(out) == files_of(VERSION_1 / "parts")
+
+
+def test_version_1_parts_are_not_cleaned_once_the_old_ones_are_going(out):
+    (shutil.copytree(VERSION_1 / "unfinished-parts", out) / "part-000000.csv").unlink()
+    before = files_of(out)
     assert "--overwrite" in failure("clean", out)
     assert files_of(out) == before
+
+
+@pytest.fixture
+def restore(s3):
+    """Puts a job's fixture where it was made: its identity holds its input's URL and ETags."""
+
+    def restore(fixture):
+        for name, data in files_of(fixture / "in").items():
+            s3.proxy.put(f"fixture/in/{name}", data)
+        return sm.read(s3.proxy.url("fixture/in")), s3.upload(fixture / "out", "out")
+
+    return restore
+
+
+@pytest.mark.parametrize(("job", "rows"), [("local", 250), ("cluster", 300)])
+def test_job_that_the_first_release_left_unfinished_resumes(restore, executor, s3, job, rows):
+    dataset, out = restore(VERSION_1 / f"resumable-{job}")
+    executor.TASK_BYTES = 2000
+    how = {"shard_size": 1500, "executor": "ray" if job == "cluster" else "local"}
+    dataset = dataset.limit(rows) if job == "local" else dataset
+    report = dataset.write_mds(out, resume=True, **how)
+    assert 0 < report.resumed_rows < report.rows == rows
+    dataset.write_mds(s3.url("unbroken"), **how)
+    assert shards_of(s3.files("out")) == shards_of(s3.files("unbroken"))
+    assert dataset.write_mds(out, resume=True, **how).resumed_rows == rows
+
+
+def test_job_that_the_first_release_finished_is_not_done_again(restore):
+    dataset, out = restore(VERSION_1 / "resumable-finished")
+    assert dataset.write_mds(out, shard_size=1500, resume=True).resumed_rows == 300
 
 
 def test_parts_of_a_later_version_ask_for_an_upgrade(out):

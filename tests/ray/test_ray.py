@@ -314,3 +314,54 @@ def test_to_ray_gives_every_row_from_small_tasks(corpus, source, ray_cluster, tm
     blocks = [block for task in tasks for block in task()]
     assert len(blocks) > len(tasks) == 10
     assert_same(pa.concat_tables(blocks), corpus)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "jsonl", "ipc"])
+def test_tasks_write_parts_themselves_and_resume_to_the_same_bytes(corpus, source, s3, kind):
+    dataset = sm.read(source).select("id", "text").filter(lambda it: it["id"] % 7 > 0, version="1")
+
+    def write_parts_to(name, **more):
+        options = {"storage_options": s3.proxy.options, "executor": "ray", **more}
+        return getattr(dataset, f"write_{kind}")(s3.url(name), max_file_size="20kB", **options)
+
+    write_parts_to("unbroken")
+    assert not any(r.method == "GET" and "unbroken/part-" in r.path for r in s3.proxy.requests)
+    refusal = s3.proxy.inject(Status(403), path="out/.*receipt-part-00006", times=None)
+    with pytest.raises(PermissionError):
+        write_parts_to("out")
+    refusal.times = 0
+    report = write_parts_to("out", resume=True)
+    assert 0 < report.resumed_rows < report.rows
+    assert s3.files("out") == s3.files("unbroken")
+    ids = pa.table(sm.read(s3.url("out")))["id"].to_pylist()
+    assert ids == [id for id in range(len(corpus)) if id % 7]
+
+
+def test_parquet_is_copied_into_parts_by_the_tasks(tmp_path, s3, monkeypatch):
+    table = pa.table({"id": range(600_000)})
+    url = s3.upload(write_parts(table, tmp_path / "in", row_group_size=70_000), "in")
+    monkeypatch.setattr(ray_executor, "TASK_BYTES", 700_000)
+    dataset, out = sm.read(url, storage_options=s3.proxy.options), tmp_path / "out"
+    dataset.write_parquet(out, max_file_size="4MiB", executor="ray")
+    parts = sorted(out.glob("part-*"))
+    assert len(parts) > 2 and pq.read_metadata(parts[0]).row_group(0).num_rows == 70_000
+    assert_same(sm.read(out), table)
+
+
+def test_tasks_neither_infer_the_schema_nor_read_the_index_again(s3, tmp_path, monkeypatch):
+    def gets(pattern):
+        return sum(r.method == "GET" and pattern in r.path for r in s3.proxy.requests)
+
+    for number in range(40):
+        s3.put(f"in/{number:02}.jsonl", b'{"id": %d}\n' % number)
+    lines = sm.read(s3.url("in"), storage_options=s3.proxy.options)
+    assert len(lines.to_ray().take_all()) == 40
+    # The driver samples each file, and at most two tasks share one.
+    assert gets(".jsonl") <= 3 * 40
+
+    lines.write_mds(s3.url("mds"), shard_size=1)
+    shards = sm.read(s3.url("mds"), storage_options=s3.proxy.options)
+    monkeypatch.setattr(ray_executor, "TASK_BYTES", 200)
+    s3.proxy.requests.clear()
+    assert shards.write_csv(tmp_path / "out", max_file_size="1MiB", executor="ray").files > 20
+    assert gets("mds/index.json") <= 8

@@ -44,7 +44,7 @@ def suite():
     """The test executable. `--workspace` selects the features that the wheel is built with."""
     if path := os.environ.get("STORE_SUITE"):
         return path
-    command = "cargo test --release --workspace --test stores --no-run --message-format json"
+    command = "cargo test --profile quick --workspace --test stores --no-run --message-format json"
     built = subprocess.check_output(command.split(), cwd=ROOT, text=True)
     targets = [json.loads(line) for line in built.splitlines()]
     (path,) = (t["executable"] for t in targets if t.get("target", {}).get("name") == "stores")

@@ -9,7 +9,7 @@ CRATES = ROOT / "crates"
 _COMMENT_OR_LITERAL = re.compile(r"""//[^\n]*|'\\?.'|"((?:[^"\\]|\\.)*)["]""", re.DOTALL)
 # rustfmt closes a top-level item in the first column.
 _TEST_ITEM = re.compile(r"^#\[cfg\(test\)\]\n(?:[^\n]*;$|.*?^\}$)", re.DOTALL | re.MULTILINE)
-_TEST_MODULE = re.compile(r"#\[cfg\(test\)\]\s+(?:pub\S* )?mod (\w+);")
+_TEST_MODULE = re.compile(r"#\[cfg\((?:all\()?test\b.*\]\s+(?:pub\S* )?mod (\w+);")
 
 
 def sources(folder: Path) -> dict[Path, str]:

@@ -4,12 +4,13 @@ use std::io::IsTerminal;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
-use shardmill::cluster::{Executor, Sink};
-use shardmill::file::{Destination, FileFormat, FileOptions};
-use shardmill::mds::MdsOptions;
-use shardmill::mds::format::NullPolicy;
+use shardmill::job::{Address, Cluster, Executor, Existing, JobOptions, Part};
+use shardmill::sink::Target;
+use shardmill::sink::file::{Destination, FileFormat, FileOptions};
+use shardmill::sink::mds::MdsOptions;
+use shardmill::sink::mds::format::NullPolicy;
 use shardmill::store::Location;
-use shardmill::{Error, Existing, Report, Result, Size, counted};
+use shardmill::{Error, Report, Result, Size, counted};
 
 use crate::args::{ResourceFlags, StoreFlags, column_and_kind, pair};
 use crate::input::InputFlags;
@@ -25,6 +26,8 @@ Examples:
   shardmill convert 'data/*.parquet' -o out/ --select id,text --compression zstd:3
   shardmill convert data/ -o out/ --encoding label=uint8 --fill score=0 --dry-run
   shardmill convert s3://bucket/raw -o s3://bucket/mds --resume
+  shardmill convert today/ -o out/ --append --resume
+  shardmill convert data/ -o out/ --part $SLURM_ARRAY_TASK_ID/8
   shardmill convert data/ -o all.parquet
   shardmill convert out/ -o - --to jsonl | head";
 
@@ -54,6 +57,12 @@ pub struct Convert {
     /// Go on with this job if it was stopped, start it if it is new, do nothing if it is done
     #[arg(long)]
     resume: bool,
+    /// Add the rows to an MDS dataset, in one step; with --resume, only once
+    #[arg(long, conflicts_with = "overwrite")]
+    append: bool,
+    /// Do part I, counted from 0, of a job that N processes share; the last to finish publishes
+    #[arg(long, value_name = "I/N")]
+    part: Option<Part>,
     /// Where the work is done: on this machine, or on the Ray cluster that RAY_ADDRESS names
     #[arg(long, value_name = "NAME", value_parser = ["local", RAY], default_value = "local")]
     executor: String,
@@ -135,10 +144,9 @@ impl MdsFlags {
         ]
     }
 
-    fn options(self, compression: Option<String>, existing: Existing) -> MdsOptions {
+    fn options(self, compression: Option<String>) -> MdsOptions {
         let mut options = MdsOptions::default();
         options.compression = compression;
-        options.existing = existing;
         options.shard_size = self.shard_size.or(options.shard_size);
         if !self.hash.is_empty() {
             options.hashes = self.hash;
@@ -163,12 +171,14 @@ fn refuse_stray(flags: &[(&str, bool)], remedy: &str) -> Result<()> {
 }
 
 impl Convert {
-    fn sink(&mut self) -> Result<Sink> {
+    /// The target, its place unless that is a pipe, and what its files are called.
+    fn target(&mut self) -> Result<(Target, Option<Location>, &'static str)> {
         let existing = match (self.overwrite, self.resume) {
             (true, _) => Existing::Overwrite,
             (_, true) => Existing::Resume,
             _ => Existing::Refuse,
         };
+        let job = JobOptions { existing, append: self.append, part: self.part };
         let storage_options = self.store.output_options(&self.output_option)?;
         let out = Destination::parse(&self.output, &storage_options)?;
         let FileFlags { max_file_size, escape_formulas } = self.file;
@@ -185,12 +195,10 @@ impl Convert {
                 ],
                 "does not apply to an MDS dataset; choose another format with --to",
             )?;
-        }
-        if let Some(folder) = out.location().filter(|_| is_mds) {
-            let mut options =
-                std::mem::take(&mut self.mds).options(self.compression.take(), existing);
-            options.storage_options = storage_options;
-            return options.check().map(|()| Sink::Mds(folder.clone(), options));
+            let options = std::mem::take(&mut self.mds).options(self.compression.take());
+            let target =
+                Target::mds(Address::parse(&self.output, &storage_options)?, options, job)?;
+            return Ok((target, out.location().cloned(), "shard"));
         }
         refuse_stray(&self.mds.given(), "applies only to an MDS dataset; leave it out")?;
         let mut options = FileOptions::default();
@@ -198,9 +206,7 @@ impl Convert {
         options.compression = self.compression.take();
         options.max_file_size = max_file_size;
         options.escape_formulas = escape_formulas;
-        options.existing = existing;
-        options.storage_options = storage_options;
-        options.check(&out)?;
+        let target = Target::file(out.clone(), &storage_options, &options, job)?;
         if out.location().is_none() && !self.dry_run {
             refuse_stray(&[("--json", self.json)], "cannot share standard output with the rows")?;
             if std::io::stdout().is_terminal() {
@@ -209,18 +215,18 @@ impl Convert {
                 ));
             }
         }
-        Ok(Sink::File(out, options))
+        Ok((target, out.location().cloned(), "file"))
     }
 }
 
 pub fn convert(
     mut arguments: Convert,
-    ray: fn() -> Result<Box<dyn Executor>>,
+    ray: fn() -> Result<Box<dyn Cluster>>,
     terminal: &Terminal,
 ) -> Result<()> {
-    let sink = arguments.sink()?;
+    let (target, out, noun) = arguments.target()?;
     terminal.show_progress(&arguments.progress);
-    let executor = (arguments.executor == RAY).then(ray).transpose()?;
+    let cluster = (arguments.executor == RAY).then(ray).transpose()?;
     let Convert { inputs, store, json, .. } = arguments;
     let (storage, resources) =
         (store.options(&arguments.input_option)?, arguments.resources.resources());
@@ -230,23 +236,17 @@ pub fn convert(
     }
 
     if arguments.dry_run {
-        let columns = match &sink {
-            Sink::Mds(out, options) => dataset.plan_mds(out, options, terminal)?,
-            Sink::File(out, options) => dataset.plan_file(out, options, terminal)?,
-        };
+        let columns = target.dry_run(&dataset, terminal)?;
         return match json {
             true => output::json(terminal, &serde_json::json!({ "columns": columns })),
             false => output::columns(terminal, &columns),
         };
     }
-    let report = dataset.write(&sink, executor.as_deref(), terminal)?;
-    let (out, noun) = match &sink {
-        Sink::Mds(out, _) => (Some(out), "shard"),
-        Sink::File(out, _) => (out.location(), "file"),
-    };
+    let executor = cluster.as_deref().map_or(Executor::Local, Executor::Cluster);
+    let report = target.write(&dataset, executor, terminal)?;
     match out {
         Some(_) if json => output::json(terminal, &report),
-        Some(out) => output::line(terminal, &summary(&report, out, noun)),
+        Some(out) => output::line(terminal, &summary(&report, &out, noun, arguments.part)),
         None if report.skipped_rows > 0 => {
             terminal.tell("warning", &format!("{} skipped", counted(report.skipped_rows, "row")));
             Ok(())
@@ -255,10 +255,12 @@ pub fn convert(
     }
 }
 
-fn summary(report: &Report, out: &Location, file: &str) -> String {
+fn summary(report: &Report, out: &Location, file: &str, part: Option<Part>) -> String {
+    let waiting = part.filter(|_| !report.missing_parts.is_empty());
+    let subject = waiting.map_or(out.to_string(), |part| format!("{out}, {part}"));
     let (rows, files) = (counted(report.rows, "row"), counted(report.files, file));
     let mut text =
-        format!("{out}: {rows} in {files}, {}, {:.1} s", Size(report.bytes), report.seconds);
+        format!("{subject}: {rows} in {files}, {}, {:.1} s", Size(report.bytes), report.seconds);
     let extras = [
         (report.resumed_rows, "row", "written earlier"),
         (report.skipped_rows, "row", "skipped"),
@@ -266,6 +268,9 @@ fn summary(report: &Report, out: &Location, file: &str) -> String {
     ];
     for (count, noun, what) in extras.into_iter().filter(|extra| extra.0 > 0) {
         text += &format!("; {} {what}", counted(count, noun));
+    }
+    if waiting.is_some() {
+        text += &format!("; not published until {} done", output::parts(&report.missing_parts));
     }
     text
 }

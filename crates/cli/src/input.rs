@@ -2,6 +2,7 @@
 
 use arrow_array::cast::AsArray;
 use clap::{Args, ValueEnum};
+use shardmill::ops::{Op, Select};
 use shardmill::source::{BadRows, CsvOptions};
 use shardmill::store::Options;
 use shardmill::{Dataset, Error, Format, Monitor, ReadOptions, Resources, Result};
@@ -116,7 +117,7 @@ impl InputFlags {
         options.csv = self.csv.options();
         options.storage_options = storage;
         let dataset = Dataset::read(&inputs, options, resources, monitor)?;
-        self.select.map_or(Ok(dataset.clone()), |columns| dataset.select(columns))
+        self.select.map_or(Ok(dataset.clone()), |columns| dataset.then(Op::Select(Select(columns))))
     }
 }
 

@@ -2,9 +2,10 @@
 
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
 use clap::Args;
+use shardmill::store::{Location, Options};
 use shardmill::values::json::{Dialect, json_renderer};
 use shardmill::values::{ByteRows, is_binary, text_renderer};
-use shardmill::{Dataset, Format, Result, Size, counted};
+use shardmill::{Dataset, Error, ErrorKind, Format, Monitor, Result, Size, counted, job};
 
 use crate::args::{ResourceFlags, StoreFlags};
 use crate::input::InputFlags;
@@ -44,9 +45,33 @@ impl Info {
     }
 }
 
+/// What a job of several parts is waiting for, if the folder holds one.
+fn unfinished_parts(path: &str, storage: &Options, terminal: &Terminal) -> Option<String> {
+    let folder = Location::parse(path, storage).ok()?;
+    let (missing, count) = job::missing_parts(&folder, terminal).ok()??;
+    let state = match missing.len() {
+        0 => "all are done, but none has published; run any of them again".into(),
+        _ => format!("{} missing, and the last to finish will publish", output::parts(&missing)),
+    };
+    Some(format!("{folder} holds an unfinished job of {}: {state}", counted(count as u64, "part")))
+}
+
 pub fn info(arguments: Info, terminal: &Terminal) -> Result<()> {
-    let json = arguments.json;
-    let info = arguments.open(terminal)?.info(terminal)?;
+    let (json, paths, storage) =
+        (arguments.json, arguments.paths.clone(), arguments.store.options(&[])?);
+    let info = arguments.open(terminal).and_then(|dataset| shardmill::Info::of(&dataset, terminal));
+    let is_output = info.as_ref().map_or(true, |info| info.format == Some(Format::Mds));
+    let unfinished = match &paths[..] {
+        [path] if is_output => unfinished_parts(path, &storage, terminal),
+        _ => None,
+    };
+    let info = match (info, unfinished) {
+        (Err(_), Some(state)) => return Err(Error::new(ErrorKind::NotFound, state)),
+        (info, unfinished) => {
+            unfinished.into_iter().for_each(|state| terminal.warn(state.into()));
+            info?
+        }
+    };
     if json {
         return output::json(terminal, &info);
     }

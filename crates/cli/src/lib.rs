@@ -14,8 +14,8 @@ mod terminal;
 use std::ffi::OsString;
 
 use clap::Parser;
-use shardmill::cluster::Executor;
 use shardmill::exec::guard;
+use shardmill::job::Cluster;
 use shardmill::{Error, ErrorKind, Result};
 
 use args::{Arguments, Command};
@@ -34,7 +34,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 /// As [`run`], in a program that can reach Ray.
 pub fn run_with(
     arguments: impl IntoIterator<Item = OsString>,
-    ray: fn() -> Result<Box<dyn Executor>>,
+    ray: fn() -> Result<Box<dyn Cluster>>,
 ) -> u8 {
     let command = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments.command,

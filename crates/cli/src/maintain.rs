@@ -1,8 +1,9 @@
 //! `shardmill verify`, `shardmill merge-index` and `shardmill clean`.
 
 use clap::Args;
+use shardmill::sink::mds;
 use shardmill::store::Location;
-use shardmill::{Error, Monitor, Result, Size, counted, mds, message};
+use shardmill::{Error, Monitor, Result, Size, counted, message, sink};
 
 use crate::args::{ResourceFlags, StoreFlags};
 use crate::flags::flag;
@@ -82,7 +83,7 @@ pub fn merge_index(folder: Folder, terminal: &Terminal) -> Result<()> {
 }
 
 pub fn clean(folder: Folder, terminal: &Terminal) -> Result<()> {
-    let deleted = mds::clean(&folder.location()?, terminal)?;
+    let deleted = sink::clean(&folder.location()?, terminal)?;
     let text = match deleted {
         Some(files) => format!("removed an unfinished job, {}", counted(files, "file")),
         None => "no unfinished job".into(),

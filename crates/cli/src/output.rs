@@ -6,6 +6,8 @@ use shardmill::{ColumnInfo, Error, ErrorKind, Result};
 
 use crate::terminal::{Terminal, harmless};
 
+const MOST_SINGLE_PARTS: usize = 20;
+
 /// Tells whether anyone is still reading.
 pub fn bytes(terminal: &Terminal, bytes: &[u8]) -> Result<bool> {
     terminal.clear();
@@ -53,4 +55,18 @@ pub fn columns(terminal: &Terminal, columns: &[ColumnInfo]) -> Result<()> {
         terminal,
         &Vec::from_iter([heading].into_iter().chain(rows).map(|row| row.map(String::from).into())),
     )
+}
+
+/// `part 3 is`, `parts 1,4,5 are`. In a long list, neighbours are joined as Slurm takes them: `0-99`.
+pub fn parts(numbers: &[usize]) -> String {
+    let runs = numbers.chunk_by(|a, b| numbers.len() > MOST_SINGLE_PARTS && a + 1 == *b);
+    let runs = Vec::from_iter(runs.map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        single => single[0].to_string(),
+    }));
+    if numbers.len() == 1 {
+        format!("part {} is", runs[0])
+    } else {
+        format!("parts {} are", runs.join(","))
+    }
 }

@@ -103,6 +103,10 @@ impl Error {
         })
     }
 
+    pub(crate) fn with_remedy(self, remedy: impl Into<Message>) -> Self {
+        self.map_message(|cause| message![cause, "; ", remedy.into()])
+    }
+
     /// Adds a sentence, such as what became of the output.
     pub fn noting(self, note: impl Into<Message>) -> Self {
         self.map_message(|message| message.and_sentence(note))

@@ -1,9 +1,10 @@
 //! What `shardmill info` tells.
 
-use serde::Serialize;
-use shardmill_values::{is_json, type_name};
+use std::collections::HashMap;
 
-use crate::{Dataset, Format, Monitor, Result};
+use serde::Serialize;
+
+use crate::{ColumnInfo, Dataset, Format, Monitor, Result};
 
 /// Up to this size, rows are counted where no metadata gives their number.
 const COUNTED_BYTES: u64 = 32 << 20;
@@ -23,29 +24,12 @@ pub struct Info {
     pub columns: Vec<ColumnInfo>,
 }
 
-#[derive(Debug, Serialize)]
-#[non_exhaustive]
-pub struct ColumnInfo {
-    pub name: String,
-    #[serde(rename = "type")]
-    pub type_name: String,
-    /// The MDS encoding.
-    pub encoding: Option<String>,
-}
-
-impl ColumnInfo {
-    pub(crate) fn new(field: &arrow_schema::Field, encoding: Option<String>) -> Self {
-        let type_name = if is_json(field) { "json".into() } else { type_name(field.data_type()) };
-        Self { name: field.name().clone(), type_name, encoding }
-    }
-}
-
-impl Dataset {
+impl Info {
     /// From metadata, or by reading a small input. A bad row must not hide the schema.
-    fn quick_count(&self, monitor: &dyn Monitor) -> Result<Option<u64>> {
-        let small = self.scan().is_some_and(|scan| scan.files.manifest.bytes() <= COUNTED_BYTES);
-        match self.known_count(monitor)? {
-            None if small => self.count(monitor).map(Some).or_else(|error| {
+    fn quick_count(dataset: &Dataset, monitor: &dyn Monitor) -> Result<Option<u64>> {
+        let small = dataset.scan().is_some_and(|scan| scan.files.manifest.bytes() <= COUNTED_BYTES);
+        match dataset.known_count(monitor)? {
+            None if small => dataset.count(monitor).map(Some).or_else(|error| {
                 if !error.kind().may_be_bad_data() {
                     return Err(error);
                 }
@@ -56,19 +40,17 @@ impl Dataset {
         }
     }
 
-    pub fn info(&self, monitor: &dyn Monitor) -> Result<Info> {
-        let files = self.scan().map(|scan| &scan.files);
+    pub fn of(dataset: &Dataset, monitor: &dyn Monitor) -> Result<Self> {
+        let files = dataset.scan().map(|scan| &scan.files);
         let shards = files
             .filter(|files| files.manifest.count() > 0)
             .and_then(|files| files.shards.as_ref());
-        let encoding = |name: &String| {
-            let column = shards?.columns(0).iter().find(|column| column.name == *name)?;
-            Some(column.spelling.clone())
-        };
-        let schema = self.schema(monitor)?;
-        Ok(Info {
+        let columns = shards.into_iter().flat_map(|shards| shards.columns(0));
+        let encodings: HashMap<_, _> = columns.map(|it| (&it.name, it.spelling.clone())).collect();
+        let schema = dataset.schema(monitor)?;
+        Ok(Self {
             format: files.map(|files| files.format),
-            rows: self.quick_count(monitor)?,
+            rows: Self::quick_count(dataset, monitor)?,
             bytes: files.map_or(0, |files| files.manifest.bytes()),
             files: files.map_or(0, |files| files.manifest.count() as u64),
             compression: shards
@@ -78,7 +60,7 @@ impl Dataset {
             columns: schema
                 .fields()
                 .iter()
-                .map(|field| ColumnInfo::new(field, encoding(field.name())))
+                .map(|field| ColumnInfo::new(field, encodings.get(field.name()).cloned()))
                 .collect(),
         })
     }

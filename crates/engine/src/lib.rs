@@ -2,23 +2,27 @@
 //!
 //! It serves the `shardmill` command and the Python package, which are the supported interfaces.
 
-pub mod dataset;
+mod column_info;
 mod error;
 pub mod exec;
 mod info;
+pub mod job;
 pub mod loader;
 pub mod meter;
-mod output;
+pub mod ops;
+pub mod plan;
 mod retype;
+pub mod sink;
 mod size;
 pub mod source;
 pub mod tensor;
 
-pub use dataset::Dataset;
+pub use column_info::ColumnInfo;
 pub use error::{Error, ErrorKind, Result};
 pub use exec::{Monitor, Progress, Resources};
-pub use info::{ColumnInfo, Info};
-pub use output::{Existing, Report, cluster, file, mds};
+pub use info::Info;
+pub use job::Report;
+pub use plan::Dataset;
 pub use shardmill_message::{Message, Setting, message};
 pub use shardmill_store as store;
 pub use shardmill_values as values;

@@ -118,11 +118,14 @@ pub struct Stamp {
     pub identity: Option<String>,
     /// An Arrow IPC schema message in base64.
     pub schema: Option<String>,
+    /// The identities of the jobs that have added rows since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub appended: Vec<String>,
 }
 
 impl Stamp {
     pub fn new(run: String, identity: Option<String>, schema: Option<String>) -> Self {
-        Self { version: STAMP_VERSION, run, identity, schema }
+        Self { version: STAMP_VERSION, run, identity, schema, appended: Vec::new() }
     }
 }
 

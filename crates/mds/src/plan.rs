@@ -33,6 +33,9 @@ pub struct EncodingOptions {
     pub nulls: NullPolicy,
     /// What stands in for a null: a binary column's bytes, or any other's value as text.
     pub fill: BTreeMap<String, Vec<u8>>,
+    /// The encodings of the dataset that the rows are added to, in place of the usual ones.
+    #[serde(skip)]
+    pub fixed: BTreeMap<String, String>,
 }
 
 /// Where the values of one MDS column come from.
@@ -60,6 +63,8 @@ pub(crate) struct Planned {
     pub column: Column,
     pub fill: Option<ArrayRef>,
     pub holds_nulls: bool,
+    /// Whether the user cannot choose another encoding.
+    pub is_fixed: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -177,7 +182,8 @@ impl EncodingPlan {
     ) -> Result<Self> {
         let (mut planned, mut stored, mut widened) = (Vec::new(), Vec::new(), Vec::new());
         for (input, field) in schema.fields().iter().enumerate() {
-            let whole = mapping.encodings.get(field.name()).is_some_and(|name| name == "json");
+            let chosen = mapping.encodings.get(field.name()).or(mapping.fixed.get(field.name()));
+            let whole = chosen.is_some_and(|name| name == "json");
             let mut parts = Vec::new();
             for feed in feeds(input, field, whole) {
                 let name = feed.field.name().clone();
@@ -236,7 +242,8 @@ impl Planned {
         let (field, name) = (&feed.field, feed.field.name());
         let fill = mapping.fill.get(name).map(|text| fill_value(field, text)).transpose()?;
         let chosen = mapping.encodings.get(name);
-        let usual = field.metadata().get(ENCODING_KEY).cloned();
+        let fixed = mapping.fixed.get(name);
+        let usual = fixed.or(field.metadata().get(ENCODING_KEY)).cloned();
         let usual = usual.unwrap_or_else(|| default_encoding(field).to_string());
         let keep = mapping.nulls == NullPolicy::Keep;
         let widen = keep
@@ -248,7 +255,7 @@ impl Planned {
         let spelling = if widen { "json" } else { chosen.unwrap_or(&usual) };
         let column = Column::new(name, spelling)?;
         let holds_nulls = column.encoding == Encoding::Json && (keep || chosen.is_some());
-        Ok((Self { feed, column, fill, holds_nulls }, widen))
+        Ok((Self { feed, column, fill, holds_nulls, is_fixed: fixed.is_some() }, widen))
     }
 
     fn keeps_its_type(&self) -> bool {

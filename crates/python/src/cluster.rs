@@ -5,15 +5,23 @@ use arrow_pyarrow::PyArrowType;
 use arrow_schema::Schema;
 use pyo3::prelude::*;
 use pyo3::types::PyIterator;
-use shardmill::cluster::{Executor, Order, Outcome, Outcomes, describe, from_description};
-use shardmill::mds::{Indexes, MdsJob, MdsOptions, Rows, Target};
-use shardmill::store::Location;
+use shardmill::job::{Address, Cluster, JobOptions, Outcome, Outcomes};
+use shardmill::sink::mds::{CallersRows, Indexes, MdsJob, MdsSink};
+use shardmill::store::Options;
 use shardmill::{Error, ErrorKind, Result};
 
 use crate::arguments::{argument, with_overwrite};
 use crate::dataset::Dataset;
 use crate::errors::{carry, options, raise};
 use crate::watch;
+
+/// What `_convert/write.py` makes of a writer's arguments.
+#[derive(serde::Deserialize)]
+pub struct WriteOptions<T> {
+    pub sink: T,
+    pub job: JobOptions,
+    pub storage_options: Options,
+}
 
 #[derive(serde::Deserialize)]
 struct Placement {
@@ -34,20 +42,17 @@ pub fn plan_job(
     samples: bool,
     overwrite: &str,
 ) -> PyResult<String> {
-    let (Placement { out, indexes, mirror, attempts }, how): (_, MdsOptions) =
-        (options(placement)?, options(how)?);
+    let Placement { out, indexes, mirror, attempts } = options(placement)?;
+    let WriteOptions { sink, job, storage_options } = options(how)?;
     let rows = match schema {
-        Some(schema) => Rows::Batches(schema.0.into()),
-        None if samples => Rows::Samples,
-        None => Rows::Unknown,
+        Some(schema) => CallersRows::Batches(schema.0.into()),
+        None if samples => CallersRows::Samples,
+        None => CallersRows::Unknown,
     };
     watch::run(py, None, |monitor| {
-        let out = Location::parse(&out, &how.storage_options)?;
-        let mirror =
-            mirror.map(|local| Location::parse(&local, &Default::default())).transpose()?;
-        let target = Target { out, options: how, indexes, mirror, attempts };
-        let job = MdsJob::plan(&target, rows, monitor);
-        describe(&job.map_err(|error| with_overwrite(error, overwrite))?)
+        let out = Address::parse(&out, &storage_options)?.with(mirror.as_deref(), attempts)?;
+        let job = MdsSink::new(out, sink)?.open(rows, indexes, job.existing, monitor);
+        job.map_err(|error| with_overwrite(error, overwrite))?.describe()
     })
 }
 
@@ -55,7 +60,7 @@ pub fn plan_job(
 #[pyfunction]
 pub fn run_task(py: Python, job: &str, task: usize, rows: &Dataset) -> PyResult<String> {
     watch::run(py, None, |monitor| {
-        Ok(from_description::<MdsJob>(job)?.run(task, &rows.0, monitor)?.name)
+        Ok(MdsJob::from_description(job)?.run(task, &rows.0, monitor)?.0)
     })
 }
 
@@ -63,7 +68,7 @@ pub fn run_task(py: Python, job: &str, task: usize, rows: &Dataset) -> PyResult<
 #[pyfunction]
 pub fn commit_job(py: Python, job: &str, tokens: Vec<String>) -> PyResult<String> {
     watch::run(py, None, |monitor| {
-        Ok(serde_json::to_string(&from_description::<MdsJob>(job)?.commit(tokens, monitor)?)?)
+        Ok(serde_json::to_string(&MdsJob::from_description(job)?.commit(tokens, monitor)?)?)
     })
 }
 
@@ -71,7 +76,7 @@ pub fn commit_job(py: Python, job: &str, tokens: Vec<String>) -> PyResult<String
 #[pyfunction]
 pub fn abort_job(py: Python, job: &str) -> PyResult<String> {
     watch::run(py, None, |_| {
-        let job = from_description::<MdsJob>(job)?;
+        let job = MdsJob::from_description(job)?;
         Ok(job.abort(Error::new(ErrorKind::Raised, ""), false).message().worded(argument))
     })
 }
@@ -79,15 +84,15 @@ pub fn abort_job(py: Python, job: &str) -> PyResult<String> {
 /// The name and encoding of each MDS column that rows of this schema get.
 #[pyfunction]
 pub fn default_encodings(schema: PyArrowType<Schema>) -> PyResult<Vec<(String, Option<String>)>> {
-    let columns = MdsOptions::default().columns(schema.0.into()).map_err(raise)?;
+    let columns = MdsSink::default_columns(schema.0.into()).map_err(raise)?;
     Ok(columns.into_iter().map(|column| (column.name, column.encoding)).collect())
 }
 
 /// One attempt at a task of an executor. Returns the outcome as JSON.
 #[pyfunction]
-pub fn run_order(py: Python, order: &str, task: usize, dataset: &Dataset) -> PyResult<String> {
+pub fn run_dataset_task(py: Python, job: &str, task: usize, dataset: &Dataset) -> PyResult<String> {
     watch::run(py, None, |monitor| {
-        let outcome = from_description::<Order>(order)?.run(task, &dataset.0, monitor)?;
+        let outcome = shardmill::sink::run_task(job, task, &dataset.0, monitor)?;
         Ok(serde_json::to_string(&outcome)?)
     })
 }
@@ -99,7 +104,7 @@ pub fn part(py: Python, dataset: &Dataset, index: usize, parts: usize) -> PyResu
 
 #[pyfunction]
 pub fn is_divisible(dataset: &Dataset) -> bool {
-    dataset.0.is_divisible()
+    dataset.0.plan().is_divisible()
 }
 
 /// The module `_ray/executor.py`.
@@ -109,7 +114,7 @@ pub struct Ray {
 }
 
 impl Ray {
-    pub fn import() -> Result<Box<dyn Executor>> {
+    pub fn import() -> Result<Box<dyn Cluster>> {
         let imported = Python::attach(|py| {
             let module = py.import("shardmill._ray.executor")?;
             let task_bytes = module.getattr("TASK_BYTES")?.extract()?;
@@ -119,7 +124,7 @@ impl Ray {
     }
 }
 
-impl Executor for Ray {
+impl Cluster for Ray {
     fn task_bytes(&self) -> u64 {
         self.task_bytes
     }
@@ -127,10 +132,10 @@ impl Executor for Ray {
     fn start(
         &self,
         dataset: &shardmill::Dataset,
-        order: &Order,
+        job: String,
         tasks: Vec<usize>,
     ) -> Result<Outcomes> {
-        let arguments = (Dataset(dataset.clone()), describe(order)?, tasks);
+        let arguments = (Dataset(dataset.clone()), job, tasks);
         let started = Python::attach(|py| {
             Ok(self.module.bind(py).call_method1("outcomes", arguments)?.try_iter()?.unbind())
         });

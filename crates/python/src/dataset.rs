@@ -7,9 +7,10 @@ use arrow_pyarrow::PyArrowType;
 use arrow_schema::{FieldRef, Schema};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
-use shardmill::dataset::BatchIterator;
 use shardmill::exec::lock;
-use shardmill::mds::format::index::encode_schema;
+use shardmill::ops::{Apply, Op};
+use shardmill::plan::BatchIterator;
+use shardmill::sink::mds::format::index::encode_schema;
 use shardmill::source::Scan;
 use shardmill::values::type_name;
 use shardmill::{ReadOptions, Resources};
@@ -46,19 +47,12 @@ impl Dataset {
     }
 
     fn apply(&self, function: &Bound<PyAny>) -> PyResult<Self> {
-        Ok(Self(self.0.apply(Code::of(function)?)))
+        self.0.then(Op::Apply(Apply(Code::of(function)?))).map(Self).map_err(raise)
     }
 
-    fn skip(&self, rows: u64) -> Self {
-        Self(self.0.skip(rows))
-    }
-
-    fn select(&self, columns: Vec<String>) -> PyResult<Self> {
-        self.0.select(columns).map(Self).map_err(raise)
-    }
-
-    fn limit(&self, rows: u64) -> Self {
-        Self(self.0.limit(rows))
+    /// Adds any other operator, given as JSON.
+    fn then(&self, op: &str) -> PyResult<Self> {
+        self.0.then(options(op)?).map(Self).map_err(raise)
     }
 
     fn schema(&self, py: Python) -> PyResult<PyArrowType<Schema>> {
@@ -106,7 +100,8 @@ impl Dataset {
     }
 
     fn batches(&self, py: Python, rows: Option<usize>, uniform: bool) -> PyResult<Batches> {
-        let iterator = watch::run(py, None, |monitor| self.0.iterate(rows, uniform, monitor))?;
+        let iterator =
+            watch::run(py, None, |monitor| BatchIterator::new(&self.0, rows, uniform, monitor))?;
         Ok(Batches(Mutex::new(Some(iterator))))
     }
 }
@@ -114,7 +109,7 @@ impl Dataset {
 impl Drop for Dataset {
     fn drop(&mut self) {
         // A run that was started for the schema needs the GIL to close its generators.
-        if !self.0.is_repeatable() {
+        if !self.0.plan().is_native() {
             Python::try_attach(|py| py.detach(|| self.0.stop_unshared()));
         }
     }

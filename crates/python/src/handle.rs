@@ -6,7 +6,8 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
-use shardmill::dataset::{Function, Operation, Origin};
+use shardmill::ops::{Apply, Function, Op};
+use shardmill::plan::Source;
 use shardmill::source::Handle;
 use shardmill::{Error, Resources};
 
@@ -15,44 +16,48 @@ use crate::errors::{carry, options, raise};
 use crate::watch;
 use crate::worker::Code;
 
-/// The source and then each operation, by the name of what makes it, with its argument. For files
+/// The source and then each operator, by name and with its argument. For files
 /// that is their format and the selected columns.
 #[pyfunction]
-pub fn steps(py: Python, dataset: &Dataset) -> PyResult<Vec<(&'static str, Py<PyAny>)>> {
+pub fn steps(py: Python, dataset: &Dataset) -> PyResult<Vec<(String, Py<PyAny>)>> {
     let python = |function: &dyn Function| {
         (function as &dyn Any)
             .downcast_ref::<Code>()
             .map(|code| code.function.clone_ref(py))
             .into_py_any(py)
     };
-    let (mut steps, mut origin) = (Vec::new(), dataset.0.origin());
-    while let Origin::Stage(parent, operation) = origin {
-        steps.push(match operation {
-            Operation::Select(names) => ("select", names.into_py_any(py)?),
-            Operation::Limit(rows) => ("limit", rows.into_py_any(py)?),
-            Operation::Skip(rows) => ("skip", rows.into_py_any(py)?),
-            Operation::Apply(function) => ("apply", python(&**function)?),
+    let plan = dataset.0.plan();
+    let mut steps = vec![match &plan.source {
+        Source::Files(scan) | Source::ReadFiles(scan, _) => {
+            ("files".into(), (scan.files.format.name(), &scan.columns).into_py_any(py)?)
+        }
+        Source::Function(function) => ("source".into(), python(&**function)?),
+        Source::Pipe(_) => ("pipe".into(), py.None()),
+    }];
+    for op in plan.steps() {
+        steps.push(match op {
+            Op::Apply(Apply(function)) => ("apply".into(), python(&*function)?),
+            other => {
+                let json = serde_json::to_string(&other).map_err(raise)?;
+                let named = py.import("json")?.call_method1("loads", (json,))?;
+                named.call_method0("popitem")?.extract()?
+            }
         });
-        origin = parent.origin();
     }
-    steps.push(match origin {
-        Origin::Scan(scan) => ("files", (scan.files.format.name(), &scan.columns).into_py_any(py)?),
-        Origin::Producer(producer) => match producer.function() {
-            Some(function) => ("source", python(function)?),
-            None => ("pipe", py.None()),
-        },
-        Origin::Stage(..) => unreachable!("the loop has passed every stage"),
-    });
-    steps.reverse();
     Ok(steps)
 }
 
 /// The JSON of the files' handle, if there are files, with the digest of a manifest that it does
 /// not carry; and the JSON of the resources.
 #[pyfunction]
-pub fn handle(py: Python, dataset: &Dataset) -> PyResult<(Option<String>, Option<String>, String)> {
+pub fn handle(
+    py: Python,
+    dataset: &Dataset,
+    for_tasks: bool,
+) -> PyResult<(Option<String>, Option<String>, String)> {
     watch::run(py, None, |monitor| {
-        let handle = dataset.0.scan().map(|scan| Handle::of(scan, monitor)).transpose()?;
+        let handle =
+            dataset.0.scan().map(|scan| Handle::of(scan, for_tasks, monitor)).transpose()?;
         let published = handle.as_ref().and_then(|handle| handle.published().map(String::from));
         let json = handle.as_ref().map(serde_json::to_string).transpose()?;
         Ok((json, published, serde_json::to_string(dataset.0.resources())?))
@@ -81,5 +86,5 @@ pub fn open_handle(
         Ok(fetched.map_err(carry)?.map(bytes::Bytes::from))
     };
     let scan = watch::run(py, None, |monitor| Handle::parse(handle)?.open(fetch, monitor))?;
-    Ok(Dataset(shardmill::Dataset::new(Origin::Scan(scan), resources)))
+    Ok(Dataset(shardmill::Dataset::of_source(Source::Files(scan), resources)))
 }

@@ -47,7 +47,7 @@ fn merge_index(
         if let Some(local) = mirror {
             out = Location::mirrored(&Location::parse(local, &Options::new())?, &out);
         }
-        shardmill::mds::merge_index(parts.as_deref(), &out, monitor).map(drop)
+        shardmill::sink::mds::merge_index(parts.as_deref(), &out, monitor).map(drop)
     })
 }
 
@@ -62,7 +62,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(cluster::commit_job, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::abort_job, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::default_encodings, module)?)?;
-    module.add_function(wrap_pyfunction!(cluster::run_order, module)?)?;
+    module.add_function(wrap_pyfunction!(cluster::run_dataset_task, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::part, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::is_divisible, module)?)?;
     module.add_function(wrap_pyfunction!(handle::steps, module)?)?;

@@ -1,14 +1,13 @@
 //! The sinks of `_convert/write.py`.
 
 use pyo3::prelude::*;
-use shardmill::cluster::Sink;
-use shardmill::file::{Destination, FileOptions};
-use shardmill::mds::MdsOptions;
-use shardmill::store::Location;
+use shardmill::job::{Address, Executor};
+use shardmill::sink::Target;
+use shardmill::sink::file::Destination;
 
-use crate::cluster::Ray;
+use crate::cluster::{Ray, WriteOptions};
 use crate::dataset::Dataset;
-use crate::errors::{options, raise};
+use crate::errors::options;
 use crate::watch;
 
 /// Returns the report as JSON.
@@ -22,15 +21,16 @@ pub fn write(
     on_ray: bool,
     on_progress: Option<Py<PyAny>>,
 ) -> PyResult<String> {
-    let sink = if as_mds {
-        let how: MdsOptions = options(how)?;
-        Sink::Mds(Location::parse(out, &how.storage_options).map_err(raise)?, how)
+    let target = if as_mds {
+        let WriteOptions { sink, job, storage_options } = options(how)?;
+        Address::parse(out, &storage_options).and_then(|out| Target::mds(out, sink, job))
     } else {
-        let how: FileOptions = options(how)?;
-        Sink::File(Destination::parse(out, &how.storage_options).map_err(raise)?, how)
+        let WriteOptions { sink, job, storage_options: storage } = options(how)?;
+        Destination::parse(out, &storage).and_then(|out| Target::file(out, &storage, &sink, job))
     };
     watch::run(py, on_progress, |monitor| {
-        let executor = on_ray.then(Ray::import).transpose()?;
-        Ok(serde_json::to_string(&dataset.0.write(&sink, executor.as_deref(), monitor)?)?)
+        let (target, ray) = (target?, on_ray.then(Ray::import).transpose()?);
+        let executor = ray.as_deref().map_or(Executor::Local, Executor::Cluster);
+        Ok(serde_json::to_string(&target.write(&dataset.0, executor, monitor)?)?)
     })
 }

@@ -12,8 +12,8 @@ use arrow_pyarrow::PyArrowType;
 use arrow_select::concat::concat_batches;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use shardmill::dataset::{Argument, Batches, Caller, Function, Role};
 use shardmill::exec::{TICK, lock, waiting};
+use shardmill::ops::{Argument, Batches, Caller, Function, Role};
 use shardmill::{Error, Monitor, Result};
 
 use crate::batch::Batch;
@@ -30,6 +30,9 @@ pub struct Code {
     pub function: Arc<Py<PyAny>>,
     role: Role,
     batch_rows: Option<usize>,
+    version: Option<String>,
+    /// For a filter that is an expression: a text that names every column that it reads.
+    column_text: Option<String>,
 }
 
 impl Code {
@@ -43,7 +46,10 @@ impl Code {
             _ => Role::Object,
         };
         let batch_rows = function.getattr("batch_size")?.extract()?;
-        Ok(Arc::new(Self { function: Arc::new(function.clone().unbind()), role, batch_rows }))
+        let text = |name| function.getattr_opt(name)?.map_or(Ok(None), |text| text.extract());
+        let (version, column_text) = (text("fingerprint")?, text("column_text")?);
+        let function = Arc::new(function.clone().unbind());
+        Ok(Arc::new(Self { function, role, batch_rows, version, column_text }))
     }
 }
 
@@ -54,6 +60,14 @@ impl Function for Code {
 
     fn batch_rows(&self) -> Option<usize> {
         self.batch_rows
+    }
+
+    fn version(&self) -> Option<&str> {
+        self.version.as_deref()
+    }
+
+    fn may_read(&self, column: &str) -> bool {
+        self.column_text.as_ref().is_none_or(|text| text.contains(column))
     }
 
     fn start(&self) -> Arc<dyn Caller> {

@@ -11,11 +11,10 @@ use std::thread::{self, ThreadId};
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
-use shardmill::cluster::from_description;
 use shardmill::exec::lock;
-use shardmill::mds::format::{Column, Layout, MdsError, Samples};
-use shardmill::mds::{Existing, MdsJob, SampleWriter, WriterSettings};
-use shardmill::store::Location;
+use shardmill::job::{Address, Existing};
+use shardmill::sink::mds::format::{Column, Layout, MdsError, Samples};
+use shardmill::sink::mds::{MdsJob, SampleWriter};
 use shardmill::{Monitor, Resources};
 
 use crate::arguments::with_overwrite;
@@ -51,15 +50,10 @@ impl Settings {
     }
 
     fn open(self, layout: Layout, monitor: &dyn Monitor) -> shardmill::Result<SampleWriter> {
-        let mut out = Location::parse(&self.out, &self.storage_options)?;
-        if let Some(attempts) = self.attempts {
-            out = out.with_attempts(attempts);
-        }
-        if let Some(local) = &self.mirror {
-            out = Location::mirrored(&Location::parse(local, &Default::default())?, &out);
-        }
+        let out = Address::parse(&self.out, &self.storage_options)?;
+        let out = out.with(self.mirror.as_deref(), self.attempts)?;
         let existing = if self.overwrite { Existing::Overwrite } else { Existing::Refuse };
-        SampleWriter::open(out, layout, WriterSettings { existing, uploads: self.uploads }, monitor)
+        SampleWriter::open(out, layout, existing, self.uploads, monitor)
             .map_err(|error| with_overwrite(error, "exist_ok=True"))
     }
 }
@@ -141,11 +135,11 @@ impl RowWriter {
         fallbacks: &Bound<PyAny>,
         threads: usize,
     ) -> PyResult<Self> {
-        let job: MdsJob = from_description(job).map_err(raise)?;
+        let job = MdsJob::from_description(job).map_err(raise)?;
         let resources = Resources { threads: Some(threads), memory: None };
         let layout = job.options().sample_layout().map_err(raise)?;
         Self::open(&layout, fallbacks, |monitor| {
-            SampleWriter::for_task(&job, task, resources, monitor)
+            SampleWriter::for_task(job, task, resources, monitor)
         })
     }
 
@@ -185,7 +179,7 @@ impl RowWriter {
             State::Failed(error) => Err(error),
             State::Open(mut writer, block) => self.wait(py, move |monitor| {
                 block.send(&mut writer, monitor)?;
-                writer.finish(monitor).map(drop)
+                writer.finish(monitor)
             }),
         };
         outcome.inspect_err(|error| *state = State::Failed(error.clone_ref(py)))?;

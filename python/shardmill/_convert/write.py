@@ -12,18 +12,22 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from .._errors import InvalidError
 from .._native import Dataset as Native
 from .._native import write
-from .._options import Path, Size, StorageOptions, encoded, name_list, storage
+from .._options import Path, Size, StorageOptions, encoded, name_list, storage, whole_number
 from .progress import meter
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Executor = Literal["local", "ray"]
+Part = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Report:
-    """The outcome of a write. Rows, bytes and files are those of the whole output."""
+    """The outcome of a write. Rows, bytes and files are those of the whole output.
+
+    While a job has `missing_parts`, nothing is published, and they are those of this part.
+    """
 
     rows: int
     bytes: int
@@ -32,6 +36,7 @@ class Report:
     skipped_rows: int
     resumed_rows: int
     seconds: float
+    missing_parts: tuple[int, ...] = ()
 
 
 class Writable:
@@ -51,6 +56,8 @@ class Writable:
         fill: Mapping[str, Any] | None = None,
         overwrite: bool = False,
         resume: bool = False,
+        append: bool = False,
+        part: Part | None = None,
         storage_options: StorageOptions | None = None,
         executor: Executor = "local",
     ) -> Report:
@@ -58,7 +65,8 @@ class Writable:
 
         `encodings` and `fill` are by column. `overwrite` replaces a dataset once the new one is
         whole. `resume` goes on with this job if it was stopped, and does nothing if it is done.
-        `executor="ray"` spreads the work over a Ray cluster.
+        `append` adds to a dataset. `part=(i, n)` does one share of a job that `n` processes run,
+        of which the last to finish publishes. `executor="ray"` spreads the work over a Ray cluster.
         """
         how = mds_options(
             compression=compression,
@@ -69,6 +77,8 @@ class Writable:
             fill=fill,
             overwrite=overwrite,
             resume=resume,
+            append=append,
+            part=part,
             storage_options=storage_options,
         )
         return self._write(out, how, executor, as_mds=True)
@@ -80,16 +90,20 @@ class Writable:
         compression: str | None = None,
         max_file_size: Size | None = None,
         overwrite: bool = False,
+        resume: bool = False,
+        part: Part | None = None,
         storage_options: StorageOptions | None = None,
         executor: Executor = "local",
     ) -> Report:
         """Writes one Parquet file, which appears whole or not at all.
 
         Parquet inputs of one schema are copied undecoded; anything else gets zstd unless
-        `compression` says otherwise. `max_file_size` makes `path` a folder of ordered parts.
+        `compression` says otherwise. `max_file_size` makes `path` a folder of ordered parts,
+        which takes `resume` and `part` as `write_mds` does.
         """
         how = {"format": "parquet", "compression": compression, "max_file_size": max_file_size}
-        return self._write_file(path, overwrite, storage_options, executor, **how)
+        job = _job_options(overwrite, resume, part)
+        return self._write_file(path, how, job, storage_options, executor)
 
     def write_csv(
         self,
@@ -99,6 +113,8 @@ class Writable:
         max_file_size: Size | None = None,
         escape_formulas: bool = False,
         overwrite: bool = False,
+        resume: bool = False,
+        part: Part | None = None,
         storage_options: StorageOptions | None = None,
         executor: Executor = "local",
     ) -> Report:
@@ -107,9 +123,11 @@ class Writable:
         `escape_formulas` keeps spreadsheets from running cells, by an apostrophe before them.
         """
         how = {"format": "csv", "compression": compression, "max_file_size": max_file_size}
-        return self._write_file(
-            path, overwrite, storage_options, executor, **how, escape_formulas=escape_formulas
+        sink, job = (
+            {**how, "escape_formulas": escape_formulas},
+            _job_options(overwrite, resume, part),
         )
+        return self._write_file(path, sink, job, storage_options, executor)
 
     def write_jsonl(
         self,
@@ -118,12 +136,15 @@ class Writable:
         compression: str | None = None,
         max_file_size: Size | None = None,
         overwrite: bool = False,
+        resume: bool = False,
+        part: Part | None = None,
         storage_options: StorageOptions | None = None,
         executor: Executor = "local",
     ) -> Report:
         """Writes one JSON Lines file, as `write_parquet` does. `.gz` and `.zst` are honoured."""
         how = {"format": "jsonl", "compression": compression, "max_file_size": max_file_size}
-        return self._write_file(path, overwrite, storage_options, executor, **how)
+        job = _job_options(overwrite, resume, part)
+        return self._write_file(path, how, job, storage_options, executor)
 
     def write_ipc(
         self,
@@ -132,26 +153,25 @@ class Writable:
         compression: str | None = None,
         max_file_size: Size | None = None,
         overwrite: bool = False,
+        resume: bool = False,
+        part: Part | None = None,
         storage_options: StorageOptions | None = None,
         executor: Executor = "local",
     ) -> Report:
         """Writes one Arrow IPC file, as `write_parquet` does, or a stream if named `.arrows`."""
         how = {"format": "ipc", "compression": compression, "max_file_size": max_file_size}
-        return self._write_file(path, overwrite, storage_options, executor, **how)
+        job = _job_options(overwrite, resume, part)
+        return self._write_file(path, how, job, storage_options, executor)
 
     def _write_file(
         self,
         path: Path,
-        overwrite: bool,
+        sink: Mapping[str, Any],
+        job: Mapping[str, Any],
         storage_options: StorageOptions | None,
         executor: Executor,
-        **options: Any,
     ) -> Report:
-        how = encoded(
-            **options,
-            existing=_existing(overwrite, False),
-            storage_options=storage(storage_options),
-        )
+        how = encoded(sink=sink, job=job, storage_options=storage(storage_options))
         return self._write(path, how, executor, as_mds=False)
 
     def _write(self, out: Path, how: str, executor: Executor, *, as_mds: bool) -> Report:
@@ -159,7 +179,8 @@ class Writable:
             raise InvalidError(f'{executor!r} is no executor; pass "local" or "ray"')
         with self._rows_to_write() as native, meter() as progress:
             report = write(native, os.fspath(out), how, as_mds, executor == "ray", progress)
-        return Report(**json.loads(report))
+        fields = json.loads(report)
+        return Report(missing_parts=tuple(fields.pop("missing_parts", ())), **fields)
 
     def _rows_to_write(self) -> AbstractContextManager[Native]:
         return nullcontext(self._native)
@@ -176,7 +197,13 @@ class MdsKeywords(TypedDict, total=False):
     storage_options: StorageOptions | None
 
 
-def mds_options(*, resume: bool = False, **given: Unpack[MdsKeywords]) -> str:
+def mds_options(
+    *,
+    resume: bool = False,
+    append: bool = False,
+    part: Part | None = None,
+    **given: Unpack[MdsKeywords],
+) -> str:
     """The arguments of `write_mds`, as the engine takes them. It has the defaults for the rest."""
     how: dict[str, Any] = dict(given)
     mapping = {
@@ -187,15 +214,24 @@ def mds_options(*, resume: bool = False, **given: Unpack[MdsKeywords]) -> str:
         mapping["nulls"] = how.pop("nulls")
     if "hashes" in how:
         how["hashes"] = name_list(how["hashes"] or ())
-    how["existing"] = _existing(how.pop("overwrite", False), resume)
-    how["storage_options"] = storage(how.get("storage_options"))
-    return encoded(**how, mapping=mapping)
+    job = _job_options(how.pop("overwrite", False), resume, part, append)
+    stores = storage(how.pop("storage_options", None))
+    return encoded(sink={**how, "mapping": mapping}, job=job, storage_options=stores)
 
 
-def _existing(overwrite: bool, resume: bool) -> str:
+def _job_options(
+    overwrite: bool, resume: bool, part: Part | None, append: bool = False
+) -> dict[str, Any]:
     if overwrite and resume:
         raise InvalidError("pass overwrite=True or resume=True, not both")
-    return "overwrite" if overwrite else "resume" if resume else "refuse"
+    existing = "overwrite" if overwrite else "resume" if resume else "refuse"
+    options: dict[str, Any] = {"existing": existing, "append": bool(append)}
+    if part is not None:
+        if not isinstance(part, tuple | list) or len(part) != 2:
+            raise InvalidError(f"part is {part!r}; pass a pair such as (2, 8), the third of eight")
+        index, count = whole_number("the part", part[0], 0), whole_number("the parts", part[1])
+        options["part"] = {"index": index, "count": count}
+    return options
 
 
 def _spelled(value: Any) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Generator, Iterator
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from .. import _native
 from .._errors import InvalidError
 from .._options import BatchFormat
+from . import expression
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,7 +40,12 @@ def _required(result: Any, function: Any) -> Any:
 class Reader:
     reader: Callable[[Any], Any]
     role: Literal["reader"] = "reader"
+    version: str | None = None
     batch_size = None
+
+    @property
+    def fingerprint(self) -> str | None:
+        return self.version
 
     def start(self) -> Call:
         return self._read
@@ -62,12 +69,17 @@ class Map:
     function: Callable[..., Any]
     batch_size: int | None
     batch_format: BatchFormat
+    version: str | None = None
+
+    @property
+    def fingerprint(self) -> str | None:
+        return self.version and f"{self.batch_format} {self.version}"
 
     @property
     def role(self) -> Literal["map", "class", "object"]:
         if inspect.isroutine(self._target):
             return "map"
-        return "class" if isinstance(self._target, type) else "object"
+        return "class" if self.version or isinstance(self._target, type) else "object"
 
     @property
     def _target(self) -> Any:
@@ -75,8 +87,21 @@ class Map:
         return function.func if isinstance(function, functools.partial) else function
 
     def start(self) -> Call:
-        function = self.function() if self.role == "class" else self.function
-        return functools.partial(self._call, function)
+        return functools.partial(self._call, self._for_one_pass())
+
+    def _for_one_pass(self) -> Any:
+        if self.role != "class":
+            return self.function
+        if isinstance(self._target, type):
+            return self.function()
+        # A version promises the same rows from every pass, so none may inherit another's state.
+        try:
+            return copy.deepcopy(self.function)
+        except TypeError as error:
+            raise InvalidError(
+                f"with a version, each pass needs a copy of the {_name(self.function)} object, but "
+                f"{error}; pass its class, or a function"
+            ) from error
 
     def _call(self, function: Any, batch: _native.Batch | None) -> Batches:
         from .._batches.formats import converted
@@ -99,7 +124,18 @@ class Filter:
     predicate: Any
     batch_format: BatchFormat
     role: Literal["filter"] = "filter"
+    version: str | None = None
     batch_size = None
+
+    @property
+    def fingerprint(self) -> str | None:
+        if callable(self.predicate):
+            return self.version and f"{self.batch_format} {self.version}"
+        return expression.fingerprint(self.predicate, self.version)
+
+    @property
+    def column_text(self) -> str | None:
+        return None if callable(self.predicate) else expression.column_text(self.predicate)
 
     def start(self) -> Call:
         return self._filter
@@ -113,24 +149,13 @@ class Filter:
         if callable(self.predicate):
             mask = array_of("the mask", self.predicate(converted(batch, self.batch_format, True)))
         else:
-            mask = self._evaluate(batch.arrow)
+            mask = expression.evaluate(self.predicate, batch.arrow)
         if mask.type != pa.bool_() or len(mask) != len(batch):
             raise InvalidError(
                 f"{_name(self.predicate)} returned {len(mask)} values of type {mask.type} for "
                 f"{len(batch)} rows; return one boolean for each row"
             )
         yield batch.filter(pa.record_batch({"mask": mask}))
-
-    def _evaluate(self, batch: pa.RecordBatch) -> pa.Array:
-        import pyarrow as pa
-        from pyarrow import acero
-
-        from .._batches.formats import without_views
-
-        table = pa.table(list(map(without_views, batch.columns)), batch.schema.names)
-        source = acero.Declaration("table_source", acero.TableSourceNodeOptions(table))
-        plan = acero.Declaration("project", acero.ProjectNodeOptions([self.predicate]), [source])
-        return plan.to_table(use_threads=False).column(0).combine_chunks()
 
     def __str__(self) -> str:
         return f"filter({_name(self.predicate) if callable(self.predicate) else self.predicate})"

@@ -31,41 +31,41 @@ def for_tasks(dataset: _native.Dataset) -> tuple[Handle, int]:
     """A handle whose threads and memory are those of one task, and the number of its threads."""
     if not ray.is_initialized():
         ray.init()
-    handle = Handle.of(dataset)
+    handle = Handle.of(dataset, for_tasks=True)
     resources = json.loads(handle.resources)
     resources["threads"] = resources["threads"] or 1
     return handle._replace(resources=json.dumps(resources)), resources["threads"]
 
 
 def shardmill_task(shared: tuple[Handle, str], task: int) -> str:
-    handle, order = shared
-    return _native.run_order(order, task, handle.open())
+    handle, job = shared
+    return _native.run_dataset_task(job, task, handle.open(for_task=True))
 
 
-def outcomes(dataset: _native.Dataset, order: str, tasks: list[int]) -> Generator[str | None]:
+def outcomes(dataset: _native.Dataset, job: str, tasks: list[int]) -> Generator[str | None]:
     """Each task's outcome as it comes, and None while waiting. Closing stops the tasks."""
     handle, threads = for_tasks(dataset)
-    shared = ray.put((handle, order))
+    shared = ray.put((handle, job))
     options: dict[str, Any] = {"num_cpus": threads, "retry_exceptions": [OSError]}
     run: Any = ray.remote(**options)(shardmill_task)
     waiting, room, recount_at = iter(tasks), 0, 0.0
-    flying: list[Any] = []
+    running: list[Any] = []
     try:
         while True:
             if time.monotonic() >= recount_at:
                 slots = int(ray.cluster_resources().get("CPU", 0)) // threads
                 room = max(_TASKS_PER_SLOT * slots, _LEAST_IN_FLIGHT)
                 recount_at = time.monotonic() + _RECOUNT_EVERY
-            for task in islice(waiting, max(room - len(flying), 0)):
-                flying.append(run.remote(shared, task))
-            if not flying:
+            for task in islice(waiting, max(room - len(running), 0)):
+                running.append(run.remote(shared, task))
+            if not running:
                 return
-            done, flying = ray.wait(flying, timeout=_TICK)
+            done, running = ray.wait(running, timeout=_TICK)
             yield ray.get(done[0]) if done else None
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error
     finally:
-        for reference in flying:
+        for reference in running:
             ray.cancel(reference)
-        if flying:
-            ray.wait(flying, num_returns=len(flying), timeout=_STOP_WITHIN)
+        if running:
+            ray.wait(running, num_returns=len(running), timeout=_STOP_WITHIN)

@@ -49,7 +49,7 @@ class _Source(Datasource):
 
 
 def _blocks(handle: Handle, index: int, count: int) -> Iterator[pa.Table]:
-    part = _native.part(handle.open(), index, count)
+    part = _native.part(handle.open(for_task=True), index, count)
     with closing(part.batches(None, True)) as batches:
         yield from map(pa.table, batches)
 

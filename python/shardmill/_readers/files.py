@@ -168,7 +168,7 @@ def _open(paths: Paths, how: dict[str, Any], **options: Unpack[_Text]) -> Datase
         how["types"] = [(name, of) for name, of in schema.items() if isinstance(of, str)]
         how["partial_schema"], schema = True, _arrow_types(schema)
     native = _native.Dataset.read(path_list(paths), encoded(**how, **options), schema, resources)
-    return Dataset(native if columns is None else native.select(name_list(columns)))
+    return Dataset(native if columns is None else native.then(encoded(select=name_list(columns))))
 
 
 def _arrow_types(types: Mapping[str, pa.DataType | str]) -> pa.Schema:

@@ -9,7 +9,7 @@ from .. import _native
 from .._dataset import Dataset
 from .._errors import InvalidError
 from .._functions import ArrowSource, Reader
-from .._options import Path, Paths, Size, StorageOptions, encoded
+from .._options import Path, Paths, Size, StorageOptions, checked_version, encoded
 from .files import read
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ def read_files(
     paths: Paths,
     reader: Callable[[File], Any],
     *,
+    version: str | None = None,
     natural_order: bool = False,
     storage_options: StorageOptions | None = None,
     memory: Size | None = None,
@@ -30,6 +31,7 @@ def read_files(
 
     `file` is seekable, and has `path`, `size` and `local_path()`. Up to `threads` files are read
     at once, each only as far ahead as `memory` allows, and their batches come in order.
+    `version` vouches that a file always gives the same rows, so that a job can be resumed.
     """
     if not callable(reader):
         raise InvalidError("the reader must be a function that takes a file and yields batches")
@@ -42,7 +44,7 @@ def read_files(
         threads=threads,
         manifest_dir=manifest_dir,
     )
-    return Dataset(files._native.apply(Reader(reader)))
+    return Dataset(files._native.apply(Reader(reader, version=checked_version(version))))
 
 
 def from_arrow(source: Any, *, memory: Size | None = None, threads: int | None = None) -> Dataset:

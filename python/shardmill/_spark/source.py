@@ -89,7 +89,7 @@ class _Reader(datasource.DataSourceReader):
         return [datasource.InputPartition(index) for index in range(self.count)]
 
     def read(self, partition: datasource.InputPartition) -> Iterator[pa.RecordBatch]:
-        whole = self.handle._replace(resources=encoded(threads=this_task()[1])).open()
+        whole = self.handle._replace(resources=encoded(threads=this_task()[1])).open(for_task=True)
         part = Dataset(_native.part(whole, partition.value, self.count))
         return spark_batches(self.schema, part.iter_batches(batch_format="arrow"))
 

@@ -10,8 +10,8 @@ use super::batch::Batch;
 use super::gather::gather;
 use super::pass::{Pass, ReaderInput, RowRef};
 use super::warnings::Relay;
-use crate::dataset::{Operation, Origin};
 use crate::exec::{Split, Step};
+use crate::ops::{Limit, Op, Select, Skip};
 use crate::source::Scan;
 use crate::{Dataset, Error, Monitor, Result, counted};
 
@@ -21,35 +21,27 @@ const ROWS_DISCARDED_AT_A_TIME: u64 = 256;
 /// shares, and the rows and columns that are taken from them.
 pub(super) fn digest(dataset: &Dataset) -> Result<u128> {
     let mut digest = Xxh3Default::new();
-    describe(dataset, &mut digest).map(|()| digest.digest128())
-}
-
-fn describe(dataset: &Dataset, digest: &mut Xxh3Default) -> Result<()> {
     let mut note = |word: &str, text: &str| digest.update(format!("{word} {text}\0").as_bytes());
-    match dataset.origin() {
-        Origin::Stage(parent, operation) => {
-            match operation {
-                Operation::Select(names) => note("select", &names.join("\0")),
-                Operation::Limit(rows) => note("limit", &rows.to_string()),
-                Operation::Skip(rows) => note("skip", &rows.to_string()),
-                Operation::Apply(_) => {}
-            }
-            return describe(parent, digest);
+    for op in dataset.plan().ops.iter().rev() {
+        match op {
+            Op::Select(Select(names)) => note("select", &names.join("\0")),
+            Op::Limit(Limit(rows)) | Op::PartLimit(Limit(rows)) => note("limit", &rows.to_string()),
+            Op::Skip(Skip(rows)) | Op::PartSkip(Skip(rows)) => note("skip", &rows.to_string()),
+            Op::Apply(_) => {}
         }
-        Origin::Scan(scan @ Scan { files, columns, .. }) => {
-            columns.iter().for_each(|names| note("select", &names.join("\0")));
-            // The order depends on the rows' sizes, and so on the whole path if it is a column.
-            let has_paths = files.options.file_column.is_some();
-            for (file, share) in scan.shares() {
-                let location = files.manifest.location(file)?;
-                let name = if has_paths { &location.to_string() } else { location.name() };
-                digest.update(name.as_bytes());
-                digest.update([share.start, share.end].map(u64::to_le_bytes).as_flattened());
-            }
-        }
-        Origin::Producer(_) => {}
     }
-    Ok(())
+    if let Some(scan @ Scan { files, columns, .. }) = dataset.scan() {
+        columns.iter().for_each(|names| note("select", &names.join("\0")));
+        // The order depends on the rows' sizes, and so on the whole path if it is a column.
+        let has_paths = files.options.file_column.is_some();
+        for (file, share) in scan.shares() {
+            let location = files.manifest.location(file)?;
+            let name = if has_paths { &location.to_string() } else { location.name() };
+            digest.update(name.as_bytes());
+            digest.update([share.start, share.end].map(u64::to_le_bytes).as_flattened());
+        }
+    }
+    Ok(digest.digest128())
 }
 
 pub(super) struct BufferShuffle {

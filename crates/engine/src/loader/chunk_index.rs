@@ -7,7 +7,6 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::order::{ChunkSize, Order};
 use super::samples::Decoders;
-use crate::dataset::{Operation, Origin};
 use crate::exec::{self, Pipeline, Pool, Weigh, guard};
 use crate::source::mds::Shards;
 use crate::source::parquet::group_stats::{GroupStats, row_groups};
@@ -46,7 +45,7 @@ pub(super) struct ChunkIndex {
 impl ChunkIndex {
     /// `None` if metadata does not tell where each row is.
     pub fn of(dataset: &Dataset, monitor: &dyn Monitor) -> Result<Option<Self>> {
-        let Some((ref scan, wanted)) = scanned_rows(dataset) else { return Ok(None) };
+        let Some((ref scan, wanted)) = dataset.plan().as_row_range() else { return Ok(None) };
         let mut builder =
             IndexBuilder { chunks: Vec::new(), seen: 0, wanted, digest: Xxh3Default::new() };
         let (schema, decoders) = match &scan.files.shards {
@@ -83,26 +82,6 @@ impl ChunkIndex {
         let most = |size: fn(&Chunk) -> u64| self.chunks.iter().map(size).max().unwrap_or(0);
         let (bytes, cached) = (most(|chunk| chunk.bytes), most(|chunk| chunk.cached));
         (cached as f64 * Order::largest_window(bytes) as f64 / bytes.max(1) as f64) as u64
-    }
-}
-
-/// The dataset as a range of a scan's rows, if that is all it is.
-fn scanned_rows(dataset: &Dataset) -> Option<(Scan, Range<u64>)> {
-    let (parent, operation) = match dataset.origin() {
-        Origin::Scan(scan) => return Some((scan.clone(), 0..u64::MAX)),
-        Origin::Stage(parent, operation) => (parent, operation),
-        _ => return None,
-    };
-    let (scan, Range { start, end }) = scanned_rows(parent)?;
-    let after = |rows: &u64| start.saturating_add(*rows).min(end);
-    let has = |name| scan.columns.as_ref().is_none_or(|all| all.contains(name));
-    match operation {
-        Operation::Limit(rows) => Some((scan, start..after(rows))),
-        Operation::Skip(rows) => Some((scan, after(rows)..end)),
-        Operation::Select(names) if names.iter().all(has) => {
-            Some((Scan { columns: Some(names.clone()), ..scan }, start..end))
-        }
-        _ => None,
     }
 }
 

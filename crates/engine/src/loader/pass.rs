@@ -13,7 +13,7 @@ use shardmill_values::batch_weight;
 use super::Epoch;
 use super::gather::decode_dictionaries;
 use super::permutation::Key;
-use crate::dataset::{Request, Stream};
+use crate::plan::{Request, Stream};
 use crate::{Dataset, Monitor, Result};
 
 // Checkpoints depend on all of these, and on what `batch_weight` gives.
@@ -39,13 +39,13 @@ pub(super) struct ReaderInput {
 impl ReaderInput {
     pub fn of(whole: &Dataset, epoch: &Epoch, monitor: &dyn Monitor) -> Result<Self> {
         let (reader, readers) = epoch.topology.reader();
-        if !whole.is_divisible() {
+        if !whole.plan().is_divisible() {
             let (dataset, schema) = (whole.clone(), whole.settled_schema(monitor)?);
             return Ok(Self { dataset, schema, stride: (reader, readers), in_parts: false });
         }
         let (dataset, shuffle) =
             (whole.part(reader as usize, readers as usize, monitor)?, epoch.state.shuffle);
-        if whole.has_shared_state() {
+        if whole.plan().properties().shares_state {
             if shuffle {
                 epoch.warnings.add(
                     "map_batches calls a callable object in order, so rows are shuffled only with \
@@ -59,7 +59,7 @@ impl ReaderInput {
         }
         let schema = whole.settled_schema(monitor)?;
         if shuffle || readers > 1 {
-            whole.stop_started();
+            whole.stop_peeking();
         }
         Ok(Self { dataset, schema, stride: (0, 1), in_parts: true })
     }

@@ -2,26 +2,21 @@
 
 use std::sync::Mutex;
 
-use crate::exec::lock;
+use crate::exec::{WarningFilter, lock};
 use crate::{Message, Monitor, Result};
 
-const MOST_WARNINGS: usize = 10;
-
-/// The messages, and how many of them have been told.
+/// The warnings that have not been told yet.
 #[derive(Default)]
-pub(super) struct Warnings(Mutex<(Vec<Message>, usize)>);
+pub(super) struct Warnings(Mutex<(WarningFilter, Vec<Message>)>);
 
 impl Warnings {
     pub fn add(&self, message: Message) {
-        let all = &mut lock(&self.0).0;
-        if all.len() < MOST_WARNINGS && !all.contains(&message) {
-            all.push(message);
-        }
+        let (filter, untold) = &mut *lock(&self.0);
+        untold.extend(filter.admits(&message).then_some(message));
     }
 
     pub fn tell(&self, monitor: &dyn Monitor) {
-        let (all, told) = &mut *lock(&self.0);
-        all[std::mem::replace(told, all.len())..].iter().for_each(|new| monitor.warn(new.clone()));
+        lock(&self.0).1.drain(..).for_each(|message| monitor.warn(message));
     }
 }
 

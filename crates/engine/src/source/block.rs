@@ -1,9 +1,10 @@
 //! Rows on their way through a pipeline, with their counts and source position.
 
 use arrow_array::RecordBatch;
-use serde::{Deserialize, Serialize};
+use arrow_schema::Schema;
 use shardmill_values::batch_weight;
 
+use super::position::Position;
 use crate::Message;
 use crate::exec::{BLOCK_BYTES, Weigh};
 
@@ -19,6 +20,10 @@ pub struct Tally {
     /// The file's index in the manifest.
     pub file: usize,
     pub rows: u64,
+    /// The rows that the block had when the source gave it.
+    pub source_rows: u64,
+    /// Set by an ordered operator: starting there gives this block first.
+    pub position: Option<Box<Position>>,
     /// Rows before these that were not decoded, because the job has written them already.
     pub passed: u64,
     /// Bad rows that were left out.
@@ -30,8 +35,21 @@ pub struct Tally {
 
 impl Block {
     pub fn new(batch: RecordBatch, input_bytes: u64) -> Self {
-        let tally = Tally { rows: batch.num_rows() as u64, input_bytes, ..Tally::default() };
-        Self { data: batch, tally }
+        let rows = batch.num_rows() as u64;
+        Self {
+            data: batch,
+            tally: Tally { rows, source_rows: rows, input_bytes, ..Tally::default() },
+        }
+    }
+
+    /// A block without rows or columns, which only carries counts.
+    pub fn of_counts(tally: Tally) -> Self {
+        Self { data: RecordBatch::new_empty(Schema::empty().into()), tally }
+    }
+
+    pub fn without_first(self, rows: usize) -> Self {
+        let rest = (rows > 0).then(|| self.data.slice(rows, self.data.num_rows() - rows));
+        rest.into_iter().fold(self, Self::with_rows)
     }
 
     /// Replaces the rows, and keeps the other counts.
@@ -57,16 +75,4 @@ pub fn take_block(rest: &mut Option<RecordBatch>) -> Option<RecordBatch> {
     }
     *rest = (rows < batch.num_rows()).then(|| batch.slice(rows, batch.num_rows() - rows));
     Some(if rest.is_some() { batch.slice(0, rows) } else { batch })
-}
-
-/// A position in the input, from which a job can resume.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cursor {
-    pub file: usize,
-    /// Counted from zero within the file.
-    pub row: u64,
-    /// The rows that earlier files gave.
-    pub rows_before: u64,
-    /// The bad rows in earlier files.
-    pub skipped_before: u64,
 }

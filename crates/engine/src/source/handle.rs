@@ -35,7 +35,8 @@ pub struct Handle {
 
 impl Handle {
     /// A manifest too large for the handle is saved in the local cache and in `manifest_dir`.
-    pub fn of(scan: &Scan, monitor: &dyn Monitor) -> Result<Self> {
+    /// A handle `for_tasks` carries the schema too.
+    pub fn of(scan: &Scan, for_tasks: bool, monitor: &dyn Monitor) -> Result<Self> {
         let Files { manifest, format, options, shards, .. } = &*scan.files;
         let saved = manifest.save();
         let size: usize = saved.iter().map(Bytes::len).sum();
@@ -47,7 +48,7 @@ impl Handle {
             options: ReadOptions { format: Some(*format), ..options.clone() },
             columns: scan.columns.clone(),
             span: scan.span.clone(),
-            inferred: scan.inferred(monitor)?,
+            inferred: scan.inferred(for_tasks, monitor)?,
             store_versions: shards.as_ref().and_then(Shards::store_versions),
         };
         if handle.manifest.is_none() {

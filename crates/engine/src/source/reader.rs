@@ -36,6 +36,14 @@ impl InputFile {
     }
 }
 
+/// The first row to read, counted within a file's share.
+#[derive(Clone, Copy)]
+pub(crate) enum Start {
+    At(u64),
+    /// This row or an earlier one, so that the blocks are those of a read from the top.
+    Before(u64),
+}
+
 /// What the consumer of a file's blocks asks for.
 #[derive(Clone)]
 pub(crate) struct Wanted {
@@ -45,15 +53,21 @@ pub(crate) struct Wanted {
     pub chosen: bool,
     /// Whether strings and bytes may stay views into the decoder's buffers.
     pub views: bool,
-    /// Rows before this one need not be decoded; see [`super::Tally::passed`].
-    pub first_row: u64,
+    /// Only Parquet can leave rows undecoded; see [`super::Tally::passed`].
+    pub start: Start,
     pub resources: crate::Resources,
 }
 
 impl Wanted {
     /// These columns and no other, in these types.
     pub fn exactly(schema: SchemaRef) -> Self {
-        Self { schema, chosen: false, views: false, first_row: 0, resources: Default::default() }
+        Self {
+            schema,
+            chosen: false,
+            views: false,
+            start: Start::At(0),
+            resources: Default::default(),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::reader::Share;
 use super::steps::{self, Boxed};
-use super::{Block, Cursor, Files, Wanted, conform};
+use super::{Block, Files, Wanted, conform};
 use crate::exec::{self, BLOCK_BYTES, Split, Step};
 use crate::{Monitor, Result};
 
@@ -14,7 +14,6 @@ pub(super) fn runs(
     files: Arc<Files>,
     shares: impl Iterator<Item = Share> + Send + 'static,
     wanted: Arc<Wanted>,
-    from: Cursor,
 ) -> Box<dyn Split<Block>> {
     // Each remote file gets a split of its own, so that their requests overlap.
     let longest = if files.manifest.is_remote() { 1 } else { MOST_FILES_IN_A_RUN };
@@ -29,7 +28,7 @@ pub(super) fn runs(
         }
         run.first()?;
         let (files, wanted) = (files.clone(), wanted.clone());
-        let mut run = Run { files, wanted, from, shares: run.into_iter(), current: None };
+        let mut run = Run { files, wanted, shares: run.into_iter(), current: None };
         run.current = run.open_next().ok().flatten();
         Some(Box::new(run) as Box<dyn Split<Block>>)
     }))
@@ -39,7 +38,6 @@ pub(super) fn runs(
 struct Run {
     files: Arc<Files>,
     wanted: Arc<Wanted>,
-    from: Cursor,
     shares: std::vec::IntoIter<Share>,
     current: Option<Boxed<Block>>,
 }
@@ -49,13 +47,12 @@ impl Run {
         let Some((index, share)) = self.shares.as_slice().first().cloned() else { return Ok(None) };
         let file = self.files.file(index, share)?;
         self.shares.next();
-        let first_row = if index == self.from.file { self.from.row } else { 0 };
         let (files, wanted) = (self.files.clone(), self.wanted.clone());
         let added = files.settled.get().map(|(added, _)| added);
         let own =
             added.map_or_else(|| Wanted::clone(&wanted), |added| added.left_to_reader(&wanted));
         let place = Arc::new(file.location.clone());
-        let split = files.reader.split(file, &Wanted { first_row, ..own });
+        let split = files.reader.split(file, &own);
         let location = place.clone();
         let finish = move |mut block: Block| {
             if let Some((added, _)) = files.settled.get() {

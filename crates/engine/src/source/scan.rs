@@ -1,17 +1,19 @@
 //! A selection of some files' columns and bytes.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 use shardmill_mds::index::encode_schema;
+use shardmill_store::Location;
 
 use super::files::InferredSchema;
 use super::path_columns::PathColumns;
-use super::reader::Share;
+use super::reader::{Share, Start};
 use super::schema::{SAMPLE_BYTES, SchemaResolver, column_indices};
 use super::steps::{self, Boxed};
-use super::{Block, Cursor, Files, InputFile, Reader, Survey, Wanted, run};
+use super::{Block, Cursor, Files, InputFile, ReadOptions, Reader, Survey, Wanted, run};
 use crate::exec::{self, Pipeline, Pool, Split, Weigh};
 use crate::{Monitor, Resources, Result};
 
@@ -43,6 +45,28 @@ impl Scan {
     pub(crate) fn new(files: Arc<Files>) -> Self {
         let span = 0..files.manifest.bytes().saturating_add(files.manifest.count() as u64);
         Self { files, columns: None, span }
+    }
+
+    /// `None` if this scan has left one of the columns out already.
+    pub(crate) fn selecting(&self, names: &[String]) -> Option<Self> {
+        let all = self.columns.as_ref().map(HashSet::<&String>::from_iter);
+        let has_all = all.is_none_or(|all| names.iter().all(|name| all.contains(name)));
+        has_all.then(|| Self { columns: Some(names.to_vec()), ..self.clone() })
+    }
+
+    /// The files at their versions, and how they are read. Unfinished jobs are recognised by this
+    /// text, so a new read option must stay out of it while it has its default.
+    pub(crate) fn fingerprint(&self) -> Option<String> {
+        let Files { manifest, format, options, .. } = &*self.files;
+        let (format, storage_options) = (Some(*format), Default::default());
+        let options = ReadOptions { format, storage_options, ..options.clone() };
+        serde_json::to_string(&(manifest.digest().to_string(), options, &self.columns, &self.span))
+            .ok()
+    }
+
+    pub(crate) fn locate(&self, file: usize) -> Option<Location> {
+        let manifest = &self.files.manifest;
+        (file < manifest.count()).then(|| manifest.location(file).ok())?
     }
 
     pub fn shares(&self) -> impl Iterator<Item = Share> + Send + use<> {
@@ -118,7 +142,8 @@ impl Scan {
             self.probe(shares, resources, monitor, question, |evidence| resolver.add(evidence))?;
         }
         let settled = added.settle(&resolver, options)?;
-        let is_read = |name: &String| self.columns.as_ref().is_none_or(|all| all.contains(name));
+        let selected = self.columns.as_ref().map(HashSet::<&String>::from_iter);
+        let is_read = |name: &String| selected.as_ref().is_none_or(|all| all.contains(name));
         let notes = resolver.notes(|name| settled.0.adds(name));
         for (_, note) in notes.into_iter().filter(|(name, _)| is_read(name)).take(MOST_NOTES) {
             monitor.warn(note);
@@ -126,9 +151,14 @@ impl Scan {
         Ok(self.files.settled.get_or_init(|| settled))
     }
 
-    /// The schema, if it takes a pass over all the data, which another process should not repeat.
-    pub(super) fn inferred(&self, monitor: &dyn Monitor) -> Result<Option<InferredSchema>> {
-        if !self.files.options.infer_all || self.files.shards.is_some() {
+    /// The schema, where other processes should not infer it again: if that takes a pass over all
+    /// the data, or if they are a cluster's many tasks.
+    pub(super) fn inferred(
+        &self,
+        for_tasks: bool,
+        monitor: &dyn Monitor,
+    ) -> Result<Option<InferredSchema>> {
+        if !(for_tasks || self.files.options.infer_all) || self.files.shards.is_some() {
             return Ok(None);
         }
         let (added, schema) = self.settled(&Resources::default(), monitor)?;
@@ -179,20 +209,26 @@ impl Scan {
         Ok(total)
     }
 
-    /// The blocks of the files from the cursor's on.
-    pub(crate) fn split(
+    /// Gives the blocks of a range of files, as [`super::resumed`] asks for them.
+    pub(crate) fn reader(
         &self,
         from: Cursor,
         views: bool,
         resources: &Resources,
         monitor: &dyn Monitor,
-    ) -> Result<Box<dyn Split<Block>>> {
-        let schema = self.schema(resources, monitor)?;
-        let chosen = self.is_chosen();
-        let wanted =
-            Arc::new(Wanted { schema, chosen, views, first_row: 0, resources: *resources });
-        let shares = self.shares().skip_while(move |(index, _)| *index < from.file);
-        Ok(run::runs(self.files.clone(), shares, wanted, from))
+    ) -> Result<impl Fn(Range<usize>) -> Box<dyn Split<Block>>> {
+        let (schema, chosen, resources) =
+            (self.schema(resources, monitor)?, self.is_chosen(), *resources);
+        Ok(move |files: Range<usize>| {
+            let start = Start::Before(if files.start == from.file { from.row } else { 0 });
+            let wanted = Wanted { schema: schema.clone(), chosen, views, start, resources };
+            let shares = self.shares().skip_while(move |(file, _)| *file < files.start);
+            run::runs(
+                self.files.clone(),
+                shares.take_while(move |it| it.0 < files.end),
+                wanted.into(),
+            )
+        })
     }
 
     /// The blocks of `rows`, in a file of `total` rows. A few more rows may follow them.
@@ -206,10 +242,14 @@ impl Scan {
     ) -> Box<dyn Split<Block>> {
         let size = self.files.manifest.stat(file).size;
         let end = (u128::from(rows.end) * u128::from(size)).div_ceil(total.into()) as u64;
-        let wanted =
-            Wanted { schema, chosen: self.is_chosen(), views: false, first_row: 0, resources };
-        let from = Cursor { file, row: rows.start, ..Cursor::default() };
-        run::runs(self.files.clone(), [(file, 0..end)].into_iter(), Arc::new(wanted), from)
+        let wanted = Wanted {
+            schema,
+            chosen: self.is_chosen(),
+            views: false,
+            start: Start::At(rows.start),
+            resources,
+        };
+        run::runs(self.files.clone(), [(file, 0..end)].into_iter(), Arc::new(wanted))
     }
 
     /// Whether the user has named the columns, so that others may be left out.

@@ -20,7 +20,7 @@ impl<T, F: FnMut(&dyn Monitor) -> Result<Step<T>> + Send> Split<T> for Closure<F
     }
 }
 
-pub(super) fn from_fn<T>(
+pub fn from_fn<T>(
     footprint: usize,
     step: impl FnMut(&dyn Monitor) -> Result<Step<T>> + Send + 'static,
 ) -> Boxed<T> {

@@ -124,7 +124,8 @@ fn settle_nulls(
     let is_bytes = is_binary(plain_type(array.data_type()));
     let cost = if is_bytes { " and store the bytes as base64" } else { "" };
     let json = Setting::Encoding(Some((name.clone(), "json".into())));
-    let cause = message!["{subject} null, which ", reason, "; pass ", json, " to keep it{cost}, "];
+    let keep = if planned.is_fixed { "".into() } else { message![json, " to keep it{cost}, "] };
+    let cause = message!["{subject} null, which ", reason, "; pass ", keep];
     let others =
         message![Setting::DropNulls, " to leave such rows out, or ", Setting::Fill(name.clone())];
     Err(MdsError::new(cause.and(others)).at(row))

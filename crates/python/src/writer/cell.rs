@@ -7,7 +7,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBytes, PyFloat, PyInt, PyString};
-use shardmill::mds::format::{Column, Encoding, Number, ndarray};
+use shardmill::sink::mds::format::{Column, Encoding, Number, ndarray};
 
 const LONG_TEXT_CHARS: usize = 256;
 

@@ -93,6 +93,23 @@ impl Manifest {
         folders.map(|root| root.location().url()).collect()
     }
 
+    /// Whether any of the files lies in the folder at `url`, or below it.
+    pub(crate) fn has_file_in(&self, url: &str) -> bool {
+        let with_slash = |url: &str| format!("{}/", url.trim_end_matches('/'));
+        let folder = with_slash(url);
+        let prefix = |root: &Root| match root {
+            Root::Store(_) => Some(&*folder),
+            Root::Folder(root) => {
+                let root = with_slash(&root.url());
+                folder.strip_prefix(&root).or(root.starts_with(&folder).then_some(""))
+            }
+        };
+        let prefixes = Vec::from_iter(self.roots.iter().map(prefix));
+        (0..self.count()).map(|index| self.entry(index)).any(|entry| {
+            prefixes[entry.root].is_some_and(|prefix| entry.name(&self.chunks).starts_with(prefix))
+        })
+    }
+
     pub fn count(&self) -> usize {
         self.records.len() / size_of::<Record>()
     }

@@ -1,5 +1,6 @@
 //! Cuts a file's row groups into splits, and sizes their batches from the footer.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use arrow_array::RecordBatch;
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::Type;
 use parquet::file::metadata::ColumnChunkMetaData;
+use shardmill_values::indices_by_name;
 
 use super::decode::{LongList, OpenFile, RowGroupSplit, RowSpan};
 use super::footer::Footer;
@@ -14,6 +16,7 @@ use super::{fetch, int96, lists};
 use crate::Result;
 use crate::exec::{self, BLOCK_BYTES, Split};
 use crate::source::conform::with_views;
+use crate::source::reader::Start;
 use crate::source::{Block, InputFile, Wanted};
 
 /// Small row groups share a split up to this decoded size.
@@ -30,23 +33,22 @@ pub(super) fn splits(
 ) -> Result<Vec<Box<dyn Split<Block>>>> {
     let opened = Arc::new(open(footer, file, wanted)?);
     let share = file.share_of(footer.rows());
-    let rows = (share.start + wanted.first_row).min(share.end)..share.end;
+    let (first_row, unwanted) = match wanted.start {
+        Start::At(row) => (row, 0),
+        Start::Before(row) => (0, row),
+    };
+    let rows = (share.start + first_row).min(share.end)..share.end;
     let bytes_of = |rows: u64| {
         let part = rows as f64 / (share.end - share.start).max(1) as f64;
         (part * (file.share.end - file.share.start) as f64) as u64
     };
 
-    let mut splits = Vec::new();
-    if rows.start > share.start {
-        let mut block = Block::new(
-            RecordBatch::new_empty(wanted.schema.clone()),
-            bytes_of(rows.start - share.start),
-        );
-        block.tally.passed = rows.start - share.start;
-        splits.push(exec::tasks([block].into_iter(), Ok));
-    }
+    let (mut splits, mut passed) = (Vec::new(), rows.start - share.start);
     let (mut pending, mut end) = (SpanBuilder::default(), 0);
     let mut flush = |pending: SpanBuilder| {
+        if splits.is_empty() && passed + pending.rows <= unwanted {
+            return passed += pending.rows;
+        }
         let input_bytes = bytes_of(pending.rows);
         let split =
             |span| Box::new(RowGroupSplit::new(opened.clone(), span)) as Box<dyn Split<Block>>;
@@ -68,15 +70,19 @@ pub(super) fn splits(
         }
     }
     flush(pending);
+    if passed > 0 {
+        let mut block = Block::new(RecordBatch::new_empty(wanted.schema.clone()), bytes_of(passed));
+        block.tally.passed = passed;
+        splits.insert(0, exec::tasks([block].into_iter(), Ok));
+    }
     Ok(splits)
 }
 
 /// Chooses the columns, and the types to decode them to.
 fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<OpenFile> {
     let (fields, descriptor) = (footer.schema().fields(), footer.arrow.parquet_schema());
-    let is_wanted = |root: &usize| {
-        !wanted.chosen || wanted.schema.fields().find(fields[*root].name()).is_some()
-    };
+    let names = indices_by_name(wanted.schema.fields());
+    let is_wanted = |root: &usize| !wanted.chosen || names.contains_key(&**fields[*root].name());
     let mask = ProjectionMask::roots(descriptor, (0..fields.len()).filter(is_wanted));
     // Views point into the pages, so a batch costs no copy and cannot overflow an offset. For a
     // small file that gains less than the cast back costs.
@@ -88,10 +94,10 @@ fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<OpenFile> 
     });
     let hinted = hinted.collect();
     let metadata = footer.metadata().clone();
-    let chosen = || (0..fields.len()).filter(is_wanted);
+    let chosen = Vec::from_iter((0..fields.len()).filter(is_wanted));
     let long_lists = (0..descriptor.num_columns()).filter_map(|leaf| {
         let root = Some(descriptor.get_column_root_idx(leaf)).filter(is_wanted)?;
-        let place = || chosen().take_while(|&other| other < root).count();
+        let place = || chosen.partition_point(|&other| other < root);
         let field = &fields[root];
         lists::suits(&metadata, leaf, field).then(|| LongList {
             leaf,
@@ -100,9 +106,10 @@ fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<OpenFile> 
         })
     });
     let long_lists: Vec<_> = long_lists.collect();
-    let roots =
-        Vec::from_iter(long_lists.iter().map(|list| descriptor.get_column_root_idx(list.leaf)));
-    let others = chosen().filter(|root| !roots.contains(root));
+    let roots = HashSet::<usize>::from_iter(
+        long_lists.iter().map(|list| descriptor.get_column_root_idx(list.leaf)),
+    );
+    let others = chosen.iter().copied().filter(|root| !roots.contains(root));
     let others = ProjectionMask::roots(descriptor, others);
     let levels = parquet_to_arrow_field_levels(descriptor, others, Some(&hinted))?;
     let int96 = int96::as_seconds(descriptor, &hinted, &mask)?;

@@ -17,7 +17,7 @@ use crate::{Error, Monitor, Resources, Result, Setting, message};
 
 const STANDARD_INPUT: &str = "-";
 
-pub(crate) struct Pipe {
+pub struct Pipe {
     path: String,
     options: ReadOptions,
     resources: Resources,
@@ -37,7 +37,7 @@ fn is_pipe(path: &str) -> bool {
 
 impl Pipe {
     /// `None` if the inputs are files.
-    pub fn of(
+    pub(crate) fn of(
         inputs: &[String],
         options: &ReadOptions,
         resources: Resources,
@@ -59,7 +59,7 @@ impl Pipe {
         Ok(Some(Self { path, options, resources, opened: AtomicBool::new(false) }))
     }
 
-    pub fn open(&self) -> Result<Boxed<Block>> {
+    pub(crate) fn open(&self) -> Result<Boxed<Block>> {
         let name = if self.path == STANDARD_INPUT { "standard input" } else { &self.path };
         if self.opened.swap(true, SeqCst) {
             return Err(Error::usage(format!("{name} can be read only once; save it to a file")));
@@ -112,7 +112,7 @@ fn read(
     first.tally.warnings = notes.into_iter().map(|(_, note)| note).collect();
 
     let chosen = options.names_all_columns();
-    let wanted = Wanted { schema, chosen, views: false, first_row: 0, resources };
+    let wanted = Wanted { chosen, resources, ..Wanted::exactly(schema) };
     let kept = Cursor::new(std::mem::take(&mut *lock(&kept)));
     let stream =
         ByteStream::of_stream(kept.chain(FromFn(move |out: &mut [u8]| lock(&pipe).read(out))))?;

@@ -1,0 +1,123 @@
+//! Tasks on a cluster, which only carries their numbers out and their outcomes back.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use serde::{Deserialize, Serialize};
+
+use super::claim::Attempt;
+use super::sink::Sink;
+use super::transaction::{Job, described};
+use crate::exec::{WarningFilter, lock};
+use crate::plan::Dataset;
+use crate::{Error, ErrorKind, Message, Monitor, Progress, Result};
+
+/// Tasks grow from the least size to the most once there are this many.
+const AMPLE_TASKS: u64 = 1024;
+const MOST_TASK_BYTES: u64 = 1 << 30;
+/// The user's code may be slow on few bytes, so it gets a task for each file, up to this many.
+const TASKS_FOR_CODE: usize = 64;
+
+pub trait Cluster: Sync {
+    /// The least input that is worth a task.
+    fn task_bytes(&self) -> u64;
+
+    /// Has each of `tasks` of the described job run, in any order and as often as it takes. Gives
+    /// `None` now and then while it waits. Dropping the iterator stops the tasks.
+    fn start(&self, dataset: &Dataset, job: String, tasks: Vec<usize>) -> Result<Outcomes>;
+}
+
+pub type Outcomes = Box<dyn Iterator<Item = Result<Option<Outcome>>>>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Outcome {
+    /// The attempt's name and rows, or an error that another attempt would meet again.
+    result: Result<(String, u64), (ErrorKind, Message)>,
+    warnings: Vec<Message>,
+}
+
+/// Follows from the input alone, so that a job can be resumed on a cluster of another size.
+pub(super) fn task_count(dataset: &Dataset, least_bytes: u64) -> usize {
+    let plan = dataset.plan();
+    let Some(scan) = plan.scan().filter(|_| plan.is_divisible()) else { return 1 };
+    let bytes = scan.span.end - scan.span.start;
+    let each = (bytes / AMPLE_TASKS).min(MOST_TASK_BYTES).max(least_bytes).max(1);
+    let for_code = if plan.is_native() { 1 } else { scan.shares().take(TASKS_FOR_CODE).count() };
+    (bytes.div_ceil(each) as usize).max(for_code).max(1)
+}
+
+/// The name of the described job's folder format.
+pub fn format_of(job: &str) -> Result<Option<&str>> {
+    Ok(Some(described(job)?.0).filter(|name| !name.is_empty()))
+}
+
+/// One attempt at one task, on a worker. After an error, another attempt may succeed.
+pub fn run_described<S: Sink>(
+    job: &Job<S>,
+    task: usize,
+    dataset: &Dataset,
+    monitor: &dyn Monitor,
+) -> Result<Outcome> {
+    let monitor = WarningCollector { monitor, warnings: Mutex::default() };
+    let part = dataset.part(task, job.cluster_tasks.unwrap_or(1), &monitor);
+    let result = match part.and_then(|part| job.run(task, &part, &monitor)) {
+        Ok(finished) => Ok(finished),
+        Err(error) => match error.kind() {
+            kind @ (ErrorKind::Data | ErrorKind::Usage | ErrorKind::Internal) => {
+                Err((kind, error.message().clone()))
+            }
+            _ => return Err(error),
+        },
+    };
+    Ok(Outcome { result, warnings: std::mem::take(&mut lock(&monitor.warnings)) })
+}
+
+/// Runs the tasks that `finished` lacks, and adds each one's attempt and rows to it.
+pub(super) fn run_tasks<S: Sink>(
+    cluster: &dyn Cluster,
+    job: &Job<S>,
+    dataset: &Dataset,
+    finished: &mut BTreeMap<usize, (Attempt, u64)>,
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    let tasks = job.cluster_tasks.unwrap_or(1);
+    let pending = Vec::from_iter((0..tasks).filter(|task| !finished.contains_key(task)));
+    let bytes = dataset.scan().map_or(0, |scan| scan.span.end - scan.span.start);
+    let mut rows = finished.values().map(|(_, rows)| rows).sum();
+    let mut filter = WarningFilter::default();
+    for outcome in cluster.start(dataset, job.describe()?, pending)? {
+        if let Some(Outcome { result, warnings }) = outcome? {
+            warnings.into_iter().filter(|it| filter.admits(it)).for_each(|it| monitor.warn(it));
+            let (name, own_rows) = result.map_err(|(kind, message)| Error::new(kind, message))?;
+            if let Some(attempt) =
+                Attempt::parse(&name).filter(|it| !finished.contains_key(&it.task))
+            {
+                finished.insert(attempt.task, (attempt, own_rows));
+                rows += own_rows;
+            }
+        }
+        let done = (u128::from(bytes) * finished.len() as u128 / tasks as u128) as u64;
+        monitor.progress(Progress::Reading { rows, done, total: Some(bytes) });
+        monitor.check()?;
+    }
+    match (0..tasks).find(|task| !finished.contains_key(task)) {
+        Some(task) => Err(Error::new(ErrorKind::Store, format!("task {task} was lost"))),
+        None => Ok(()),
+    }
+}
+
+/// Keeps a task's warnings for the driver, where the user is.
+struct WarningCollector<'a> {
+    monitor: &'a dyn Monitor,
+    warnings: Mutex<Vec<Message>>,
+}
+
+impl Monitor for WarningCollector<'_> {
+    fn check(&self) -> Result<()> {
+        self.monitor.check()
+    }
+
+    fn warn(&self, message: Message) {
+        lock(&self.warnings).push(message);
+    }
+}

@@ -1,0 +1,91 @@
+//! Deletes what jobs have left. Nothing that is published is ever deleted.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use shardmill_store::{Location, is_temporary};
+
+use super::claim::{Attempt, CLAIM, RECORDS};
+use super::folder::Reach;
+use super::inventory::{Names, each_file};
+use super::output::Output;
+use crate::exec::wait;
+use crate::{Monitor, Result};
+
+const CONCURRENT_DELETES: usize = 64;
+
+impl Output {
+    /// Returns the number of files deleted.
+    pub fn sweep(&self, published: &Names, reach: Reach, monitor: &dyn Monitor) -> Result<u64> {
+        let Self { folder, format, claim } = self;
+        // There is a receipt for each task, and an attempt takes less memory than a name.
+        let (mut doomed, mut records, mut receipts) = (Vec::new(), Vec::new(), Vec::new());
+        let visit = |path: &str, stat| {
+            if let Some(attempt) = Attempt::of_receipt(path) {
+                receipts.push(attempt);
+            } else if path.starts_with(RECORDS) {
+                records.extend((path != CLAIM).then(|| (Box::<str>::from(path), stat)));
+            } else if !published.contains(path) {
+                let is_ours = match format.writer_of(path, claim) {
+                    Some(attempt) => reach == Reach::Everything || claim.has_made(&attempt),
+                    None => !path.contains('/') && is_temporary(path),
+                };
+                doomed.extend(is_ours.then(|| Box::<str>::from(path)));
+            }
+        };
+        wait(monitor, each_file(folder, visit))??;
+        // The claim is checked after the listing, so nothing listed can be a later job's.
+        self.check_claim(monitor)?;
+
+        if reach == Reach::Unfinished {
+            receipts.sort_unstable();
+            let is_usable =
+                |it: Attempt| claim.is_shared(&it) || receipts.binary_search(&it).is_ok();
+            doomed.retain(|path| {
+                is_temporary(path) || !format.writer_of(path, claim).is_some_and(is_usable)
+            });
+        }
+        format.revise_sweep(folder, (claim, reach, published), &records, &mut doomed, monitor)?;
+        doomed.sort_unstable();
+        doomed.dedup();
+        delete(folder, &doomed, monitor)?;
+        if reach != Reach::Everything {
+            return Ok(doomed.len() as u64);
+        }
+        format.close(folder, published, &|| self.check_claim(&()))?;
+        // The claim goes first: while there is one, a resumed run can count on the records.
+        wait(monitor, folder.join(CLAIM).delete())??;
+        delete_files(folder, receipts.iter().map(Attempt::receipt), monitor)?;
+        delete_files(folder, records.iter().map(|(path, _)| path), monitor)?;
+        wait(monitor, folder.join(RECORDS).remove_folder())??;
+        if claim.made_folder {
+            wait(monitor, folder.remove_folder())??;
+        }
+        Ok((doomed.len() + receipts.len() + records.len()) as u64)
+    }
+}
+
+fn delete_files(
+    folder: &Location,
+    paths: impl IntoIterator<Item = impl AsRef<str>>,
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    let files = stream::iter(paths).map(|path| folder.join(path.as_ref()));
+    let deletes = files.map(|file| async move { file.delete().await });
+    Ok(wait(monitor, deletes.buffer_unordered(CONCURRENT_DELETES).try_collect::<()>())??)
+}
+
+/// Deletes files, and then the folders that this has emptied.
+pub(super) fn delete(folder: &Location, paths: &[Box<str>], monitor: &dyn Monitor) -> Result<()> {
+    delete_files(folder, paths, monitor)?;
+    let above = paths.iter().flat_map(|path| {
+        path.match_indices('/').enumerate().map(|(depth, (at, _))| (depth, &path[..at]))
+    });
+    let emptied = Vec::from_iter(above.collect::<BTreeSet<_>>());
+    for level in emptied.chunk_by(|a, b| a.0 == b.0).rev() {
+        let removals = stream::iter(level)
+            .map(|(_, path)| async move { folder.join(path).remove_folder().await });
+        wait(monitor, removals.buffer_unordered(CONCURRENT_DELETES).try_collect::<()>())??;
+    }
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! `map_batches` and `filter`: the user's function, called with batches of its input.
+
+use std::mem;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::Schema;
+use serde::ser::Error;
+use serde::{Serialize, Serializer};
+
+use super::batcher::Batcher;
+use super::function::{Argument, Call, Caller, Function, Role};
+use super::operator::{Kernel, Needed, Operator, Properties};
+use super::ordered::OrderedBlocks;
+use crate::exec::{Split, Step};
+use crate::source::{Block, Position, Scan, Tally};
+use crate::{Monitor, Result};
+
+#[derive(Clone)]
+pub struct Apply(pub Arc<dyn Function>);
+
+impl Apply {
+    fn has_state(&self) -> bool {
+        matches!(self.0.role(), Role::Class | Role::Object)
+    }
+}
+
+/// Fails for a function without a version, since nothing tells it from another.
+impl Serialize for Apply {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let version = self.0.version().ok_or_else(|| S::Error::custom("it has no version"))?;
+        (self.0.role(), self.0.batch_rows(), version).serialize(serializer)
+    }
+}
+
+impl Operator for Apply {
+    fn properties(&self) -> Properties {
+        Properties {
+            keeps_values: self.0.role() == Role::Filter,
+            is_divisible: true,
+            shares_state: self.0.role() == Role::Object,
+            replays: self.has_state(),
+            ..Properties::default()
+        }
+    }
+
+    fn needs(&self, wanted: Needed, stored: &Schema) -> Needed {
+        let mut needed = wanted.filter(|_| self.0.role() == Role::Filter)?;
+        let names = stored.fields().iter().map(|field| field.name());
+        needed.extend(names.filter(|name| self.0.may_read(name)).cloned());
+        Some(needed)
+    }
+
+    fn kernel(&self, files: Option<&Scan>) -> Kernel {
+        let (apply, scan) = (self.clone(), files.cloned());
+        Kernel::Ordered(Box::new(move |input| {
+            Box::new(Calls {
+                next_start: (input.position(input.next_row()), 0),
+                rows_taken: input.next_row(),
+                input: Some(input),
+                batcher: Batcher::new(apply.0.batch_rows()),
+                tally: Tally::default(),
+                scan,
+                caller: apply.0.start(),
+                has_state: apply.has_state(),
+                ended: false,
+                current: None,
+            })
+        }))
+    }
+}
+
+/// Cuts the input into arguments, and calls the function with each.
+struct Calls {
+    input: Option<OrderedBlocks>,
+    batcher: Batcher,
+    /// The input rows that calls have been given.
+    rows_taken: u64,
+    /// The position and the file of the next argument's first row.
+    next_start: (Position, usize),
+    /// The counts of what has been read since the last call.
+    tally: Tally,
+    scan: Option<Scan>,
+    caller: Arc<dyn Caller>,
+    has_state: bool,
+    ended: bool,
+    /// The call under way, for a function with state.
+    current: Option<Call>,
+}
+
+impl Calls {
+    fn next_argument(&mut self, monitor: &dyn Monitor) -> Result<Option<RecordBatch>> {
+        loop {
+            let batch = self.batcher.pop(self.input.is_none())?;
+            let Some(input) = self.input.as_mut().filter(|_| batch.is_none()) else {
+                return Ok(batch);
+            };
+            let Some(Block { data, mut tally }) = input.next_rows(monitor)? else {
+                self.input = None;
+                continue;
+            };
+            if self.batcher.is_empty() {
+                self.next_start = (input.position(self.rows_taken), tally.file);
+            }
+            self.batcher.push(data);
+            self.tally.file = tally.file;
+            self.tally.skipped += tally.skipped;
+            self.tally.input_bytes += tally.input_bytes;
+            self.tally.warnings.append(&mut tally.warnings);
+        }
+    }
+
+    fn next_call(&mut self, monitor: &dyn Monitor) -> Result<Step<Block>> {
+        let batch = self.next_argument(monitor)?;
+        let file = self.tally.file;
+        let mut tally = mem::replace(&mut self.tally, Tally { file, ..Tally::default() });
+        self.ended = batch.is_none();
+        if self.ended && !self.has_state {
+            return Ok(Step::ready(Block::of_counts(tally)));
+        }
+        // Whatever the batcher still holds is of the latest block.
+        self.rows_taken += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);
+        let next = self.input.as_ref().map(|input| input.position(self.rows_taken));
+        let (position, first_file) =
+            mem::replace(&mut self.next_start, (next.unwrap_or_default(), file));
+        tally.position = (!self.has_state).then(|| position.into());
+        let argument = batch.map_or(Argument::Nothing, Argument::Batch);
+        let files = self.scan.clone().zip(Some(first_file..=file));
+        let call = Call::new(&self.caller, argument, tally, files);
+        if !self.has_state {
+            return Ok(Step::fork(call));
+        }
+        self.current = Some(call);
+        self.step(monitor)
+    }
+}
+
+impl Split<Block> for Calls {
+    fn step(&mut self, monitor: &dyn Monitor) -> Result<Step<Block>> {
+        match self.current.as_mut().map(|call| call.step(monitor)).transpose()? {
+            None | Some(Step::Done) => self.current = None,
+            Some(step) => return Ok(step),
+        }
+        if self.ended { Ok(Step::Done) } else { self.next_call(monitor) }
+    }
+}

@@ -1,0 +1,243 @@
+//! A plan with its resources, and with what has been learnt of its rows.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use arrow_array::RecordBatch;
+use arrow_schema::{Schema, SchemaRef};
+
+use super::definition::{Plan, Source};
+use super::execute::{Request, build};
+use super::peek::Peeked;
+use super::stream::Stream;
+use crate::exec::Weigh;
+use crate::ops::{Apply, Function, Limit, Op, Role};
+use crate::source::{Files, Pipe, Provenance, ReadOptions, Scan};
+use crate::{Monitor, Resources, Result};
+
+const OPENING_ROWS: usize = 10_000;
+
+#[derive(Clone)]
+pub struct Dataset(Arc<Node>);
+
+struct Node {
+    plan: Plan,
+    resources: Resources,
+    /// The dataset of the same plan without its last operator.
+    parent: Option<Dataset>,
+    schema: OnceLock<SchemaRef>,
+    settled_schema: OnceLock<SchemaRef>,
+    /// A pass that was started to see its first rows, and that the next reader takes over.
+    peeked: Mutex<Option<Peeked>>,
+}
+
+impl Dataset {
+    /// Lists the inputs, and reads none of their data.
+    pub fn read(
+        inputs: &[String],
+        mut options: ReadOptions,
+        resources: Resources,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        resources.check()?;
+        if let Some(pipe) = Pipe::of(inputs, &options, resources)? {
+            return Ok(Self::of_source(Source::Pipe(Arc::new(pipe)), resources));
+        }
+        let shared = options.manifest_dir.take();
+        let provenance = Provenance::new(inputs, shared.as_deref(), &options.storage_options)?;
+        let mut files = Files::list(inputs, options, monitor)?;
+        files.manifest.provenance = provenance;
+        Ok(Self::of_source(Source::Files(Scan::new(Arc::new(files))), resources))
+    }
+
+    /// The rows of a function whose role is [`Role::Source`].
+    pub fn produced_by(function: Arc<dyn Function>, resources: Resources) -> Result<Self> {
+        resources.check().map(|()| Self::of_source(Source::Function(function), resources))
+    }
+
+    pub fn of_source(source: Source, resources: Resources) -> Self {
+        Self::node(Plan { source, ops: Vec::new() }, resources, None)
+    }
+
+    pub(crate) fn of_plan(Plan { source, ops }: Plan, resources: Resources) -> Self {
+        ops.into_iter().fold(Self::of_source(source, resources), |dataset, op| dataset.push(op))
+    }
+
+    fn node(plan: Plan, resources: Resources, parent: Option<Self>) -> Self {
+        let (schema, settled_schema, peeked) = Default::default();
+        Self(Arc::new(Node { plan, resources, parent, schema, settled_schema, peeked }))
+    }
+
+    pub(super) fn push(&self, op: Op) -> Self {
+        let mut plan = self.plan().clone();
+        plan.ops.push(op);
+        Self::node(plan, self.0.resources, Some(self.clone()))
+    }
+
+    /// Adds an operator. A selection moves below limits and into the scan, and a [`Role::Reader`]
+    /// takes the scan's files in place of its rows. Loader checkpoints rest on this form.
+    pub fn then(&self, op: Op) -> Result<Self> {
+        let source = |source| Ok(Self::of_source(source, self.0.resources));
+        if let Op::Select(select) = &op {
+            select.check()?;
+        }
+        match (&self.plan().source, self.last(), &op) {
+            (_, Some((parent, last @ (Op::Limit(_) | Op::PartLimit(_)))), Op::Select(_)) => {
+                Ok(parent.then(op)?.push(last.clone()))
+            }
+            (Source::Files(scan), None, Op::Select(select))
+                if let Some(selected) = scan.selecting(&select.0) =>
+            {
+                source(Source::Files(selected))
+            }
+            (Source::Files(scan), None, Op::Apply(Apply(reader)))
+                if reader.role() == Role::Reader =>
+            {
+                source(Source::ReadFiles(scan.clone(), reader.clone()))
+            }
+            _ => Ok(self.push(op)),
+        }
+    }
+
+    pub fn limit(&self, rows: u64) -> Self {
+        self.push(Op::Limit(Limit(rows)))
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.0.plan
+    }
+
+    pub fn scan(&self) -> Option<&Scan> {
+        self.plan().scan()
+    }
+
+    pub fn resources(&self) -> &Resources {
+        &self.0.resources
+    }
+
+    /// The last operator, after the dataset that it reads.
+    pub(super) fn last(&self) -> Option<(&Self, &Op)> {
+        self.0.parent.as_ref().zip(self.plan().ops.last())
+    }
+
+    /// From metadata where there is some, and otherwise from the first batch.
+    pub fn schema(&self, monitor: &dyn Monitor) -> Result<SchemaRef> {
+        if let Some(schema) = self.known_schema() {
+            return Ok(schema);
+        }
+        let schema = match (self.last(), &self.plan().source) {
+            (Some((parent, op)), _) if op.properties().keeps_values => {
+                op.schema(parent.schema(monitor)?)?
+            }
+            (None, Source::Files(scan)) => scan.schema(self.resources(), monitor)?,
+            _ => self.peek(1, monitor)?.last().map_or(Schema::empty().into(), RecordBatch::schema),
+        };
+        Ok(self.0.schema.get_or_init(|| schema).clone())
+    }
+
+    /// The schema, if it is known without a look at anything.
+    pub fn known_schema(&self) -> Option<SchemaRef> {
+        self.0.schema.get().cloned()
+    }
+
+    /// The one schema that a writer gives all rows: for batches made by the user's code, the
+    /// narrowest that holds the opening ones.
+    pub fn settled_schema(&self, monitor: &dyn Monitor) -> Result<SchemaRef> {
+        if let Some(settled) = self.0.settled_schema.get() {
+            return Ok(settled.clone());
+        }
+        let mut schema = self.schema(monitor)?;
+        if !self.plan().is_native() {
+            schema = self.opening(monitor)?.iter().try_fold(schema, widened)?;
+        }
+        Ok(self.0.settled_schema.get_or_init(|| schema).clone())
+    }
+
+    /// The number of rows, if metadata tells it.
+    pub(crate) fn known_count(&self, monitor: &dyn Monitor) -> Result<Option<u64>> {
+        let Some((scan, kept)) = self.scan().zip(self.plan().properties().kept_rows) else {
+            return Ok(None);
+        };
+        let survey = scan.survey(usize::MAX, self.resources(), monitor)?;
+        Ok(survey.map(|survey| survey.rows.min(kept.end).saturating_sub(kept.start)))
+    }
+
+    pub fn count(&self, monitor: &dyn Monitor) -> Result<u64> {
+        if let Some(rows) = self.known_count(monitor)? {
+            return Ok(rows);
+        }
+        let mut stream = self.batches(monitor)?;
+        while stream.next(monitor)?.is_some() {}
+        Ok(stream.rows())
+    }
+
+    pub fn batches(&self, monitor: &dyn Monitor) -> Result<Stream<RecordBatch>> {
+        self.stream(Request::reading(self.resources()), monitor, Ok)
+    }
+
+    /// Starts a pass. `map` runs on all cores, on each block while it is still in the cache.
+    pub(crate) fn stream<T: Weigh + Send + 'static>(
+        &self,
+        mut request: Request,
+        monitor: &dyn Monitor,
+        map: impl Fn(RecordBatch) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<Stream<T>> {
+        if self.plan().is_native() && request.schema.is_some() {
+            let own = self.schema(monitor)?;
+            request.schema.take_if(|wanted| wanted.fields() == own.fields());
+        }
+        let peeked = self.take_peeked().filter(|_| request.from.is_start());
+        let root = build(self.plan(), peeked, &request, monitor)?;
+        Ok(Stream::start(self.plan(), root, request, map))
+    }
+
+    /// The rows from which a writer plans. They do not depend on threads or memory.
+    pub(crate) fn opening(&self, monitor: &dyn Monitor) -> Result<Vec<RecordBatch>> {
+        self.peek(OPENING_ROWS, monitor)
+    }
+
+    fn peek(&self, rows: usize, monitor: &dyn Monitor) -> Result<Vec<RecordBatch>> {
+        let is_kept = !self.plan().is_native();
+        let mut pass = match self.take_peeked() {
+            Some((done, pass)) if done == self.plan().ops.len() => pass,
+            earlier => {
+                let mut request = Request::reading(self.resources());
+                // A pass that is thrown away need not read ahead.
+                request.bytes = if is_kept { request.bytes } else { 0 };
+                Peeked::new(build(self.plan(), earlier, &request, monitor)?.0)
+            }
+        };
+        let batches = pass.first(rows, monitor)?;
+        if let Some(mut kept) = self.0.peeked.try_lock().ok().filter(|_| is_kept) {
+            *kept = Some(pass);
+        }
+        Ok(batches)
+    }
+
+    /// The nearest pass that was started for a schema, and how many operators it goes through.
+    fn take_peeked(&self) -> Option<(usize, Peeked)> {
+        let own = self.0.peeked.try_lock().ok().and_then(|mut kept| kept.take());
+        let own = own.filter(Peeked::is_of_this_process).map(|pass| (self.plan().ops.len(), pass));
+        own.or_else(|| self.0.parent.as_ref()?.take_peeked())
+    }
+
+    /// Stops the pass that was started for the schema, for a caller that will not take it over.
+    pub(crate) fn stop_peeking(&self) {
+        drop(self.take_peeked());
+    }
+
+    /// Stops the passes that dropping this dataset would stop, so that the caller chooses where.
+    pub fn stop_unshared(&mut self) {
+        if let Some(node) = Arc::get_mut(&mut self.0) {
+            node.peeked = Mutex::default();
+            node.parent.iter_mut().for_each(Self::stop_unshared);
+        }
+    }
+}
+
+/// The narrowest schema that holds both this one's rows and the batch's.
+pub(crate) fn widened(schema: SchemaRef, batch: &RecordBatch) -> Result<SchemaRef> {
+    if batch.num_rows() == 0 || schema.fields() == batch.schema_ref().fields() {
+        return Ok(schema);
+    }
+    Ok(shardmill_values::unify(&schema, batch.schema_ref())?.into())
+}

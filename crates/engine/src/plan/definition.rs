@@ -1,0 +1,114 @@
+//! A plan, and what follows from it without a look at any data.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::ops::{Apply, Function, Limit, Op, Properties, Select};
+use crate::source::{Pipe, Scan};
+
+#[derive(Clone)]
+pub enum Source {
+    Files(Scan),
+    /// Files that the user's function reads.
+    ReadFiles(Scan, Arc<dyn Function>),
+    Pipe(Arc<Pipe>),
+    /// A function that gives all the rows.
+    Function(Arc<dyn Function>),
+}
+
+#[derive(Clone)]
+pub struct Plan {
+    pub source: Source,
+    pub ops: Vec<Op>,
+}
+
+impl Plan {
+    /// The files beneath all operators.
+    pub fn scan(&self) -> Option<&Scan> {
+        match &self.source {
+            Source::Files(scan) | Source::ReadFiles(scan, _) => Some(scan),
+            Source::Pipe(_) | Source::Function(_) => None,
+        }
+    }
+
+    /// The operators that make this plan again from its [`Self::scan`], or from its source.
+    pub fn steps(&self) -> Vec<Op> {
+        let reader = match &self.source {
+            Source::ReadFiles(_, function) => Some(Op::Apply(Apply(function.clone()))),
+            _ => None,
+        };
+        reader.into_iter().chain(self.ops.iter().cloned()).collect()
+    }
+
+    /// The same operators on other bytes of the same files.
+    pub(super) fn with_span(mut self, span: Range<u64>) -> Self {
+        if let Source::Files(scan) | Source::ReadFiles(scan, _) = &mut self.source {
+            scan.span = span;
+        }
+        self
+    }
+
+    /// What holds for the source and all operators together.
+    pub(crate) fn properties(&self) -> Properties {
+        let is_stored = matches!(self.source, Source::Files(_));
+        let source = Properties {
+            kept_rows: is_stored.then_some(0..u64::MAX),
+            keeps_values: is_stored,
+            is_divisible: self.scan().is_some(),
+            is_native: is_stored,
+            ..Properties::default()
+        };
+        let within = |(outer, inner): (Range<u64>, Range<u64>)| {
+            let row = |offset: u64| outer.start.saturating_add(offset).min(outer.end);
+            row(inner.start)..row(inner.end)
+        };
+        self.ops.iter().map(|op| op.properties()).fold(source, |all, next| Properties {
+            kept_rows: all.kept_rows.zip(next.kept_rows).map(within),
+            keeps_values: all.keeps_values && next.keeps_values,
+            is_divisible: all.is_divisible && next.is_divisible,
+            is_native: all.is_native && next.is_native,
+            shares_state: all.shares_state || next.shares_state,
+            replays: all.replays || next.replays,
+        })
+    }
+
+    /// Whether the rows come from files through none of the user's code. Then every block has the
+    /// plan's schema, and reading twice has no side effect.
+    pub fn is_native(&self) -> bool {
+        self.properties().is_native
+    }
+
+    /// Whether parts can be read without reading past the rows before them.
+    pub fn is_divisible(&self) -> bool {
+        self.properties().is_divisible
+    }
+
+    /// The plan as a range of a scan's rows, if that is all it is.
+    pub(crate) fn as_row_range(&self) -> Option<(Scan, Range<u64>)> {
+        let (rows, mut scan) = (self.properties().kept_rows?, self.scan()?.clone());
+        for op in &self.ops {
+            if let Op::Select(Select(names)) = op {
+                scan = scan.selecting(names)?;
+            }
+        }
+        Some((scan, rows))
+    }
+
+    /// Equal for plans that give the same rows. `None` for a source that cannot be read again, and
+    /// for a function without a version. Credentials, threads and memory are no part of it.
+    pub(crate) fn fingerprint(&self) -> Option<String> {
+        let scan = self.scan()?;
+        let versions = scan.files.store_versions().map(|digest| digest.to_string());
+        serde_json::to_string(&(scan.fingerprint()?, versions, self.steps())).ok()
+    }
+
+    /// The fingerprint as the first release wrote it, for the plans that it could resume.
+    pub(crate) fn first_release_fingerprint(&self) -> Option<String> {
+        self.steps().iter().try_fold(self.scan()?.fingerprint()?, |text, op| match op {
+            Op::Limit(Limit(rows)) | Op::PartLimit(Limit(rows)) => {
+                Some(format!("{text} limit {rows}"))
+            }
+            _ => None,
+        })
+    }
+}

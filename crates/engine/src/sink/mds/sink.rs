@@ -1,0 +1,239 @@
+//! MDS as a sink.
+
+use arrow_schema::SchemaRef;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use shardmill_mds::index::{ShardEntry, encode_schema};
+use shardmill_mds::{Codec, MdsError, Samples, encode};
+use shardmill_store::Location;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::append::Base;
+use super::columns::MdsColumns;
+use super::commit::{Commit, Indexes, no_rows};
+use super::folder::MdsFolder;
+use super::options::MdsOptions;
+use super::shard_writer::{Limits, MOST_UPLOADS, RowOrigin, ShardWriter};
+use crate::column_info::ColumnInfo;
+use crate::exec::Weigh;
+use crate::job::{
+    Address, Existing, FolderFormat, Job, JobOptions, Names, Output, Receipts, Report, Sink, Task,
+    TaskWriter,
+};
+use crate::plan::{Dataset, Request, Stream};
+use crate::source::index_file::IndexFile;
+use crate::source::{Format, Position, Scan};
+use crate::{Error, Monitor, Resources, Result, Setting, message};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MdsSink {
+    out: Address,
+    pub(super) options: MdsOptions,
+    pub(super) indexes: Indexes,
+    /// Whether a dataset without rows is published, as `MDSWriter` does.
+    pub(super) allows_empty: bool,
+}
+
+pub type MdsJob = Job<MdsSink>;
+
+/// What the driver knows of rows that Spark or Ray Data make.
+pub enum CallersRows {
+    Batches(SchemaRef),
+    /// The first task with rows decides the encodings for all.
+    Unknown,
+    /// Tasks encode them, in the options' encodings.
+    Samples,
+}
+
+impl MdsSink {
+    pub fn new(out: Address, options: MdsOptions) -> Result<Self> {
+        options.check()?;
+        Ok(Self { out, options, indexes: Indexes::Root, allows_empty: false })
+    }
+
+    /// Claims the destination for a job whose tasks the caller schedules.
+    pub fn open(
+        self,
+        rows: CallersRows,
+        indexes: Indexes,
+        existing: Existing,
+        monitor: &dyn Monitor,
+    ) -> Result<MdsJob> {
+        let columns = match rows {
+            CallersRows::Batches(schema) => {
+                let columns = MdsColumns::of_schema(schema);
+                columns.encodings(&self.options).map(|_| (Some(columns), false))?
+            }
+            CallersRows::Unknown => (None, true),
+            CallersRows::Samples => self.options.sample_layout().map(|_| (None, false))?,
+        };
+        Job::for_callers_rows(Self { indexes, ..self }, existing, columns, false, monitor)
+    }
+
+    /// The columns that rows of this schema get by default, if they hold no nulls.
+    pub fn default_columns(schema: SchemaRef) -> Result<Vec<ColumnInfo>> {
+        MdsColumns::of_schema(schema).describe(&MdsOptions::default())
+    }
+
+    /// The allowances for reading and for shards.
+    fn divide(&self, resources: &Resources, codec: Option<Codec>) -> Result<(usize, usize)> {
+        let shard = self.options.shard_size.map_or(0, |size| size.bytes());
+        let packing = codec.map_or(0, |codec| codec.working_memory(shard) * resources.threads());
+        let or_else = message![", or a smaller ", Setting::ShardSize];
+        let (reading, writing) = resources.divide(shard + packing, or_else)?;
+        Ok((reading, writing - packing))
+    }
+}
+
+impl MdsJob {
+    pub fn options(&self) -> &MdsOptions {
+        &self.sink.options
+    }
+}
+
+impl Sink for MdsSink {
+    type Columns = MdsColumns;
+    type Entry = ShardEntry;
+
+    const FORMAT: &'static dyn FolderFormat = &MdsFolder;
+
+    fn folder(&self) -> &Location {
+        self.out.location()
+    }
+
+    fn fingerprint(&self, _: &Dataset) -> Result<Option<Value>> {
+        let MdsOptions { compression, shard_size, mapping, .. } = &self.options;
+        let hashes = Vec::from_iter(self.options.parsed_hashes()?.iter().map(|hash| hash.name()));
+        let codec = self.options.codec()?.and(compression.as_ref());
+        Ok(Some(json!(["mds", codec, hashes, shard_size, mapping])))
+    }
+
+    fn first_release_identity(
+        &self,
+        plan: &dyn Fn() -> Result<MdsColumns>,
+        rows: &str,
+        tasks: usize,
+    ) -> Result<Option<String>> {
+        let (_, layout) = plan()?.encodings(&self.options)?;
+        let facts =
+            ("0.1.0", rows, String::from_utf8_lossy(layout.config()), &self.options.mapping, tasks);
+        Ok(Some(format!("{:032x}", xxh3_128(&serde_json::to_vec(&facts)?))))
+    }
+
+    fn check(&self, dataset: &Dataset, _: &JobOptions, _: &dyn Monitor) -> Result<()> {
+        self.divide(dataset.resources(), self.options.codec()?)?;
+        let out = self.folder();
+        let is_input = |scan: &Scan| {
+            scan.files.format != Format::Mds && scan.files.manifest.folders().contains(&out.url())
+        };
+        if dataset.scan().is_some_and(is_input) {
+            return Err(Error::usage(format!(
+                "{out} is the input, and a dataset there would hide its files; choose another output"
+            )));
+        }
+        Ok(())
+    }
+
+    fn plan(&self, dataset: &Dataset, append: bool, monitor: &dyn Monitor) -> Result<MdsColumns> {
+        let index = append.then(|| IndexFile::find(self.folder(), monitor)).transpose()?.flatten();
+        let base = index.map(|index| Base::read(&index, monitor)).transpose()?.flatten();
+        let columns = MdsColumns::of(dataset, &self.options, monitor)?;
+        let columns = match base {
+            Some(base) => base.fit(columns, &self.options)?,
+            None if columns.schema.fields().is_empty() => return Err(no_rows()),
+            None => columns,
+        };
+        if !columns.schema.fields().is_empty() {
+            for name in columns.encodings(&self.options)?.0.widened() {
+                monitor.warn(message![
+                    "column {name:?} holds nulls, so it is stored as json; pass ",
+                    Setting::Fill(name.clone()),
+                    " or ",
+                    Setting::DropNulls,
+                    " for its usual encoding"
+                ]);
+            }
+        }
+        Ok(columns)
+    }
+
+    fn describe(&self, columns: &MdsColumns) -> Result<Vec<ColumnInfo>> {
+        columns.describe(&self.options)
+    }
+
+    fn writer(
+        &self,
+        columns: &MdsColumns,
+        dataset: &Dataset,
+        from: Position,
+        monitor: &dyn Monitor,
+    ) -> Result<TaskWriter<ShardEntry>> {
+        // Only an append of no rows gets here without columns.
+        if columns.schema.fields().is_empty() {
+            return Ok(Box::new(|_, _| Ok(0)));
+        }
+        let (plan, layout) = columns.encodings(&self.options)?;
+        let (reading, bytes) = self.divide(dataset.resources(), layout.codec())?;
+        let (schema, usual) = (Some(columns.schema.clone()), Request::reading(dataset.resources()));
+        let limits = Limits { pool: usual.pool.clone(), bytes, uploads: MOST_UPLOADS };
+        let request = Request { bytes: reading, from, views: true, schema, ..usual };
+        let mut stream =
+            dataset.stream(request, monitor, move |batch| Ok(Encoded(encode(&plan, &batch))))?;
+        Ok(Box::new(move |task, monitor| {
+            let mut shards = ShardWriter::new(layout, limits);
+            let written = write_all(&mut stream, &mut shards, task, monitor);
+            written.inspect_err(|error| shards.stop(task, error, monitor))?;
+            // Rows that were dropped for their nulls count as skipped.
+            Ok(stream.skipped() + stream.rows().saturating_sub(task.report().rows))
+        }))
+    }
+
+    fn publish(
+        &self,
+        output: &Output,
+        columns: Option<&MdsColumns>,
+        receipts: Receipts<ShardEntry>,
+        monitor: &dyn Monitor,
+    ) -> Result<(Report, Names)> {
+        let columns = columns.filter(|columns| !columns.schema.fields().is_empty());
+        let plan = columns.map(|columns| columns.encodings(&self.options)).transpose()?;
+        let schema = plan.map(|(plan, _)| encode_schema(plan.stored_schema()));
+        let Self { indexes, allows_empty, .. } = *self;
+        Commit { output, indexes, allows_empty, schema }.run(receipts, monitor)
+    }
+}
+
+/// An error stays with its block until the consumer, who knows the row's number, gets to it.
+struct Encoded(Result<Samples, MdsError>);
+
+impl Weigh for Encoded {
+    fn weight(&self) -> usize {
+        self.0.as_ref().map_or(0, Samples::weight)
+    }
+}
+
+impl RowOrigin for Stream<Encoded> {
+    fn position(&self, row: usize) -> Option<Position> {
+        Some(self.position(row))
+    }
+
+    fn with_place(&self, error: MdsError) -> Error {
+        let row = error.row;
+        self.with_place(error.into(), row)
+    }
+}
+
+fn write_all(
+    stream: &mut Stream<Encoded>,
+    shards: &mut ShardWriter,
+    task: &mut Task<ShardEntry>,
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    while let Some(Encoded(samples)) = stream.next(monitor)? {
+        let samples = samples.map_err(|error| RowOrigin::with_place(stream, error))?;
+        let is_written = |sample: &usize| samples.row(*sample) < stream.rows_to_drop();
+        let first = (0..samples.count()).take_while(is_written).count();
+        shards.push(task, (samples, first), stream, monitor)?;
+    }
+    shards.finish(task, monitor)
+}

@@ -1,0 +1,35 @@
+//! Starts a source in the middle of a file.
+
+use std::ops::Range;
+
+use super::block::Block;
+use super::position::Cursor;
+use super::steps::{self, Boxed};
+use crate::exec::{self, Allowance, Pipeline, Step};
+
+/// The blocks from the cursor on. `read` gives those of a range of files.
+///
+/// Rows have no numbers until their blocks are in order, so the cursor's file goes through a
+/// pipeline of its own. No operator sees the rows before the cursor, but their counts are kept.
+pub fn resumed(
+    from: Cursor,
+    allowance: &Allowance,
+    read: impl Fn(Range<usize>) -> Boxed<Block>,
+) -> Boxed<Block> {
+    if from.row == 0 {
+        return read(from.file..usize::MAX);
+    }
+    let (next_file, bytes) = (from.file.saturating_add(1), allowance.bytes / 2);
+    let file = Pipeline::new(read(from.file..next_file), Allowance { bytes, ..allowance.clone() });
+    let (mut file, mut to_drop) = (file, from.row);
+    let rest_of_file = steps::from_fn(bytes, move |monitor| {
+        let Some(block) = file.next(monitor)? else { return Ok(Step::Done) };
+        to_drop = to_drop.saturating_sub(block.tally.passed);
+        let dropped = to_drop.min(block.tally.rows);
+        to_drop -= dropped;
+        let mut block = block.without_first(dropped as usize);
+        block.tally.source_rows = block.tally.rows;
+        Ok(Step::ready(block))
+    });
+    exec::forks([rest_of_file, read(next_file..usize::MAX)].into_iter())
+}
