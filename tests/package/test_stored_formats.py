@@ -94,6 +94,38 @@ def test_job_that_the_first_release_finished_is_not_done_again(restore):
     assert dataset.write_mds(out, shard_size=1500, resume=True).resumed_rows == 300
 
 
+def doubled(dataset):
+    def double(batch):
+        return {name: values.repeat(2) for name, values in batch.items()}
+
+    return dataset.map_batches(double, batch_size=40, version="1")
+
+
+def write_part(dataset, out, index):
+    return doubled(dataset).write_jsonl(out, max_file_size=4096, part=(index, 2))
+
+
+def append_doubled(dataset, out):
+    return doubled(dataset).write_mds(out, shard_size=4000, append=True, resume=True)
+
+
+def test_version_1_job_array_goes_on_inside_a_part_and_a_batch(restore, s3):
+    dataset, out = restore(VERSION_1 / "resumable-array")
+    assert "part 1" in failure("info", out)
+    assert write_part(dataset, out, 1).resumed_rows > 0
+    for index in 0, 1:
+        write_part(dataset, s3.url("unbroken"), index)
+    assert s3.files("out") == s3.files("unbroken")
+
+
+def test_version_1_append_goes_on_and_an_earlier_one_is_remembered(restore):
+    dataset, out = restore(VERSION_1 / "resumable-append")
+    assert append_doubled(dataset, out).resumed_rows > 0
+    assert append_doubled(dataset.limit(2), out).resumed_rows == 606
+    expected = [doubled(dataset.limit(rows)) for rows in (1, 2, 300)]
+    assert_same(sm.read(out), pa.concat_tables(map(pa.table, expected)))
+
+
 def test_parts_of_a_later_version_ask_for_an_upgrade(out):
     save({"_SUCCESS": b'{"shardmill": 2}'}, out)
     with pytest.raises(sm.ShardmillError, match="upgrade"):

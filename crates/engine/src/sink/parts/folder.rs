@@ -141,7 +141,8 @@ impl FolderFormat for PartsFolder {
     fn check_cleanable(&self, folder: &Location, published: &Published) -> Result<()> {
         let note =
             format!("Nothing is deleted, since the other parts in {folder} may be all there is");
-        published.lost.clone().map_or(Ok(()), |lost| Err(lost.noting(note)))
+        let remedy = message!["pass ", Setting::Overwrite, " to write the folder again"];
+        published.lost.clone().map_or(Ok(()), |lost| Err(lost.with_remedy(remedy).noting(note)))
     }
 }
 
