@@ -58,6 +58,9 @@ def test_dataset_is_whole_during_an_append_and_a_killed_one_resumes(bucket, days
         assert sm.read(url).count() == 400
         said = failure("convert", days[2], "-o", url, "--append", *SMALL)
         assert "clean" in said and "--overwrite" not in said and "--resume" not in said
+    said = failure("convert", days[1], "-o", url, "--resume", *SMALL)
+    assert "pass --append too" in said and "--overwrite" not in said
+    assert "also holds a job" in run("info", url).stderr
     convert(days[1], url, "--append", "--resume", *SMALL)
     assert_same(sm.read(url), corpus.slice(0, 800))
     shards_of(bucket.files("out"))
@@ -131,6 +134,13 @@ def test_columns_that_do_not_fit_are_refused(typed, change, column):
     with pytest.raises(ValueError, match=f'"{column}"'):
         append(typed, columns)
     assert files_of(typed) == before
+
+
+def test_no_option_is_offered_that_cannot_change_the_dataset(typed):
+    with pytest.raises(ValueError, match="give the column one type"):
+        append(typed, MORE | {"n": [2.5]})
+    with pytest.raises(ValueError, match="it stays int32"):
+        append(typed, MORE, encodings={"n": "json"})
 
 
 def test_the_encoding_that_a_refusal_offers_is_accepted(typed):

@@ -167,3 +167,10 @@ def test_parts_need_a_folder_and_no_cluster(source, out, executor):
         sm.read(source).write_csv(out / "a.csv", part=(0, 2))
     with pytest.raises(ValueError, match="not both"):
         sm.read(source).write_mds(out, part=(0, 2), executor="ray")
+
+
+def test_a_part_that_differs_says_how_and_warns_before_it_discards_work(source, out):
+    convert(source, out, "--part", "0/2", "--overwrite")
+    assert "--part has divided into 2" in failure("convert", source, "-o", out, "--part", "1/3")
+    other = ("--part", "1/2", "--overwrite", "--limit", 5)
+    assert "are discarded" in run("convert", source, "-o", out, *other).stderr

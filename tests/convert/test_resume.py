@@ -63,7 +63,7 @@ def test_clean_puts_back_the_parts_that_a_stopped_overwrite_would_replace(bucket
     old = bucket.files("out")
     bucket.proxy.inject(Status(403), path="part-000002-1", times=None)
     message = failure("convert", source, *flags, "--overwrite")
-    assert "--resume" in message and "clean" in message
+    assert "--resume in place of --overwrite" in message and "clean" in message
     bucket.proxy.clear()
     assert "unfinished" in failure("head", bucket.url("out"))
     run("clean", bucket.url("out"))

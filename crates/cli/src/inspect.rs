@@ -2,10 +2,11 @@
 
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
 use clap::Args;
-use shardmill::store::{Location, Options};
+use shardmill::job::{self, Unfinished};
+use shardmill::store::Location;
 use shardmill::values::json::{Dialect, json_renderer};
 use shardmill::values::{ByteRows, is_binary, text_renderer};
-use shardmill::{Dataset, Error, ErrorKind, Format, Monitor, Result, Size, counted, job};
+use shardmill::{Dataset, Error, ErrorKind, Format, Monitor, Result, Size, counted};
 
 use crate::args::{ResourceFlags, StoreFlags};
 use crate::input::InputFlags;
@@ -45,15 +46,13 @@ impl Info {
     }
 }
 
-/// What a job of several parts is waiting for, if the folder holds one.
-fn unfinished_parts(path: &str, storage: &Options, terminal: &Terminal) -> Option<String> {
-    let folder = Location::parse(path, storage).ok()?;
-    let (missing, count) = job::missing_parts(&folder, terminal).ok()??;
+/// What a job of several parts is waiting for.
+fn state_of_parts(folder: &Location, missing: &[usize], count: usize) -> String {
     let state = match missing.len() {
         0 => "all are done, but none has published; run any of them again".into(),
-        _ => format!("{} missing, and the last to finish will publish", output::parts(&missing)),
+        _ => format!("{} missing, and the last to finish will publish", output::parts(missing)),
     };
-    Some(format!("{folder} holds an unfinished job of {}: {state}", counted(count as u64, "part")))
+    format!("{folder} holds an unfinished job of {}: {state}", counted(count as u64, "part"))
 }
 
 pub fn info(arguments: Info, terminal: &Terminal) -> Result<()> {
@@ -61,17 +60,23 @@ pub fn info(arguments: Info, terminal: &Terminal) -> Result<()> {
         (arguments.json, arguments.paths.clone(), arguments.store.options(&[])?);
     let info = arguments.open(terminal).and_then(|dataset| shardmill::Info::of(&dataset, terminal));
     let is_output = info.as_ref().map_or(true, |info| info.format == Some(Format::Mds));
-    let unfinished = match &paths[..] {
-        [path] if is_output => unfinished_parts(path, &storage, terminal),
-        _ => None,
-    };
-    let info = match (info, unfinished) {
-        (Err(_), Some(state)) => return Err(Error::new(ErrorKind::NotFound, state)),
-        (info, unfinished) => {
-            unfinished.into_iter().for_each(|state| terminal.warn(state.into()));
-            info?
+    if let ([path], true) = (&paths[..], is_output)
+        && let Ok(folder) = Location::parse(path, &storage)
+        && let Ok(Some(job)) = job::unfinished(&folder, terminal)
+    {
+        let state = match &job {
+            Unfinished::Parts { missing, count } => state_of_parts(&folder, missing, *count),
+            Unfinished::Whole => {
+                format!("{folder} also holds a job that is running or was stopped")
+            }
+        };
+        match (&info, job) {
+            (Ok(_), _) => terminal.warn(state.into()),
+            (Err(_), Unfinished::Whole) => {}
+            (Err(_), _) => return Err(Error::new(ErrorKind::NotFound, state)),
         }
-    };
+    }
+    let info = info?;
     if json {
         return output::json(terminal, &info);
     }

@@ -52,11 +52,16 @@ impl Output {
             };
             self.sweep(&self.published(monitor)?.names, reach, monitor).map(|_| Some(reach))
         };
+        let instead = match self.claim.replaces && !self.claim.appends {
+            true => message![" in place of ", Setting::Overwrite],
+            false => "".into(),
+        };
         match tidy() {
             Ok(None | Some(Reach::Everything)) => error,
             _ if keep => error.noting(message![
                 "Verified files are kept: run the same job with ",
                 Setting::Resume,
+                instead,
                 " to go on, or run shardmill clean {out} to remove them"
             ]),
             _ => {

@@ -35,7 +35,7 @@ pub(crate) use receipt::{Receipts, StoredFile};
 pub use report::Report;
 pub(crate) use sink::{Sink, TaskWriter};
 pub(crate) use status::held_claim;
-pub use status::missing_parts;
+pub use status::{Unfinished, unfinished};
 pub(crate) use task::Task;
 pub use transaction::Job;
 #[cfg(test)]

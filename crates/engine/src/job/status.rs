@@ -14,15 +14,16 @@ pub fn held_claim(folder: &Location, monitor: &dyn Monitor) -> Result<Option<Cla
     Ok(read_claim(folder, monitor)?.sound())
 }
 
-/// If the folder holds an unfinished job of parts: those that have not finished, and the number of all.
-pub fn missing_parts(
-    folder: &Location,
-    monitor: &dyn Monitor,
-) -> Result<Option<(Vec<usize>, usize)>> {
-    let Some(claim @ Claim { parts: Some(count), .. }) = held_claim(folder, monitor)? else {
-        return Ok(None);
-    };
-    Ok(Some((without_receipt(folder, &claim, monitor)?, count)))
+/// The job that has claimed a folder, and is running or was stopped.
+pub enum Unfinished {
+    Whole,
+    Parts { missing: Vec<usize>, count: usize },
+}
+
+pub fn unfinished(folder: &Location, monitor: &dyn Monitor) -> Result<Option<Unfinished>> {
+    let Some(claim) = held_claim(folder, monitor)? else { return Ok(None) };
+    let Some(count) = claim.parts else { return Ok(Some(Unfinished::Whole)) };
+    Ok(Some(Unfinished::Parts { missing: without_receipt(folder, &claim, monitor)?, count }))
 }
 
 pub(super) fn without_receipt(

@@ -112,14 +112,22 @@ impl Applicant<'_> {
             Some(earlier) if resumed => earlier.replaces && !earlier.appends,
             _ => options.existing == Existing::Overwrite,
         };
+        let other = earlier.as_ref().filter(|_| !resumed);
         if found.index.is_some()
-            && let Some(report) = self.finished(found, (claimed, resumed, overwrites), monitor)?
+            && let Some(report) =
+                self.finished(found, other, (claimed, resumed, overwrites), monitor)?
         {
             return Ok(Claimed::Finished(report));
         }
         self.check_format(earlier.as_ref())?;
         if !resumed && !overwrites && (earlier.is_some() || found.is_marked_unfinished) {
-            return Err(self.another_job("the unfinished work of"));
+            return Err(self.another_job("the unfinished work of", other));
+        }
+        if options.part.is_some() && other.is_some_and(|it| it.parts.is_some()) {
+            monitor.warn(message![
+                "the parts that another job has written to {folder} are discarded; all parts of \
+                 one job need the same input files, functions and options"
+            ]);
         }
 
         let (run, identity) = (new_id()?, self.identity.clone());
@@ -178,6 +186,7 @@ impl Applicant<'_> {
     fn finished(
         &self,
         found: &Inventory,
+        other: Option<&Claim>,
         (claimed, resumed, overwrites): (bool, bool, bool),
         monitor: &dyn Monitor,
     ) -> Result<Option<Report>> {
@@ -194,7 +203,8 @@ impl Applicant<'_> {
         let wrote = |identity: &Option<String>| identity.iter().any(|it| published.is_work_of(it));
         if !wrote(&self.identity) && !wrote(&(self.earlier_identity)()?) {
             let is_in_the_way = !overwrites && !options.append;
-            return if is_in_the_way { Err(self.another_job("the dataset of")) } else { Ok(None) };
+            let what = if other.is_some() { "the unfinished work of" } else { "the dataset of" };
+            return if is_in_the_way { Err(self.another_job(what, other)) } else { Ok(None) };
         }
         // A run that died after publishing is resumed, to commit and tidy up again.
         if resumed || found.is_marked_unfinished {
@@ -213,12 +223,28 @@ impl Applicant<'_> {
         Ok(Some(Report { resumed_rows: published.report.rows, ..published.report }))
     }
 
-    fn another_job(&self, what: &str) -> Error {
-        let out = self.folder;
-        let or_clean = if self.options.append { "run shardmill clean, or " } else { "" };
+    fn another_job(&self, what: &str, held: Option<&Claim>) -> Error {
+        let (out, JobOptions { append, part, .. }) = (self.folder, self.options);
+        let difference = match held {
+            Some(held) if held.appends && !append => {
+                return occupied(message![
+                    "{out} holds an unfinished append; pass ",
+                    Setting::Append,
+                    " too, or run shardmill clean to give it up"
+                ]);
+            }
+            Some(Claim { parts: Some(count), .. }) if part.is_none_or(|it| it.count != *count) => {
+                message!["which ", Setting::Part, " has divided into {count}"]
+            }
+            _ => "with other or changed input files, other functions or other options".into(),
+        };
+        let or_clean =
+            if held.is_some() { "run shardmill clean once it has stopped, " } else { "" };
+        let or = if append { "or " } else { "" };
         occupied(message![
-            "{out} holds {what} another job, with other input files, functions or options; repeat \
-             that job's command exactly, {or_clean}",
+            "{out} holds {what} another job, ",
+            difference,
+            "; repeat that job's command exactly, {or_clean}{or}",
             replace_it(&self.options)
         ])
     }

@@ -34,7 +34,7 @@ impl<T: Weigh + Send + 'static> Stream<T> {
     ) -> Self {
         let Request { schema, views, from, .. } = request;
         let (scan, wanted) = (plan.scan().cloned(), schema.map(Wanted::exactly));
-        let wanted = wanted.map(|wanted| Wanted { views, ..wanted });
+        let wanted = wanted.map(|wanted| Wanted { views, is_output: true, ..wanted });
         let split = exec::mapped(split, move |mut block: Block| {
             if let Some(wanted) = &wanted {
                 if block.data.num_rows() == 0 {

@@ -60,7 +60,10 @@ pub(crate) fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
             let (name, [here, there]) =
                 (field.name(), [from, field].map(|f| type_name(f.data_type())));
             let cause = format!("column {name:?}: it is {here} here and {there} in the dataset");
-            let remedy = message!["pass ", Setting::Schema, " with a type that holds both"];
+            let remedy = match wanted.is_output {
+                true => "give the column one type in all rows, the first ones included".into(),
+                false => message!["pass ", Setting::Schema, " with a type that holds both"],
+            };
             Error::data(message!["{cause}, and {error}; ", remedy])
         })?);
         fields.push(to);
@@ -71,6 +74,9 @@ pub(crate) fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
     if let Some(extra) = (found < given.len() && !wanted.chosen).then(unknown).flatten() {
         let cause =
             format!("column {:?}: the data that the schema was taken from lacks it", extra.name());
+        if wanted.is_output {
+            return Err(Error::data(format!("{cause}; give every batch the same columns")));
+        }
         let infer =
             message!["{cause}; pass ", Setting::InferAll, " to take it from all the data, "];
         let select = message![Setting::Select, " to leave the column out, or "];

@@ -153,7 +153,11 @@ fn detect(files: &mut ManifestBuilder, input: &str) -> Result<Format> {
     match Vec::from_iter(found)[..] {
         [] | [Format::Jsonl] if only_shards() => {
             let cause = format!("{input} has MDS shards but no {FILE_NAME}");
-            let resume = message!["run the job that was writing it again with ", Setting::Resume];
+            let resume = message![
+                "run the job that was writing it again with ",
+                Setting::Resume,
+                " (shardmill info names any missing parts)"
+            ];
             let merge = "if its folders are datasets, run shardmill merge-index";
             Err(Error::new(ErrorKind::NotFound, message!["{cause}; ", resume, " or, {merge}"]))
         }

@@ -150,8 +150,7 @@ fn walk(
         ]);
     }
     unfinished.map_or(Ok(()), |folder| {
-        Err(Error::data(format!(
-            "{folder} is an unfinished folder of parts; wait for its job, or write it again"
-        )))
+        let remedy = "wait for its job, run that job again, or run shardmill clean";
+        Err(Error::data(format!("{folder} is an unfinished folder of parts; {remedy}")))
     })
 }

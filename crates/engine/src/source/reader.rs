@@ -53,6 +53,8 @@ pub(crate) struct Wanted {
     pub chosen: bool,
     /// Whether strings and bytes may stay views into the decoder's buffers.
     pub views: bool,
+    /// Whether `schema` is a writer's, which the input's options do not change.
+    pub is_output: bool,
     /// Only Parquet can leave rows undecoded; see [`super::Tally::passed`].
     pub start: Start,
     pub resources: crate::Resources,
@@ -65,6 +67,7 @@ impl Wanted {
             schema,
             chosen: false,
             views: false,
+            is_output: false,
             start: Start::At(0),
             resources: Default::default(),
         }

@@ -221,7 +221,14 @@ impl Scan {
             (self.schema(resources, monitor)?, self.is_chosen(), *resources);
         Ok(move |files: Range<usize>| {
             let start = Start::Before(if files.start == from.file { from.row } else { 0 });
-            let wanted = Wanted { schema: schema.clone(), chosen, views, start, resources };
+            let wanted = Wanted {
+                schema: schema.clone(),
+                chosen,
+                views,
+                is_output: false,
+                start,
+                resources,
+            };
             let shares = self.shares().skip_while(move |(file, _)| *file < files.start);
             run::runs(
                 self.files.clone(),
@@ -246,6 +253,7 @@ impl Scan {
             schema,
             chosen: self.is_chosen(),
             views: false,
+            is_output: false,
             start: Start::At(rows.start),
             resources,
         };

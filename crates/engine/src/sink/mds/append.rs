@@ -68,8 +68,11 @@ impl Base {
             };
             let is_chosen = options.mapping.encodings.contains_key(name);
             let stored = Column::new(name, theirs)?.encoding;
-            let is_held = stored == column.encoding
-                || (!is_chosen && holds(&stored, &column.encoding, field));
+            if is_chosen && stored != column.encoding {
+                let cause = message!["it stays {theirs}; leave out its ", Setting::Encoding(None)];
+                return Err(self.misfit(name, cause));
+            }
+            let is_held = stored == column.encoding || holds(&stored, &column.encoding, field);
             if !is_held || !(is_chosen || self.schema.is_some() || keeps_kind(&stored, field)) {
                 let mut chosen = options.clone();
                 chosen.mapping.encodings.insert(name.clone(), theirs.clone());
