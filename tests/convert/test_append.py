@@ -126,7 +126,6 @@ def test_rows_take_the_types_and_encodings_of_the_dataset(typed):
         ({"note": [7]}, "note"),
         ({"x": [[1.0]]}, "x"),
     ],
-    ids=str,
 )
 def test_columns_that_do_not_fit_are_refused(typed, change, column):
     before = files_of(typed)

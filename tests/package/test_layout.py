@@ -9,8 +9,8 @@ import pytest
 from tests.support import rust
 
 # Each may import those after it.
-LAYERS = ["info", "loader", "sink", "job", "plan", "ops", "source", "exec"]
-LAYERS += ["column_info", "retype", "size", "error"]
+LAYERS = ["info", "meter", "loader", "sink", "job", "plan", "ops", "source", "exec"]
+LAYERS += ["tensor", "column_info", "retype", "size", "error"]
 USE = re.compile(r"(pub(?:\([^)]*\))? )?\buse ([^;]+);")
 
 
