@@ -2,9 +2,11 @@
 
 import gzip
 import os
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import deltalake
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -78,6 +80,18 @@ def gzipped_jsonl(workload: Workload) -> Path:
             (folder / f"{file.stem}.jsonl.gz").write_bytes(gzip.compress(lines, 6, mtime=0))
 
     return cache.build_once(_beside(workload, "jsonl-gz"), write)
+
+
+def delta_table(files: Layout) -> Layout:
+    """The same files, as hard links, under a Delta log."""
+
+    def write(folder: Path) -> None:
+        shutil.copytree(files.path, folder, copy_function=os.link, dirs_exist_ok=True)
+        deltalake.convert_to_deltalake(folder)
+
+    return replace(
+        files, path=cache.build_once(files.path.with_name(f"{files.path.name}-delta"), write)
+    )
 
 
 def small_files(scale: float, count: int, rows_per_file: int) -> Layout:

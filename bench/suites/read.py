@@ -21,6 +21,7 @@ SMALL_FILES = 50_000
 MANY_FILES = 1_000_000
 BYTES_PER_FILE = 150
 TIMES_JSON_LOOP = 4
+DELTA_TIMES_PARQUET = 1.1
 
 PARSERS = {
     "polars streaming": read.polars_streaming,
@@ -43,6 +44,8 @@ def run(runner: Runner, report: Report) -> None:
             _parse(runner, report, workload, extension)
     for workload in runner.workloads("text", "tabular"):
         _jsonl_to_mds(runner, report, workload)
+    for workload in runner.workloads():
+        _delta(runner, report, workload.name, Layout.of(workload))
 
 
 def _huge_file(runner: Runner, report: Report, name: str, rows: Workload, file: Layout) -> None:
@@ -103,6 +106,14 @@ def _many_files(runner: Runner, report: Report) -> None:
         growth = large.seconds / small.seconds
         measure = f"times as long as {few:,} files ({large.seconds:.1f} s in all)"
         report.bound(work, measure, growth, at_most=TENFOLD_TIME)
+
+
+def _delta(runner: Runner, report: Report, name: str, files: Layout) -> None:
+    work = f"{name}, Delta table"
+    bare = full_pass(runner, "shardmill", f"{name}, bare Parquet", read.shardmill, files)
+    table = full_pass(runner, "shardmill", work, read.shardmill, layouts.delta_table(files))
+    measure = "times as long as its bare Parquet files"
+    report.bound(work, measure, table.seconds / bare.seconds, at_most=DELTA_TIMES_PARQUET)
 
 
 def _check_listing(count: int, _: Path, readings: list[Reading]) -> None:

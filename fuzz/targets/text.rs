@@ -5,7 +5,8 @@ use shardmill_text::*;
 
 fn options(choice: u8) -> Options {
     let bit = |at: u8| choice >> at & 1 == 1;
-    Options::new(match choice & 3 {
+    let field = (choice & 3 == 1 && bit(2)).then(|| "a".into());
+    let format = match choice & 3 {
         0 => Format::Lines,
         1 => Format::Json,
         _ => Format::Csv(CsvOptions {
@@ -16,7 +17,12 @@ fn options(choice: u8) -> Options {
             keep_blank_rows: bit(5),
             ..CsvOptions::default()
         }),
-    })
+    };
+    Options { field, ..Options::new(format) }
+}
+
+fn advises_infer_all(fault: &Fault) -> bool {
+    (fault.remedy)(fault).worded(|setting| format!("<{setting:?}>")).contains("<InferAll>")
 }
 
 fn read(text: &[u8], options: &Options) -> Option<impl PartialEq + std::fmt::Debug + use<>> {
@@ -29,7 +35,7 @@ fn read(text: &[u8], options: &Options) -> Option<impl PartialEq + std::fmt::Deb
     // A type inferred from all the data holds all of it.
     let mut causes = parsed.iter().flat_map(|part| &part.causes);
     assert_eq!(
-        causes.find(|fault| fault.remedy.contains("--infer-all") && fault.column.is_some()),
+        causes.find(|fault| advises_infer_all(fault) && fault.column.is_some()).map(|it| it.line),
         None
     );
     let skipped: u64 = parsed.iter().map(|part| part.skipped_rows).sum();

@@ -139,7 +139,7 @@ class Dataset(Loadable, Writable):
         """A dict of Python values for each row. `unpickle` runs the code in MDS `pkl` columns."""
         from ._batches.formats import rows_of
 
-        with closing(self._native.batches(None, False)) as batches:
+        with closing(self._native.as_written().batches(None, False)) as batches:
             for batch in batches:
                 for start in range(0, len(batch), _ROWS_AT_A_TIME):
                     yield from rows_of(batch.slice(start, _ROWS_AT_A_TIME), unpickle)

@@ -38,7 +38,8 @@ def test_every_setting_is_a_flag_that_exists(sources):
 
 def test_every_setting_is_an_argument_that_exists(sources):
     dataset = sm.Dataset
-    takers = sm.read, sm.read_csv, dataset.map_batches, dataset.write_mds, dataset.write_csv
+    takers = [sm.read, sm.read_csv, sm.read_jsonl]
+    takers += [dataset.map_batches, dataset.write_mds, dataset.write_csv]
     arguments = {f"{name}=" for taker in takers for name in inspect.signature(taker).parameters}
     arguments |= {"text_encoding=", "skip_lines="}
     # Python's writers each name their format, and "another encoding" is plain English.

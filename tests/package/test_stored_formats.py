@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import pickle
 import shutil
 from decimal import Decimal
 
@@ -68,10 +69,10 @@ def test_version_1_parts_are_not_cleaned_once_the_old_ones_are_going(out):
 def restore(s3):
     """Puts a job's fixture where it was made: its identity holds its input's URL and ETags."""
 
-    def restore(fixture):
+    def restore(fixture, folder="in"):
         for name, data in files_of(fixture / "in").items():
-            s3.proxy.put(f"fixture/in/{name}", data)
-        return sm.read(s3.proxy.url("fixture/in")), s3.upload(fixture / "out", "out")
+            s3.proxy.put(f"fixture/{folder}/{name}", data)
+        return sm.read(s3.proxy.url(f"fixture/{folder}")), s3.upload(fixture / "out", "out")
 
     return restore
 
@@ -124,6 +125,22 @@ def test_version_1_append_goes_on_and_an_earlier_one_is_remembered(restore):
     assert append_doubled(dataset.limit(2), out).resumed_rows == 606
     expected = [doubled(dataset.limit(rows)) for rows in (1, 2, 300)]
     assert_same(sm.read(out), pa.concat_tables(map(pa.table, expected)))
+
+
+def test_version_1_job_and_pickle_keep_their_version_of_a_delta_table(restore):
+    dataset, out = restore(VERSION_1 / "resumable-delta", "delta")
+    assert dataset.count() == 10
+    pickled = pickle.loads((VERSION_1 / "resumable-delta" / "dataset.pickle").read_bytes())
+    with pytest.warns(sm.ShardmillWarning, match="goes on with version 1"):
+        assert dataset.write_mds(out, shard_size=1500, resume=True).resumed_rows > 0
+    for rows in (pickled, sm.read(out)):
+        assert pa.table(rows)["id"].to_pylist() == list(range(1, 300, 2))
+
+
+def test_version_1_job_remembers_a_value_that_did_not_fit_its_struct(restore):
+    dataset, out = restore(VERSION_1 / "resumable-nested", "nested")
+    assert dataset.write_mds(out, part=(1, 2), compression="zstd").rows == 12_002
+    assert sm.read(out).schema.field("m").type == pa.json_()
 
 
 def test_parts_of_a_later_version_ask_for_an_upgrade(out):

@@ -14,7 +14,7 @@ import pytest
 import shardmill as sm
 from shardmill._ray import executor as ray_executor
 from shardmill.ray import MDSDatasink
-from tests.support import command, reference
+from tests.support import command, delta, reference
 from tests.support.cluster_checks import (
     PATIENCE,
     assert_only_dataset,
@@ -365,3 +365,13 @@ def test_tasks_neither_infer_the_schema_nor_read_the_index_again(s3, tmp_path, m
     s3.proxy.requests.clear()
     assert shards.write_csv(tmp_path / "out", max_file_size="1MiB", executor="ray").files > 20
     assert gets("mds/index.json") <= 8
+
+
+def test_tasks_read_the_version_of_a_delta_table_that_was_opened(tmp_path, out):
+    delta.write(tmp_path / "t", pa.table({"id": range(30_000)}), configuration=delta.WITH_VECTORS)
+    delta.delete_rows(tmp_path / "t", delta.logged(tmp_path / "t", "add")[0], range(0, 30_000, 2))
+    dataset = sm.read(tmp_path / "t")
+    delta.write(tmp_path / "t", pa.table({"id": [0]}), mode="overwrite")
+    dataset.write_mds(out, executor="ray")
+    assert pa.table(sm.read(out))["id"].to_pylist() == list(range(1, 30_000, 2))
+    assert dataset.to_ray().sum("id") == sum(range(1, 30_000, 2))

@@ -203,3 +203,42 @@ def test_pictures_named_like_markers_are_not_left_out_silently(tmp_path):
     with pytest.warns(sm.ShardmillWarning, match="_DSC1.JPG"):
         assert len(sm.read_files(tmp_path / "*.JPG", letter).input_files()) == 1
     assert len(sm.read_files([tmp_path / "_*.JPG", tmp_path / "D*"], letter).input_files()) == 2
+
+
+def test_a_file_on_which_the_reader_raises_is_skipped_and_counted(tmp_path, out):
+    for name, text in {"a": "1 2", "b": "x", "c": "3 x 4", "d": "5"}.items():
+        (tmp_path / f"{name}.txt").write_text(text)
+
+    def numbers(file):
+        for word in file.read().split():
+            yield {"n": [int(word)]}
+
+    with pytest.warns(sm.ShardmillWarning) as told:
+        report = sm.read_files(tmp_path / "*.txt", numbers, bad_rows="skip").write_mds(out)
+    assert [row["n"] for row in sm.read(out).iter_rows()] == [1, 2, 3, 5]
+    assert report.skipped_rows == 2
+    first, second = (str(warning.message) for warning in told)
+    assert "b.txt: skipped the file: ValueError: invalid literal" in first
+    assert "c.txt: skipped the rest of the file after 1 row: " in second
+
+
+def test_a_failure_of_the_store_is_never_skipped(tmp_path):
+    (tmp_path / "a").write_text("1")
+
+    def hides_the_cause(file):
+        try:
+            return {"data": [file.read()]}
+        except OSError:
+            raise ValueError("not an image") from None
+
+    dataset = sm.read_files(tmp_path, hides_the_cause, bad_rows="skip")
+    (tmp_path / "a").unlink()
+    with pytest.raises(ValueError, match="not an image"):
+        dataset.count()
+
+
+def test_a_sample_in_the_place_of_a_batch_is_told_the_form_for_one_row(tmp_path):
+    (tmp_path / "a").write_text("1")
+    for sample in ({"label": 1, "tokens": [1, 2]}, {"mask": [1], "tokens": [1, 2]}):
+        with pytest.raises(ValueError, match=r'one row is \{"name": \[value\]\}'):
+            sm.read_files(tmp_path, lambda _, sample=sample: sample, bad_rows="skip").count()

@@ -214,3 +214,28 @@ def test_a_filter_does_not_hide_a_late_null_from_planning(tmp_path, out):
     path = parquet_file(tmp_path, {"id": range(300_000), "x": [1] * 299_999 + [None]})
     with pytest.warns(sm.ShardmillWarning, match="holds nulls"):
         assert sm.read(path).filter(pc.field("id") >= 0).write_mds(out).rows == 300_000
+
+
+def test_pil_images_come_back_with_every_pixel(out):
+    from PIL import Image
+
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 255, (4, 5, 3), np.uint8))
+    images = [noise.convert(mode) for mode in ("RGB", "P", "1", "RGBA", "CMYK", "F")]
+    dataset = sm.from_arrow(pa.table({"n": [1]})).map_batches(
+        lambda _: {"one": images, "many": [images[:count] for count in range(len(images))]}
+    )
+    dataset.write_mds(out)
+    pixels = lambda images: [(it.mode, it.tobytes(), it.getpalette()) for it in images]  # noqa: E731
+    for rows in (list(dataset.iter_rows()), reference.read(out)):
+        assert pixels(row["one"] for row in rows) == pixels(images)
+        assert [pixels(row["many"]) for row in rows] == [pixels(images[:n]) for n in range(6)]
+
+
+def test_bfloat16_becomes_the_same_numbers_in_float32():
+    import torch
+
+    values = torch.tensor([[0.1, -3e38], [1, 2]], dtype=torch.bfloat16)
+    batch = {"whole": values, "rows": list(values), "flat": values[:, 0]}
+    table = pa.table(sm.from_arrow(pa.table({"n": [1]})).map_batches(lambda _: batch))
+    assert table["whole"].to_pylist() == table["rows"].to_pylist() == values.tolist()
+    assert table["flat"].type == pa.float32()

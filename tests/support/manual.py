@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import shardmill as sm
+from tests.support import delta
 from tests.support.command import PROGRAM
 from tests.support.paths import ROOT
 
@@ -59,6 +60,9 @@ def _lay_out_files(folder):
     sales = b"zip,amount\n01234,5\n98765,NA\n"
     (folder / "sales").mkdir()
     (folder / "sales" / "may.csv").write_bytes(sales)
+    delta.write(
+        folder / "events", pa.table({"id": [1], "day": ["2024-01-02"]}), partition_by=["day"]
+    )
     (folder / "rows.csv.gz").write_bytes(gzip.compress(sales))
 
 

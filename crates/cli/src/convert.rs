@@ -225,6 +225,7 @@ pub fn convert(
     terminal: &Terminal,
 ) -> Result<()> {
     let (target, out, noun) = arguments.target()?;
+    arguments.input.written = out.as_ref().map(Location::url);
     terminal.show_progress(&arguments.progress);
     let cluster = (arguments.executor == RAY).then(ray).transpose()?;
     let Convert { inputs, store, json, .. } = arguments;

@@ -12,7 +12,7 @@ use crate::args::column_and_kind;
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputFlags {
-    /// parquet, jsonl, csv, tsv, ipc, text, binary, webdataset or mds [default: by the files' names]
+    /// parquet, jsonl, csv, tsv, ipc, text, binary, webdataset, delta or mds [default: by the files' names]
     #[arg(long, value_name = "FORMAT")]
     from: Option<Format>,
     /// Read only these columns
@@ -33,12 +33,21 @@ pub struct InputFlags {
     /// Add a column of this name with each row's file
     #[arg(long, value_name = "NAME")]
     file_column: Option<String>,
-    /// The encoding of text files, such as shift_jis [default: UTF-8, UTF-16 or Windows-1252]
+    /// The encoding of text files, such as shift_jis [default: as each file's opening shows]
     #[arg(long, value_name = "NAME")]
     text_encoding: Option<String>,
     /// Pass over this many lines at the top of each text file
     #[arg(long, value_name = "N")]
     skip_lines: Option<u64>,
+    /// Read the rows that a JSON object holds under this key
+    #[arg(long, value_name = "KEY")]
+    field: Option<String>,
+    /// The version of a Delta table to read [default: the newest]
+    #[arg(long, value_name = "N")]
+    delta_version: Option<u64>,
+    /// The URL of what the command writes, which is no input.
+    #[arg(skip)]
+    pub written: Option<String>,
     #[command(flatten)]
     csv: CsvFlags,
 }
@@ -114,6 +123,8 @@ impl InputFlags {
         };
         options.file_column = self.file_column;
         (options.text_encoding, options.skip_lines) = (self.text_encoding, self.skip_lines);
+        (options.field, options.delta_version) = (self.field, self.delta_version);
+        options.output = self.written;
         options.csv = self.csv.options();
         options.storage_options = storage;
         let dataset = Dataset::read(&inputs, options, resources, monitor)?;

@@ -3,6 +3,7 @@
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
 use clap::Args;
 use shardmill::job::{self, Unfinished};
+use shardmill::source::Consumer;
 use shardmill::store::Location;
 use shardmill::values::json::{Dialect, json_renderer};
 use shardmill::values::{ByteRows, is_binary, text_renderer};
@@ -84,14 +85,16 @@ pub fn info(arguments: Info, terminal: &Terminal) -> Result<()> {
     let files =
         counted(info.files, if info.format == Some(Format::Mds) { "shard" } else { "file" });
     let compression = info.compression.map(|name| format!(", {name}")).unwrap_or_default();
-    let format = info.format.map_or("", Format::name);
+    let version = info.version.map(|version| format!(", version {version}")).unwrap_or_default();
+    let format = info.format.map_or("", Format::name).to_owned() + &version;
     output::line(terminal, &format!("{format}: {rows}{files}, {}{compression}", Size(info.bytes)))?;
     output::columns(terminal, &info.columns)
 }
 
 pub fn head(arguments: Head, terminal: &Terminal) -> Result<()> {
     let json = arguments.source.json;
-    let dataset = arguments.source.open(terminal)?.limit(arguments.rows);
+    let dataset =
+        arguments.source.open(terminal)?.limit(arguments.rows).as_written(Consumer::Values);
     let schema = dataset.schema(terminal)?;
     let mut table = vec![schema.fields().iter().map(|field| field.name().clone()).collect()];
     let mut batches = dataset.batches(terminal)?;

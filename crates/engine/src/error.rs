@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use shardmill_delta::DeltaError;
 use shardmill_mds::MdsError;
 use shardmill_message::{Message, Setting, message};
 use shardmill_store::{self as store, StoreError};
@@ -155,6 +156,22 @@ impl From<MdsError> for Error {
         match error.column {
             Some(column) => Self::data(message!["column {column:?}: ", error.cause]),
             None => Self::data(error.cause),
+        }
+    }
+}
+
+impl From<DeltaError> for Error {
+    fn from(error: DeltaError) -> Self {
+        match error {
+            DeltaError::Store(error) => error.into(),
+            DeltaError::Unsupported(feature) => Self::data(format!(
+                "this Delta table uses what shardmill cannot read ({feature}); read it with Spark \
+                 or deltalake, and pass the rows to shardmill.spark or sm.from_arrow"
+            )),
+            DeltaError::Log(cause) => Self::data(format!(
+                "the Delta table cannot be read ({}); check that all of its folder is there",
+                cause.trim_end_matches('.')
+            )),
         }
     }
 }

@@ -21,6 +21,9 @@ pub struct Info {
     pub files: u64,
     /// The compression of an MDS dataset's first shard.
     pub compression: Option<String>,
+    /// The version of a Delta table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<u64>,
     pub columns: Vec<ColumnInfo>,
 }
 
@@ -57,6 +60,7 @@ impl Info {
                 .map(|shards| shards.entry(0))
                 .transpose()?
                 .and_then(|entry| entry.compression),
+            version: files.and_then(|files| files.table_versions().first().copied()),
             columns: schema
                 .fields()
                 .iter()

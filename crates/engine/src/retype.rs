@@ -1,8 +1,10 @@
-//! Changes types at every depth of a schema.
+//! Changes and checks types at every depth of a schema.
 
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema};
+
+use crate::{Error, Result};
 
 type Change = fn(DataType) -> DataType;
 
@@ -56,4 +58,27 @@ pub(crate) fn with_wide_keys(data_type: DataType) -> DataType {
         }
         other => other,
     }
+}
+
+/// Arrow's readers refuse a stored schema that nests deeper.
+pub(crate) const MOST_NESTING: usize = 60;
+
+pub(crate) fn too_deep(subject: &str) -> Error {
+    Error::data(format!("{subject} nests deeper than {MOST_NESTING} levels; store it as JSON text"))
+}
+
+/// A list or a struct is one level, and a map two.
+pub(crate) fn check_nesting(schema: &Schema) -> Result<()> {
+    fn fits(data_type: &DataType, levels: usize) -> bool {
+        use DataType::*;
+        let inner = |data_type| levels > 0 && fits(data_type, levels - 1);
+        match data_type {
+            Struct(members) => members.iter().all(|member| inner(member.data_type())),
+            Map(item, _) | RunEndEncoded(_, item) => inner(item.data_type()),
+            Dictionary(_, values) => inner(values),
+            other => shardmill_values::list_item(other).is_none_or(|item| inner(item.data_type())),
+        }
+    }
+    let deep = schema.fields().iter().find(|field| !fits(field.data_type(), MOST_NESTING));
+    deep.map_or(Ok(()), |field| Err(too_deep(&format!("column {:?}", field.name()))))
 }

@@ -77,19 +77,33 @@ impl Decoder {
         &self,
         samples: impl ExactSizeIterator<Item = &'a [u8]>,
     ) -> Result<RecordBatch> {
+        self.decode_noting(samples, &mut Vec::new())
+    }
+
+    /// Adds to `altered` each `json` column whose type has not given back its values as written.
+    pub fn decode_noting<'a>(
+        &self,
+        samples: impl ExactSizeIterator<Item = &'a [u8]>,
+        altered: &mut Vec<String>,
+    ) -> Result<RecordBatch> {
         let rows = samples.len();
         let mut cells: Vec<_> = self.columns.iter().map(|_| Vec::with_capacity(rows)).collect();
         for (row, sample) in samples.enumerate() {
             split_sample(&self.columns, sample, |index, cell| cells[index].push(cell))
                 .map_err(|error| error.at(row))?;
         }
-        let arrays = self.schema.fields().iter().map(|field| self.array(field, &cells));
+        let arrays = self.schema.fields().iter().map(|field| self.array(field, &cells, altered));
         let (arrays, options) = (arrays.collect::<Result<_>>()?, RecordBatchOptions::new());
         let options = options.with_row_count(Some(rows));
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
     }
 
-    fn array(&self, field: &Field, cells: &[Vec<&[u8]>]) -> Result<ArrayRef> {
+    fn array(
+        &self,
+        field: &Field,
+        cells: &[Vec<&[u8]>],
+        altered: &mut Vec<String>,
+    ) -> Result<ArrayRef> {
         let name = field.name();
         let index = self.indices.get(name).copied();
         let index = index.ok_or_else(|| MdsError::new("the shard lacks it").in_column(name))?;
@@ -100,7 +114,11 @@ impl Decoder {
             {
                 let parts = members.iter().map(|member| {
                     let suffix = if member.name() == "path" { ".path" } else { "" };
-                    self.array(&Field::clone(member).with_name(format!("{name}{suffix}")), cells)
+                    self.array(
+                        &Field::clone(member).with_name(format!("{name}{suffix}")),
+                        cells,
+                        altered,
+                    )
                 });
                 Ok(Arc::new(StructArray::try_new(
                     members.clone(),
@@ -108,19 +126,25 @@ impl Decoder {
                     None,
                 )?))
             }
-            _ => column(field, encoding, &cells[index]).map_err(|error| error.in_column(name)),
+            _ => column(field, encoding, &cells[index], altered)
+                .map_err(|error| error.in_column(name)),
         }
     }
 }
 
-fn column(field: &Field, encoding: &Encoding, cells: &[&[u8]]) -> Result<ArrayRef> {
+fn column(
+    field: &Field,
+    encoding: &Encoding,
+    cells: &[&[u8]],
+    altered: &mut Vec<String>,
+) -> Result<ArrayRef> {
     let wanted = field.data_type();
     let array = match encoding {
-        Encoding::Json => return parsed(field, cells, ColumnBuilder::push_document),
+        Encoding::Json => return parsed(field, cells, ColumnBuilder::push_document, altered),
         _ if is_binary(plain_type(wanted)) => binary(cells)?,
         Encoding::Bytes | Encoding::Opaque(_) => binary(cells)?,
         Encoding::Str | Encoding::StrInt | Encoding::StrFloat | Encoding::StrDecimal => {
-            return parsed(field, cells, ColumnBuilder::push_text);
+            return parsed(field, cells, ColumnBuilder::push_text, altered);
         }
         Encoding::Int => numbers(&DataType::Int64, cells)?,
         Encoding::Number(number) => numbers(number.data_type(), cells)?,
@@ -142,12 +166,14 @@ fn parsed(
     field: &Field,
     cells: &[&[u8]],
     push: impl Fn(&mut ColumnBuilder, &[u8]) -> values::Result<()>,
+    altered: &mut Vec<String>,
 ) -> Result<ArrayRef> {
     let mut builder = ColumnBuilder::new(field)?;
     builder.reserve_text(cells.iter().map(|cell| cell.len()).sum());
     for (row, cell) in cells.iter().enumerate() {
         push(&mut builder, cell).map_err(|error| error.at(row))?;
     }
+    altered.extend(builder.has_altered().then(|| field.name().clone()));
     builder.finish().map_err(|error| {
         match cells.iter().position(|cell| simdutf8::basic::from_utf8(cell).is_err()) {
             Some(row) => MdsError::new("the text is not UTF-8").at(row),

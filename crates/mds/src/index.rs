@@ -50,6 +50,9 @@ pub struct ShardEntry {
     pub size_limit: Value,
     pub version: u32,
     pub zip_data: Option<FileEntry>,
+    /// Only in a job's records: `json` columns with values that their stored type does not hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unfit_columns: Vec<String>,
 }
 
 impl ShardEntry {

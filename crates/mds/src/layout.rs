@@ -121,6 +121,7 @@ impl Layout {
             size_limit: self.size_limit.into(),
             version: 2,
             zip_data: zip,
+            unfit_columns: Vec::new(),
         }
     }
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BinaryArray, RecordBatch, StringArray};
+use arrow_array::{Array, ArrayRef, BinaryArray, LargeListArray, RecordBatch, StringArray};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
-use shardmill_values::{ListRows, cast_exact, is_binary, is_json, list_item, plain_type};
+use shardmill_values::{ByteRows, ListRows, cast_exact, is_binary, is_json, list_item, plain_type};
 
 use crate::{Column, Encoding, MdsError, Number, Result, natural_field};
 
@@ -50,11 +50,37 @@ impl Feed {
     pub fn values(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let column = batch.column(self.input);
         let Some(member) = self.member else { return Ok(column.clone()) };
-        let (values, parent) = (column.as_struct().column(member), column.nulls());
-        let Some(parent) = parent else { return Ok(values.clone()) };
-        let absent = arrow_array::BooleanArray::new(!parent.inner(), None);
-        Ok(arrow_select::nullif::nullif(values, &absent)?)
+        member_of(column, member)
     }
+
+    /// For the bytes of media that a row lacks: the path that it holds in their place.
+    pub fn lone_path(&self, batch: &RecordBatch, row: usize) -> Option<String> {
+        self.member.filter(|_| !self.field.name().ends_with(".path"))?;
+        let mut media = batch.column(self.input).slice(row, 1);
+        if let Some(lists) = ListRows::of(&media) {
+            media = lists.values.slice(lists.range(0).start, lists.range(0).len());
+        }
+        let member = |name| media.as_struct().column_by_name(name);
+        let (bytes, paths) = (member("bytes")?, member("path")?);
+        let at = (0..media.len())
+            .find(|&at| media.is_valid(at) && bytes.is_null(at) && paths.is_valid(at))?;
+        Some(String::from_utf8_lossy(ByteRows::of(paths)?.get(at)).into())
+    }
+}
+
+/// One member of structs, or of lists of them.
+fn member_of(column: &ArrayRef, member: usize) -> Result<ArrayRef> {
+    if let Some(item) = list_item(column.data_type()) {
+        let lists = arrow_cast::cast(column, &DataType::LargeList(item.clone()))?;
+        let (_, offsets, items, nulls) = lists.as_list::<i64>().clone().into_parts();
+        let items = member_of(&items, member)?;
+        let item = Field::new_list_field(items.data_type().clone(), true);
+        return Ok(Arc::new(LargeListArray::try_new(item.into(), offsets, items, nulls)?));
+    }
+    let (values, parent) = (column.as_struct().column(member), column.nulls());
+    let Some(parent) = parent else { return Ok(values.clone()) };
+    let absent = arrow_array::BooleanArray::new(!parent.inner(), None);
+    Ok(arrow_select::nullif::nullif(values, &absent)?)
 }
 
 #[derive(Debug, Clone)]
@@ -85,13 +111,21 @@ pub fn is_media(data_type: &DataType) -> bool {
         && member("path").is_some_and(|path| path.is_string() || path.is_null())
 }
 
-/// One feed for a column, or two for media.
-fn feeds(input: usize, field: &FieldRef, whole: bool) -> Vec<Feed> {
-    match field.data_type() {
-        DataType::Struct(members) if is_media(field.data_type()) && !whole => {
+/// One feed for a column, or two for media. A list of media is `json` unless an encoding is `chosen`.
+fn feeds(input: usize, field: &FieldRef, chosen: Option<&String>) -> Vec<Feed> {
+    let item = list_item(field.data_type()).filter(|_| chosen.is_some());
+    match item.unwrap_or(field).data_type() {
+        media @ DataType::Struct(members)
+            if is_media(media) && chosen.is_none_or(|it| it != "json") =>
+        {
             let feed = |(index, member): (usize, &FieldRef)| {
                 let suffix = if member.name() == "path" { ".path" } else { "" };
-                let named = Field::clone(member).with_name(format!("{}{suffix}", field.name()));
+                let name = format!("{}{suffix}", field.name());
+                let listed = Field::new_list_field(member.data_type().clone(), true);
+                let named = match item {
+                    Some(_) => Field::new_large_list(name, listed, true),
+                    None => Field::clone(member).with_name(name),
+                };
                 Feed { field: Arc::new(named), input, member: Some(index) }
             };
             members.iter().enumerate().map(feed).collect()
@@ -104,7 +138,7 @@ fn feeds(input: usize, field: &FieldRef, whole: bool) -> Vec<Feed> {
 pub fn columns_with_nulls(batch: &RecordBatch) -> Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
     for (input, field) in batch.schema_ref().fields().iter().enumerate() {
-        for feed in feeds(input, field, false) {
+        for feed in feeds(input, field, None) {
             if rows_without_nulls(&feed.values(batch)?).is_some() {
                 names.insert(feed.field.name().clone());
             }
@@ -183,9 +217,8 @@ impl EncodingPlan {
         let (mut planned, mut stored, mut widened) = (Vec::new(), Vec::new(), Vec::new());
         for (input, field) in schema.fields().iter().enumerate() {
             let chosen = mapping.encodings.get(field.name()).or(mapping.fixed.get(field.name()));
-            let whole = chosen.is_some_and(|name| name == "json");
             let mut parts = Vec::new();
-            for feed in feeds(input, field, whole) {
+            for feed in feeds(input, field, chosen) {
                 let name = feed.field.name().clone();
                 let (column, was_widened) = Planned::new(feed, mapping, with_nulls.contains(&name))
                     .map_err(|error| error.in_column(&name))?;

@@ -15,12 +15,16 @@ pub enum Setting {
     /// With a decimal mark.
     Decimal(Option<char>),
     Delimiter,
+    /// With a version of a Delta table.
+    DeltaVersion(Option<u64>),
     DropNulls,
     /// With a column and its encoding, or with neither.
     Encoding(Option<(String, String)>),
     Escape,
     EscapeFormulas,
     Executor,
+    /// With the key under which JSON rows lie.
+    Field(Option<String>),
     FileColumn,
     /// With the column to fill.
     Fill(String),
@@ -28,6 +32,8 @@ pub enum Setting {
     InferAll,
     /// With a format's name.
     InputFormat(Option<String>),
+    /// Declares this column as `json`.
+    JsonColumn(String),
     KeepBlankRows,
     MaxFileSize,
     /// With a number of mebibytes.

@@ -8,6 +8,7 @@ use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use shardmill::Error;
+use shardmill::source::typed_view;
 use shardmill::tensor::{Layout, Tensors};
 
 use crate::errors::raise;
@@ -58,6 +59,12 @@ impl Batch {
         let tensors = Tensors::of(self.rows.schema_ref().field(index), array, Layout::ByType);
         let access = if writable { Access::Writable } else { Access::ReadOnly };
         tensors.map(|tensors| lend(py, tensors, access)).transpose()
+    }
+
+    /// The batch with structs for the nested JSON in the columns that `column_text` names, or in all.
+    fn typed(&self, py: Python, column_text: Option<&str>) -> PyResult<Self> {
+        let reads = |name: &str| column_text.is_none_or(|text| text.contains(name));
+        py.detach(|| typed_view(&self.rows, reads)).map(Self::from).map_err(raise)
     }
 
     /// The rows for which the one column of `mask` is true. pyarrow cannot filter every type.

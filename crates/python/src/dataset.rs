@@ -11,7 +11,7 @@ use shardmill::exec::lock;
 use shardmill::ops::{Apply, Op};
 use shardmill::plan::BatchIterator;
 use shardmill::sink::mds::format::index::encode_schema;
-use shardmill::source::Scan;
+use shardmill::source::{Consumer, Scan};
 use shardmill::values::type_name;
 use shardmill::{ReadOptions, Resources};
 
@@ -53,6 +53,11 @@ impl Dataset {
     /// Adds any other operator, given as JSON.
     fn then(&self, op: &str) -> PyResult<Self> {
         self.0.then(options(op)?).map(Self).map_err(raise)
+    }
+
+    /// The same rows, with nested JSON as text wherever no step needs its type.
+    fn as_written(&self) -> Self {
+        Self(self.0.as_written(Consumer::Values))
     }
 
     fn schema(&self, py: Python) -> PyResult<PyArrowType<Schema>> {

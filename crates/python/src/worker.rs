@@ -95,7 +95,7 @@ enum Request {
 }
 
 /// A batch, the end of the call, or the exception that it raised.
-type Reply = PyResult<Option<RecordBatch>>;
+type Reply = Result<Option<RecordBatch>>;
 
 impl WorkerPool {
     /// An idle worker, or else a new one.
@@ -156,7 +156,7 @@ impl Batches for Call {
             if !matches!(reply, Ok(Some(_))) {
                 lock(&self.pool.idle).extend(self.worker.take());
             }
-            reply.map_err(carry)
+            reply
         })
     }
 }
@@ -230,8 +230,13 @@ impl WorkerChannel {
     fn end_call(&self, exception: Option<Bound<PyAny>>) {
         let cut_short = exit::is_exiting().then(|| raise(Error::interrupted()));
         self.replies
-            .send(exception.map(PyErr::from_value).or(cut_short).map_or(Ok(None), Err))
+            .send(exception.map(PyErr::from_value).or(cut_short).map(carry).map_or(Ok(None), Err))
             .ok();
+    }
+
+    /// Ends a reader's call, for a file that may be skipped as bad data.
+    fn skip_file(&self, cause: &str) {
+        self.replies.send(Err(Error::data(cause))).ok();
     }
 }
 

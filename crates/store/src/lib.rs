@@ -40,6 +40,17 @@ pub struct Stat {
 }
 
 impl Stat {
+    /// Stands for any version of this size, for a file that is never written twice. Reading it then
+    /// needs no request for its version.
+    pub fn immutable(size: u64) -> Self {
+        Self { size, version: 0 }
+    }
+
+    /// Whether a read of this version may go on with the one that was `found`.
+    pub(crate) fn admits(self, found: Self) -> bool {
+        self == found || self == Self::immutable(found.size)
+    }
+
     pub(crate) fn new(size: u64, tag: impl AsRef<[u8]>) -> Self {
         Self { size, version: xxhash_rust::xxh3::xxh3_64(tag.as_ref()) }
     }

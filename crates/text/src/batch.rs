@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, SchemaRef};
-use shardmill_message::{Setting, message};
+use shardmill_message::{Message, Setting, message};
 use shardmill_values::{ValueError, excerpt};
 
 use crate::{Chunk, Fault};
@@ -52,6 +52,8 @@ pub struct Parsed {
     pub blank_rows: u64,
     /// The columns that the header lacks, and that are null for that reason.
     pub absent: Vec<String>,
+    /// What the user should hear about these rows.
+    pub notes: Vec<Message>,
     /// The records that did not fit one batch.
     pub rest: Option<Chunk>,
 }
@@ -62,6 +64,7 @@ pub(crate) struct Tally<'a> {
     pub columns: &'a Columns,
     pub rows: usize,
     pub blank_rows: u64,
+    pub notes: Vec<Message>,
     max_rows: usize,
     all_utf8: bool,
     skipped_rows: u64,
@@ -85,6 +88,7 @@ impl<'a> Tally<'a> {
             columns,
             rows: 0,
             blank_rows: 0,
+            notes: Vec::new(),
             max_rows: columns.max_rows(),
             all_utf8: simdutf8::basic::from_utf8(&chunk.text).is_ok(),
             skipped_rows: 0,
@@ -126,7 +130,7 @@ impl<'a> Tally<'a> {
 
     /// A schema that text cannot fill.
     pub fn unbuildable(&self, error: ValueError) -> Fault {
-        let remedy = || message!["declare another type with ", Setting::Schema];
+        let remedy = |_: &Fault| message!["declare another type with ", Setting::Schema];
         Fault::new(error.cause, remedy).on(self.chunk.line)
     }
 
@@ -142,8 +146,8 @@ impl<'a> Tally<'a> {
             .and_then(|arrays| Ok(RecordBatch::try_new_with_options(schema, arrays, &options)?))
             .map_err(|error| self.unbuildable(error))?;
         let rest = self.is_full().then(|| self.chunk.rest(end));
-        let Self { skipped_rows, causes, blank_rows, .. } = self;
-        Ok(Parsed { batch, skipped_rows, causes, blank_rows, absent: Vec::new(), rest })
+        let Self { skipped_rows, causes, blank_rows, notes, .. } = self;
+        Ok(Parsed { batch, skipped_rows, causes, blank_rows, absent: Vec::new(), notes, rest })
     }
 }
 
@@ -152,7 +156,7 @@ pub(crate) fn check_utf8(record: &[u8]) -> Result<(), Fault> {
     let at = error.valid_up_to();
     let cause =
         format!("the byte {:#04x} in {:?} is not UTF-8", record[at], excerpt(&record[at..]));
-    Err(Fault::new(cause, || {
+    Err(Fault::new(cause, |_| {
         message!["name the file's encoding with ", Setting::TextEncoding]
             .and(message![", or pass ", Setting::SkipBadRows])
     }))

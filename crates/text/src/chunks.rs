@@ -25,6 +25,7 @@ enum Layout {
 /// Yields at least one chunk, so that a header without rows still gives its columns.
 pub struct Chunks<R> {
     decoder: Decoder<R>,
+    field: Option<json::FieldFilter>,
     text: Vec<u8>,
     /// The line on which `text` starts.
     line: u64,
@@ -43,6 +44,7 @@ impl<R: Read> Chunks<R> {
     pub fn open(source: R, options: &Options) -> Result<Self> {
         let mut chunks = Self {
             decoder: Decoder::new(source, options.encoding),
+            field: None,
             text: Vec::new(),
             line: 1,
             position: 0,
@@ -61,6 +63,11 @@ impl<R: Read> Chunks<R> {
         };
         chunks.skip_lines(options.skip_lines.unwrap_or(0))?;
         chunks.layout = match &options.format {
+            Format::Json if let Some(key) = &options.field => {
+                chunks.field = Some(json::FieldFilter::new(key));
+                chunks.keep_field(0).map_err(|fault| chunks.at_end(fault))?;
+                Layout::Json(json::Framing::Documents)
+            }
             Format::Json => Layout::Json(json::Framing::of(&chunks.text, chunks.newline)),
             Format::Csv(csv) => chunks.read_header(csv, options.skip_lines.is_none())?,
             Format::Lines => Layout::Lines,
@@ -94,20 +101,28 @@ impl<R: Read> Chunks<R> {
 
     fn fill(&mut self, length: usize) -> Result<()> {
         while self.text.len() < length && !self.decoder.ended {
-            let guessed = self.decoder.guessed_windows_1252;
-            let read = self.decoder.read(length - self.text.len(), &mut self.text);
-            read.map_err(|error| match error {
-                Error::Fault(fault) => {
-                    fault.on(self.line + lines::count(&self.text, self.newline)).into()
-                }
+            let (start, guessed) = (self.text.len(), self.decoder.guessed);
+            let read = self.decoder.read(length - start, &mut self.text);
+            read.and_then(|()| Ok(self.keep_field(start)?)).map_err(|error| match error {
+                Error::Fault(fault) => self.at_end(fault).into(),
                 other => other,
             })?;
-            if guessed != self.decoder.guessed_windows_1252 {
-                let note = "it is not UTF-8 and was read as Windows-1252; ";
-                self.notes.push(message![note, Setting::TextEncoding, " names another"]);
+            if let Some(name) = self.decoder.guessed.filter(|_| guessed.is_none()) {
+                let note = format!("text that is not UTF-8 was read as {name}; ");
+                let note = note.replace("as windows", "as Windows");
+                self.notes.push(message![note, Setting::TextEncoding, " names another encoding"]);
             }
         }
         Ok(())
+    }
+
+    fn keep_field(&mut self, start: usize) -> Result<(), Fault> {
+        let (text, ended) = (&mut self.text, self.decoder.ended);
+        self.field.as_mut().map_or(Ok(()), |field| field.apply(text, start, ended))
+    }
+
+    fn at_end(&self, fault: Fault) -> Fault {
+        fault.on(self.line + lines::count(&self.text, self.newline))
     }
 
     fn take(&mut self, length: usize) -> Vec<u8> {
@@ -133,7 +148,13 @@ impl<R: Read> Chunks<R> {
                 let cause = format!("the record is longer than {} MiB", MAX_RECORD_BYTES >> 20);
                 const REMEDY: &str =
                     "look for a quote or a bracket that is never closed, or split the record";
-                return Err(Fault::new(cause, || REMEDY.into()).on(self.line).into());
+                let fault = match self.layout {
+                    Layout::Json(_) => Fault::new(cause, |_| {
+                        message!["{REMEDY}; ", Setting::Field(None), " reads rows under one key"]
+                    }),
+                    _ => Fault::new(cause, |_| REMEDY.into()),
+                };
+                return Err(fault.on(self.line).into());
             }
             window = MAX_RECORD_BYTES.min(2 * window);
         }

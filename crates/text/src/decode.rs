@@ -1,11 +1,21 @@
-//! Bytes in the file's encoding to UTF-8. UTF-8 itself passes through, to be checked in parallel.
+//! Bytes in the file's encoding to UTF-8. The encoding is decided once, from the file's opening.
+//!
+//! `encoding_rs` is called directly, because readers built on it turn damage into U+FFFD.
 
-use std::io::{self, Read};
+use std::io::Read;
 
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{DecoderResult, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use crate::error::NAME_ENCODING;
 use crate::{Fault, Result};
+
+const OPENING_BYTES: usize = 128 << 10;
+/// So few bytes that are not UTF-8 may be damage, and are too few to tell an encoding by.
+const STRAY_BYTES: usize = 16;
+/// Read beyond what is asked for, to make up for what is held back.
+const SPARE_BYTES: usize = 16 << 10;
+const LONGEST_STRETCH: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Encoding(&'static encoding_rs::Encoding);
@@ -23,22 +33,28 @@ impl Encoding {
 
 enum State {
     Unread(Option<Encoding>),
-    /// Nothing so far tells UTF-8 from Windows-1252.
-    Ascii,
+    /// Passes through, to be checked in parallel.
     Utf8,
+    /// UTF-8 wherever it is valid, and otherwise Windows-1252. `sure` says that the opening is.
+    Western {
+        sure: bool,
+    },
     Other(encoding_rs::Decoder),
 }
 
 pub(crate) struct Decoder<R> {
     source: R,
     state: State,
+    /// The start of a stretch whose end has not been read.
+    held: Vec<u8>,
     pub ended: bool,
-    pub guessed_windows_1252: bool,
+    /// The encoding that has been applied although nothing named it.
+    pub guessed: Option<&'static str>,
 }
 
 impl<R: Read> Decoder<R> {
     pub fn new(source: R, encoding: Option<Encoding>) -> Self {
-        Self { source, state: State::Unread(encoding), ended: false, guessed_windows_1252: false }
+        Self { source, state: State::Unread(encoding), held: vec![], ended: false, guessed: None }
     }
 
     /// Whether a byte that is a line end in ASCII is always one.
@@ -49,6 +65,7 @@ impl<R: Read> Decoder<R> {
     /// Goes on at the start of another line of the same file.
     pub fn restart(&mut self, source: R) {
         (self.source, self.ended) = (source, false);
+        self.held.clear();
         if let State::Other(decoder) = &mut self.state {
             *decoder = decoder.encoding().new_decoder_without_bom_handling();
         }
@@ -57,87 +74,121 @@ impl<R: Read> Decoder<R> {
     /// Appends the text of about `count` more bytes. After a fault, `text` ends where it lies.
     pub fn read(&mut self, count: usize, text: &mut Vec<u8>) -> Result<()> {
         let start = text.len();
-        self.read_raw(count.max(4), text)?;
+        let count =
+            if let State::Unread(_) = self.state { OPENING_BYTES } else { count } + SPARE_BYTES;
+        text.reserve_exact(self.held.len() + count);
+        text.append(&mut self.held);
+        self.ended = self.source.by_ref().take(count as u64).read_to_end(text)? < count;
         if let State::Unread(named) = self.state {
-            self.state = opening_state(named, text)?;
+            self.state = self.decide(named, text)?;
         }
-        if matches!(self.state, State::Ascii) && !text[start..].is_ascii() {
-            // The evidence may be a character that the end of this read cut in two.
-            self.read_raw(4096, text)?;
-            self.state = State::Utf8;
-            if !is_mostly_utf8(&text[start..]) {
-                if let Some(at) = foreign_word(&text[start..]) {
-                    text.truncate(start + at);
-                    let cause = "the text is neither UTF-8, UTF-16 nor Windows-1252";
+        match &mut self.state {
+            State::Western { sure } if !text[start..].is_ascii() => {
+                let sure = *sure;
+                self.read_western(sure, text, start);
+            }
+            State::Other(decoder) => {
+                let raw = text.split_off(start);
+                text.resize(start + 3 * raw.len() + 16, 0);
+                let (result, _, written) = decoder.decode_to_utf8_without_replacement(
+                    &raw,
+                    &mut text[start..],
+                    self.ended,
+                );
+                text.truncate(start + written);
+                if result != DecoderResult::InputEmpty {
+                    let cause = format!("the text is not valid {}", decoder.encoding().name());
                     return Err(Fault::new(cause, NAME_ENCODING).into());
                 }
-                self.state = State::Other(WINDOWS_1252.new_decoder_without_bom_handling());
-                self.guessed_windows_1252 = true;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Removes a byte order mark, which outranks a named encoding.
+    fn decide(&mut self, named: Option<Encoding>, opening: &mut Vec<u8>) -> Result<State, Fault> {
+        if opening.starts_with(b"\xff\xfe\0\0") || opening.starts_with(b"\0\0\xfe\xff") {
+            return Err(Fault::new("the text is UTF-32", |_| "save it as UTF-8".into()));
+        }
+        let marked = encoding_rs::Encoding::for_bom(opening).map(|(encoding, length)| {
+            opening.drain(..length);
+            encoding
+        });
+        let unmarked = match opening[..] {
+            [1..=127, 0, 1..=127, 0, ..] => Some(UTF_16LE),
+            [0, 1..=127, 0, 1..=127, ..] => Some(UTF_16BE),
+            _ => None,
+        };
+        let encoding = match marked.or(named.map(|named| named.0)).or(unmarked) {
+            Some(known) => known,
+            None => match utf8_counts(opening) {
+                (0, ..=STRAY_BYTES) => return Ok(State::Western { sure: false }),
+                (good, bad) if bad <= 2 * good + STRAY_BYTES || opening.contains(&0) => UTF_8,
+                _ => match guess(opening) {
+                    western if western == WINDOWS_1252 => return Ok(State::Western { sure: true }),
+                    other => {
+                        self.guessed = Some(other.name());
+                        other
+                    }
+                },
+            },
+        };
+        Ok(match encoding == UTF_8 {
+            true => State::Utf8,
+            false => State::Other(encoding.new_decoder_without_bom_handling()),
+        })
+    }
+
+    /// Judges each stretch between line ends and quotes alone. No record ends inside one, so it
+    /// makes no difference where reading began. What stays invalid is a bad row for the parser.
+    fn read_western(&mut self, sure: bool, text: &mut Vec<u8>, start: usize) {
+        let is_end = |byte: &u8| matches!(byte, b'\n' | b'\r' | b'"');
+        let ascii = |bytes: &[u8]| bytes.iter().take_while(|byte| byte.is_ascii()).count();
+        if !self.ended {
+            let unended = text[start..].iter().rposition(is_end).map_or(start, |at| start + at + 1);
+            let mut cut = unended + ascii(&text[unended..]);
+            if text.len() - cut > LONGEST_STRETCH {
+                let last = text[cut..].iter().rposition(|byte| byte.is_ascii() || *byte >= 0xc0);
+                cut = last.filter(|&at| at > 0).map_or(text.len(), |at| cut + at);
+            }
+            self.held = text.split_off(cut);
+        }
+        if simdutf8::basic::from_utf8(&text[start..]).is_ok() {
+            return;
+        }
+        for stretch in text.split_off(start).split_inclusive(is_end) {
+            let (good, bad) = utf8_counts(stretch);
+            if bad > 0 && (sure || (good == 0 && is_western(&stretch[ascii(stretch)..]))) {
+                text.extend_from_slice(
+                    WINDOWS_1252.decode_without_bom_handling(stretch).0.as_bytes(),
+                );
+                self.guessed = Some(WINDOWS_1252.name());
+            } else {
+                text.extend_from_slice(stretch);
             }
         }
-        let State::Other(decoder) = &mut self.state else { return Ok(()) };
-        let raw = text.split_off(start);
-        if self.guessed_windows_1252 && !raw.is_ascii() && is_mostly_utf8(&raw) {
-            let cause = "the file starts as Windows-1252 and turns into UTF-8 below this line";
-            return Err(Fault::new(cause, NAME_ENCODING).into());
-        }
-        text.resize(start + 3 * raw.len() + 16, 0);
-        let (result, _, written) =
-            decoder.decode_to_utf8_without_replacement(&raw, &mut text[start..], self.ended);
-        text.truncate(start + written);
-        if result != DecoderResult::InputEmpty {
-            let cause = format!("the text is not valid {}", decoder.encoding().name());
-            return Err(Fault::new(cause, NAME_ENCODING).into());
-        }
-        Ok(())
-    }
-
-    fn read_raw(&mut self, count: usize, out: &mut Vec<u8>) -> io::Result<()> {
-        if !self.ended {
-            out.reserve_exact(count);
-            self.ended = self.source.by_ref().take(count as u64).read_to_end(out)? < count;
-        }
-        Ok(())
     }
 }
 
-/// Removes a byte order mark, which outranks a named encoding.
-fn opening_state(named: Option<Encoding>, head: &mut Vec<u8>) -> Result<State, Fault> {
-    if head.starts_with(b"\xff\xfe\0\0") || head.starts_with(b"\0\0\xfe\xff") {
-        return Err(Fault::new("the text is UTF-32", || "save it as UTF-8".into()));
+/// How many characters beyond ASCII are valid UTF-8, and how many are not.
+fn utf8_counts(bytes: &[u8]) -> (usize, usize) {
+    let wide = |valid: &[u8]| valid.iter().filter(|&&byte| byte >= 0xc0).count();
+    match simdutf8::basic::from_utf8(bytes) {
+        Ok(text) => (usize::from(!text.is_ascii()), 0),
+        Err(_) => bytes.utf8_chunks().fold((0, 0), |(good, bad), chunk| {
+            (good + wide(chunk.valid().as_bytes()), bad + usize::from(!chunk.invalid().is_empty()))
+        }),
     }
-    let marked = encoding_rs::Encoding::for_bom(head).map(|(encoding, length)| {
-        head.drain(..length);
-        encoding
-    });
-    let unmarked = match head[..] {
-        [1..=127, 0, 1..=127, 0, ..] => Some(UTF_16LE),
-        [0, 1..=127, 0, 1..=127, ..] => Some(UTF_16BE),
-        _ => None,
-    };
-    Ok(match marked.or(named.map(|named| named.0)).or(unmarked) {
-        None => State::Ascii,
-        Some(encoding) if encoding == UTF_8 => State::Utf8,
-        Some(encoding) => State::Other(encoding.new_decoder_without_bom_handling()),
-    })
 }
 
-/// Other encodings seldom form UTF-8 characters, so a few bad bytes among good ones are damage.
-fn is_mostly_utf8(bytes: &[u8]) -> bool {
-    if simdutf8::basic::from_utf8(bytes).is_ok() {
-        return true;
-    }
-    let (mut good, mut bad) = (0, 0);
-    for chunk in bytes.utf8_chunks() {
-        good += chunk.valid().bytes().filter(|&byte| byte >= 0xc0).count();
-        bad += usize::from(!chunk.invalid().is_empty());
-    }
-    good >= bad
+fn guess(bytes: &[u8]) -> &'static encoding_rs::Encoding {
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, false);
+    detector.guess(None, Utf8Detection::Deny)
 }
 
-/// Western languages set accented letters among plain ones; other scripts fill whole words.
-fn foreign_word(bytes: &[u8]) -> Option<usize> {
-    let unassigned = |byte: &u8| matches!(byte, 0x81 | 0x8d | 0x8f | 0x90 | 0x9d);
-    let word = |run: &[u8]| run.iter().all(|&byte| byte >= 0xa1) && run[0] != run[1];
-    bytes.iter().position(unassigned).or_else(|| bytes.windows(4).position(word))
+/// The detector cannot judge by a letter or two, so it is asked only about whole words of them.
+fn is_western(stretch: &[u8]) -> bool {
+    !stretch.windows(4).any(|run| !run.iter().any(u8::is_ascii)) || guess(stretch) == WINDOWS_1252
 }

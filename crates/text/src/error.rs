@@ -25,7 +25,7 @@ impl From<Fault> for Error {
 }
 
 /// A function, so that a skipped row does not pay for a remedy that is never shown.
-type Remedy = fn() -> Message;
+type Remedy = fn(&Fault) -> Message;
 
 /// A problem in the text. The caller puts the file's name before its message.
 #[derive(Clone, Debug)]
@@ -36,13 +36,23 @@ pub struct Fault {
     pub remedy: Remedy,
 }
 
-pub(crate) const FIX_ROW: Remedy = || message!["fix the row, or pass ", Setting::SkipBadRows];
-pub(crate) const WIDEN: Remedy = || {
+pub(crate) const FIX_ROW: Remedy = |_| message!["fix the row, or pass ", Setting::SkipBadRows];
+pub(crate) const WIDEN: Remedy = |_| {
     message!["pass ", Setting::InferAll, " to choose the columns and types from all the data"]
         .and(message![", declare them with ", Setting::Schema, ", or pass ", Setting::SkipBadRows])
 };
+/// A row with a new key is sound, so skipping it is no remedy.
+pub(crate) const NEW_KEY: Remedy = |fault| {
+    let otherwise = match &fault.column {
+        Some(column) => {
+            message![Setting::JsonColumn(column.clone()), " to keep the values as they are written"]
+        }
+        None => message![Setting::Schema, " to add it, or ", Setting::Select, " to leave it out"],
+    };
+    message!["pass ", Setting::InferAll, " to take the keys from all the data, or ", otherwise]
+};
 pub(crate) const NAME_ENCODING: Remedy =
-    || message!["name the file's encoding with ", Setting::TextEncoding, ", or save it as UTF-8"];
+    |_| message!["name the file's encoding with ", Setting::TextEncoding, ", or save it as UTF-8"];
 
 impl Fault {
     /// The line is set by whoever knows where the record starts.
@@ -60,7 +70,7 @@ impl Fault {
 
     pub(crate) fn too_many_columns() -> Self {
         let cause = format!("there are more than {} columns", crate::MAX_COLUMNS);
-        Self::new(cause, || "nest the values in fewer columns".into())
+        Self::new(cause, |_| "nest the values in fewer columns".into())
     }
 
     pub fn without_remedy(&self) -> Message {
@@ -70,6 +80,6 @@ impl Fault {
     }
 
     pub fn message(&self) -> Message {
-        message![self.without_remedy(), "; ", (self.remedy)()]
+        message![self.without_remedy(), "; ", (self.remedy)(self)]
     }
 }

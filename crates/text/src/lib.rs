@@ -18,6 +18,7 @@ pub use chunks::{Chunk, Chunks};
 pub use csv::CsvOptions;
 pub use decode::Encoding;
 pub use error::{Error, Fault, Result};
+pub use json::{altered_note, infer_values};
 pub use shape::Inference;
 
 /// A record is held whole, so a longer one is refused.
@@ -36,15 +37,17 @@ pub enum Format {
 #[derive(Clone, Debug)]
 pub struct Options {
     pub format: Format,
-    /// `None` detects UTF-8, UTF-16 and Windows-1252.
+    /// `None` detects it from the file's opening.
     pub encoding: Option<Encoding>,
     /// Lines to pass over at the top of the file. Any number turns off the search for a title.
     pub skip_lines: Option<u64>,
+    /// For JSON: the key under which the outermost objects hold the rows.
+    pub field: Option<String>,
     pub chunk_bytes: usize,
 }
 
 impl Options {
     pub fn new(format: Format) -> Self {
-        Self { format, encoding: None, skip_lines: None, chunk_bytes: 1 << 20 }
+        Self { format, encoding: None, skip_lines: None, field: None, chunk_bytes: 1 << 20 }
     }
 }

@@ -17,7 +17,7 @@ const MAX_TYPE_DEPTH: usize = 24;
 const MAX_SPARSE_KEYS: usize = 128;
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Seen(u16);
+pub(crate) struct Seen(u32);
 
 impl Seen {
     pub const BOOL: Self = Self(1);
@@ -27,7 +27,9 @@ impl Seen {
     const PAST_64_BITS: Self = Self(1 << 4);
     /// An integer that a float would round.
     const PRECISE: Self = Self(1 << 5);
-    const FLOAT: Self = Self(1 << 6);
+    pub const FLOAT: Self = Self(1 << 6);
+    /// A float such as `1.500`, whose point might separate thousands.
+    pub const GROUPED: Self = Self(1 << 16);
     /// What only its own text can hold.
     pub const OPAQUE: Self = Self(1 << 7);
     pub const STRING: Self = Self(1 << 8);
@@ -66,6 +68,11 @@ impl Seen {
         if value as f64 as i128 == value { range } else { range | Self::PRECISE }
     }
 
+    /// The same kind for a negative integer as for another.
+    pub fn unsigned(self) -> Self {
+        if self == Self::NEGATIVE { Self::INTEGER } else { self }
+    }
+
     fn within(self, allowed: Self) -> bool {
         self.0 & !allowed.0 == 0
     }
@@ -84,7 +91,7 @@ impl Seen {
             (small | Self::PRECISE, DataType::Int64),
             (Self::INTEGER | Self::PAST_INT64 | Self::PRECISE, DataType::UInt64),
             (any_size | Self::PRECISE, DataType::Decimal128(38, 0)),
-            (any_size | Self::FLOAT, DataType::Float64),
+            (any_size | Self::FLOAT | Self::GROUPED, DataType::Float64),
             (Self::DATE | Self::DISTANT, DataType::Date32),
             (Self::DATE | Self::TIMESTAMP | reach, DataType::Timestamp(unit, None)),
             (Self::INSTANT | reach, DataType::Timestamp(unit, Some("UTC".into()))),
@@ -149,7 +156,7 @@ impl Shape {
         keys > 0 && !sparse && !self.members.is_overfull()
     }
 
-    fn json_field(&self, name: &str, depth: usize) -> Field {
+    pub fn json_field(&self, name: &str, depth: usize) -> Field {
         let data_type = match self.seen {
             Seen(0) => Some(DataType::Null),
             Seen::LIST if depth < MAX_TYPE_DEPTH => {
@@ -165,8 +172,19 @@ impl Shape {
         data_type.map_or_else(|| json_field(name), |data_type| Field::new(name, data_type, true))
     }
 
-    fn cell_field(&self, name: &str) -> Field {
-        let data_type = self.seen.scalar_type().filter(|_| self.values > 0);
+    /// Whether no number shows that the points in the others are decimal ones.
+    fn may_hold_thousands(&self) -> bool {
+        Seen::GROUPED.within(self.seen) && !Seen::FLOAT.within(self.seen)
+    }
+
+    /// How many objects its lists hold.
+    fn listed_objects(&self) -> u64 {
+        self.items.as_ref().filter(|items| items.seen == Seen::OBJECT).map_or(0, |it| it.values)
+    }
+
+    fn cell_field(&self, name: &str, has_decimal_commas: bool) -> Field {
+        let is_clear = self.values > 0 && !(has_decimal_commas && self.may_hold_thousands());
+        let data_type = self.seen.scalar_type().filter(|_| is_clear);
         Field::new(name, data_type.unwrap_or(DataType::Utf8), true)
     }
 }
@@ -199,6 +217,32 @@ impl Members {
         self.list.len() > MAX_COLUMNS
     }
 
+    /// Whether these members of one object look like a table: by id, by column, or further down.
+    fn hold_rows(&self) -> bool {
+        let all = |kind| self.list.len() > 1 && self.list.iter().all(|(_, it)| it.seen == kind);
+        let holds = |shape: &Shape| shape.listed_objects() > 1 || shape.members.hold_rows();
+        all(Seen::OBJECT) || all(Seen::LIST) || self.list.iter().any(|(_, shape)| holds(shape))
+    }
+
+    /// For a file of one object that seems to hold rows: a column, and what to tell.
+    pub fn wrapped_rows(&self) -> Option<(String, Message)> {
+        let longest = self.list.iter().rev().max_by_key(|(_, shape)| shape.listed_objects());
+        let (key, shape) = longest.filter(|_| self.hold_rows())?;
+        let key = String::from_utf8_lossy(key).into_owned();
+        let remedy = match shape.listed_objects() {
+            count @ 2.. => {
+                let field = Setting::Field(Some(key.clone()));
+                message!["pass ", field, " to read the {count} objects under {key:?} as rows"]
+            }
+            _ => message![
+                "if it holds rows by id or by column, save them as JSON Lines, or as a list under \
+                 one key for ",
+                Setting::Field(None)
+            ],
+        };
+        Some((key, message!["a file that is one JSON object is read as one row; ", remedy]))
+    }
+
     fn merge(&mut self, other: Self) {
         other.list.into_iter().for_each(|(name, shape)| self.entry(&name).merge(shape));
     }
@@ -214,6 +258,10 @@ pub struct Inference {
     pub(crate) columns: Members,
     /// Cells are text to begin with, so they fall back on strings and not on JSON.
     pub(crate) from_cells: bool,
+    /// Whether a cell that stays text looks like `12,5`.
+    pub(crate) has_decimal_commas: bool,
+    /// See [`Members::wrapped_rows`].
+    pub(crate) wrapped_rows: Option<(String, Message)>,
 }
 
 impl Inference {
@@ -221,18 +269,25 @@ impl Inference {
     pub fn merge(&mut self, later: Self) {
         self.columns.merge(later.columns);
         self.from_cells |= later.from_cells;
+        self.has_decimal_commas |= later.has_decimal_commas;
+        self.wrapped_rows = self.wrapped_rows.take().or(later.wrapped_rows);
+    }
+
+    /// For a file whose name says that each line is a row, even if there is only one.
+    pub fn of_json_lines(self) -> Self {
+        Self { wrapped_rows: None, ..self }
     }
 
     /// `None` if there are more than [`MAX_COLUMNS`].
     pub fn schema(&self) -> Option<Schema> {
         let field = |name: &str, shape: &Shape| match self.from_cells {
-            true => shape.cell_field(name),
+            true => shape.cell_field(name, self.has_decimal_commas),
             false => shape.json_field(name, 0),
         };
         (!self.columns.is_overfull()).then(|| Schema::new(self.columns.fields(field)))
     }
 
-    /// For each column that some strings keep from a type: its name and what to tell.
+    /// What to tell about the types, each with the name of its column.
     pub fn notes(&self) -> impl Iterator<Item = (String, Message)> {
         let declare = message![Setting::Schema, " declares a type"];
         let (kept_as, remedy) = match self.from_cells {
@@ -244,7 +299,20 @@ impl Inference {
                 declare.and(", and a declared string takes numbers too"),
             ),
         };
-        self.columns.list.iter().filter_map(move |(name, shape)| {
+        let unclear = self.columns.list.iter().filter(|(_, shape)| {
+            self.has_decimal_commas && shape.may_hold_thousands() && shape.strings == 0
+        });
+        let unclear = unclear.map(|(name, _)| {
+            let name = String::from_utf8_lossy(name).into_owned();
+            let note = message![
+                "column {name:?} is read as text, because its points may separate thousands where \
+                 other numbers have decimal commas; pass ",
+                Setting::Decimal(Some('.')),
+                " if they are decimal points"
+            ];
+            (name, note)
+        });
+        let mixed = self.columns.list.iter().filter_map(move |(name, shape)| {
             // A CSV column that is mostly words is plain text.
             let weight = if self.from_cells { 2 } else { 1 };
             let example =
@@ -255,6 +323,7 @@ impl Inference {
                 remedy.clone()
             ];
             Some((name, note))
-        })
+        });
+        self.wrapped_rows.clone().into_iter().chain(unclear).chain(mixed)
     }
 }

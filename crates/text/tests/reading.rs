@@ -78,6 +78,7 @@ fn read_with(
             outcome.rows.extend(rendered(parsed.batch));
             outcome.skipped.extend(parsed.causes.iter().map(|fault| fault.line));
             outcome.blank_rows += parsed.blank_rows;
+            outcome.notes.extend(parsed.notes.into_iter().map(worded));
             next = parsed.rest;
         }
     }
@@ -309,6 +310,53 @@ fn guesses_are_told() {
 }
 
 #[test]
+fn a_first_row_like_the_others_is_doubted_as_a_header() {
+    let is_doubted = |text: &str| read(text, &csv()).notes.concat().contains("NoHeader");
+    for text in [
+        "a dog\thttp://x.test/1\na cat\thttp://x.test/2\n",
+        "img/1.jpg,cat\nimg/2.jpg,dog\n",
+        "ham,ok\nspam,win\nham,fine\n",
+        "Ann,31,0.5\nBob,-2,1.5\n",
+        "Go.\tVa !\nRun.\tCours !\n",
+        "a1b2c3,x\nd4e5f6,y\n",
+    ] {
+        assert!(is_doubted(text), "{text}");
+    }
+    for text in [
+        "name,city\nAnn,Rome\n",
+        "url,caption\nhttp://x.test/1,a dog on the grass\n",
+        "id,2023\n1,5\n2,6\n",
+        "country,2023\nPeru,0.5\n",
+        "a,b\nx,y\na,b\n",
+    ] {
+        assert!(!is_doubted(text), "{text}");
+    }
+}
+
+#[test]
+fn quotes_that_swallow_rows_are_told() {
+    let is_told = |text: &str| read(text, &csv()).notes.concat().contains("NoQuote");
+    assert!(is_told("a\tb\tc\n1\t\"x\t2\n3\ty\t4\n5\tz\"\t6\n"));
+    assert!(is_told("a|b\r\n1|\"x\r\n2|z\"\r\n"));
+    assert!(!is_told("a\tb\tc\n1\t\"x\ny\"\t2\n"));
+    assert!(!is_told("a,b\n1,\"one\ntwo, three\"\n"));
+}
+
+#[test]
+fn a_point_may_separate_thousands_beside_decimal_commas() {
+    for (text, types) in [
+        ("a\tb\n12,5\t3\n7,75\t1.500\n", "string string"),
+        ("a,b\n\"1.340,25\",1.500\n", "string string"),
+        ("a\tb\n12,5\t0.25\n7,75\t1.500\n", "string float64"),
+        ("a\tb\nx\t3\ny\t1.500\n", "string float64"),
+    ] {
+        assert_eq!(read(text, &csv()).types, types, "{text}");
+    }
+    let named = csv_with(|csv| csv.decimal_comma = Some(false));
+    assert_eq!(read("a\tb\n12,5\t1.500\n", &named).types, "string float64");
+}
+
+#[test]
 fn what_is_ambiguous_stays_text_or_is_refused() {
     assert_eq!(read("a;b\n1,234;1.234\n", &csv()).types, "string string");
     assert_eq!(read("a;b\n1,5;1.000\n", &csv()).types, "float64 string");
@@ -316,7 +364,7 @@ fn what_is_ambiguous_stays_text_or_is_refused() {
     assert!(error("text\nhello, you\ngood, bye\n", &csv()).contains("has 2 of 1 cells"));
     assert!(error("a,b\n1,2,3\n4,5,6\n", &csv()).contains("has 3 of 2 cells"));
     let russian = b"a\n\xcf\xf0\xe8\xe2\xe5\xf2\n";
-    assert!(error(russian, &csv()).starts_with("line 2: the text is neither"));
+    assert!(error(russian, &csv()).starts_with("line 2: the byte 0xcf"));
     let named = Options { encoding: Encoding::named("cp1251"), ..csv() };
     assert_eq!(read(russian, &named).rows, [r#"{"a":"Привет"}"#]);
 }

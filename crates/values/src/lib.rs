@@ -34,6 +34,8 @@ use arrow_schema::{ArrowError, DataType, Field, FieldRef};
 const EXTENSION_NAME: &str = "ARROW:extension:name";
 /// The field metadata key that holds an extension type's parameters.
 const EXTENSION_METADATA: &str = "ARROW:extension:metadata";
+/// The metadata key of a JSON field that stands in for a struct or a list. It holds that type.
+pub const TYPED_AS_KEY: &str = "shardmill:typed_as";
 
 /// Why a value cannot be converted.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -44,13 +46,15 @@ pub struct ValueError {
     pub cause: String,
     /// Whether the text is well formed, so that another schema would take it.
     pub misfit: bool,
+    /// Whether the misfit is a key that the schema lacks.
+    pub new_key: bool,
 }
 
 pub type Result<T, E = ValueError> = std::result::Result<T, E>;
 
 impl ValueError {
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { row: None, cause: cause.into(), misfit: false }
+        Self { row: None, cause: cause.into(), misfit: false, new_key: false }
     }
 
     pub fn misfit(cause: impl Into<String>) -> Self {
@@ -82,6 +86,11 @@ pub fn json_field(name: &str) -> Field {
 
 pub fn is_json(field: &Field) -> bool {
     field.data_type().is_string() && field.extension_type_name() == Some("arrow.json")
+}
+
+/// Whether the field holds JSON text in the place of a struct or a list.
+pub fn is_as_written(field: &Field) -> bool {
+    field.metadata().get(TYPED_AS_KEY).is_some()
 }
 
 pub fn is_binary(data_type: &DataType) -> bool {

@@ -9,7 +9,7 @@ use base64::Engine;
 use crate::decimal::{self, Notation};
 use crate::json::{Dialect, json_renderer};
 use crate::temporal::Temporal;
-use crate::{Result, ValueError, float, plain_type, type_name};
+use crate::{Result, ValueError, float, is_as_written, plain_type, type_name};
 
 /// Appends the value in a row to a buffer.
 pub type Render = Box<dyn FnMut(usize, &mut Vec<u8>) -> Result<()>>;
@@ -106,6 +106,9 @@ pub fn python_decimal_renderer(array: &dyn Array) -> Option<Render> {
 /// Renders rows that are not null: strings as they are, binary as base64, nesting as JSON.
 pub fn text_renderer(field: &Field, array: &ArrayRef) -> Result<Render> {
     use DataType::*;
+    if is_as_written(field) {
+        return json_renderer(field, array, Dialect::Compact);
+    }
     let array = &unpacked(array)?;
     if let Some(render) = decimals(array, Notation::Plain) {
         return Ok(render);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from collections.abc import Generator, Iterable, Mapping
@@ -11,9 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from .._errors import InvalidError
-from .formats import is_number
+from .formats import ENCODING_KEY, is_number
+from .images import encoded_images
 
 _REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
+_ONE_ROW = ', so that one row is {"name": [value]}'
 
 
 def batches_of(
@@ -59,22 +62,23 @@ def _batch(columns: Any, given: pa.Schema | None) -> pa.RecordBatch:
         keys = [name for name in columns.index.names if name and name not in columns]
         columns = columns.reset_index(keys) if keys else columns
     fields, arrays = [], []
+    metadata: Any
     for name, values in columns.items():
         before = given.field(name) if given is not None and name in given.names else None
-        array = array_of(f'column "{name}"', values, before)
-        field = pa.field(str(name), array.type)
-        fields.append(
-            field.with_metadata(before.metadata or {})
-            if before and before.type == array.type
-            else field
-        )
+        if images := encoded_images(f'column "{name}"', values):
+            array, metadata = pa.array(images[0], pa.binary()), {ENCODING_KEY: images[1]}
+        else:
+            array = array_of(f'column "{name}"', values, before)
+            metadata = before.metadata if before and before.type == array.type else None
+        fields.append(pa.field(str(name), array.type, metadata=metadata))
         arrays.append(array)
     if len({len(array) for array in arrays}) > 1:
         lengths = ", ".join(
             f"{field.name}: {len(array)}" for field, array in zip(fields, arrays, strict=True)
         )
         raise InvalidError(
-            f"the columns of a batch differ in length ({lengths}); give each a value for every row"
+            f"the columns of a batch differ in length ({lengths}); give each a value for every "
+            f"row{_ONE_ROW}"
         )
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
 
@@ -90,7 +94,7 @@ def array_of(place: str, values: Any, before: pa.Field | None = None) -> pa.Arra
     ):
         raise InvalidError(
             f"{place} is a single {type(values).__name__}; give a list or an array with a value "
-            "for every row"
+            f"for every row{_ONE_ROW}"
         )
     if before is not None and (same := _as_before(values, before.type)) is not None:
         return same
@@ -155,8 +159,20 @@ def _inferred(values: Any) -> pa.Array:
     )
 
 
+@functools.lru_cache(64)
+def _is_narrow_float(dtype: Any) -> bool:
+    return "bfloat16" in str(dtype) or "float8" in str(dtype)
+
+
 def _plain(value: Any) -> Any:
-    return value.detach().cpu().numpy() if _is_a("torch", "Tensor", value) else value
+    """Neither numpy nor Arrow has bfloat16 or the 8-bit floats. float32 holds them exactly."""
+    if not hasattr(value, "dtype"):
+        return value
+    is_narrow = _is_narrow_float(value.dtype)
+    if _is_a("torch", "Tensor", value):
+        value = value.detach().cpu()
+        return (value.float() if is_narrow else value).numpy()
+    return np.asarray(value, np.float32) if is_narrow else value
 
 
 def _python_values(values: list[Any]) -> pa.Array:

@@ -11,15 +11,19 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _native
-from .._errors import InvalidError
+from .._errors import InvalidError, ShardmillError
 from .._options import BatchFormat
-from . import expression
+from . import arrow_sources, expression
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 Batches = Generator["pa.RecordBatch", None, None]
 Call = Callable[[Any], Batches]
+
+
+class UnreadableFileError(Exception):
+    """Tells the engine that a reader has failed on a file which may be skipped."""
 
 
 def _name(function: Any) -> str:
@@ -41,6 +45,7 @@ class Reader:
     reader: Callable[[Any], Any]
     role: Literal["reader"] = "reader"
     version: str | None = None
+    skips: bool = False
     batch_size = None
 
     @property
@@ -57,6 +62,12 @@ class Reader:
         file = File(opened)
         try:
             yield from batches_of(_required(self.reader(file), self.reader))
+        except (ShardmillError, MemoryError, ImportError):
+            raise
+        except Exception as error:
+            if not self.skips or file._failures:
+                raise
+            raise UnreadableFileError(f"{type(error).__name__}: {error}") from error
         finally:
             file._release()
 
@@ -146,10 +157,11 @@ class Filter:
         from .._batches.formats import converted
         from .._batches.ingest import array_of
 
+        shown = batch.typed(self.column_text)
         if callable(self.predicate):
-            mask = array_of("the mask", self.predicate(converted(batch, self.batch_format, True)))
+            mask = array_of("the mask", self.predicate(converted(shown, self.batch_format, True)))
         else:
-            mask = expression.evaluate(self.predicate, batch.arrow)
+            mask = expression.evaluate(self.predicate, shown.arrow)
         if mask.type != pa.bool_() or len(mask) != len(batch):
             raise InvalidError(
                 f"{_name(self.predicate)} returned {len(mask)} values of type {mask.type} for "
@@ -184,7 +196,7 @@ class ArrowSource:
         if self._opened and isinstance(self.source, Iterator | pa.RecordBatchReader):
             raise exhausted
         self._opened, gave_rows, rows = True, self._gave_rows, 0
-        with closing(self._reader()) as reader:
+        with closing(arrow_sources.reader_of(self.source)) as reader:
             # An empty first batch gives the schema, even of a stream without rows.
             yield empty_batch(reader.schema)
             for batch in reader:
@@ -193,14 +205,6 @@ class ArrowSource:
                 yield batch
         if gave_rows and not rows:
             raise exhausted
-
-    def _reader(self) -> pa.RecordBatchReader:
-        import pyarrow as pa
-
-        # A reader's own exceptions would come through the C interface as text.
-        if isinstance(self.source, pa.RecordBatchReader):
-            return self.source
-        return pa.RecordBatchReader.from_stream(self.source)
 
     def __str__(self) -> str:
         return f"from_arrow({type(self.source).__name__})"

@@ -6,6 +6,8 @@ import io
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from .. import _native
@@ -15,9 +17,19 @@ _BUFFER_BYTES = 1 << 16
 _PIECE_BYTES = 8 << 20
 
 
+@contextmanager
+def _noting(failures: list[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        failures.append(error)
+        raise
+
+
 class _Raw(io.RawIOBase):
-    def __init__(self, opened: _native.OpenFile) -> None:
+    def __init__(self, opened: _native.OpenFile, failures: list[Exception]) -> None:
         self._opened = opened
+        self._failures = failures
         self._position = 0
         self.name = opened.path
 
@@ -36,7 +48,8 @@ class _Raw(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         view = memoryview(buffer).cast("B")
-        piece = self._opened.read(self._position, min(len(view), _PIECE_BYTES))
+        with _noting(self._failures):
+            piece = self._opened.read(self._position, min(len(view), _PIECE_BYTES))
         view[: len(piece)] = piece
         self._position += len(piece)
         return len(piece)
@@ -46,7 +59,9 @@ class File(io.BufferedReader):
     """A seekable binary file, local or remote, at the version that was listed."""
 
     def __init__(self, opened: _native.OpenFile) -> None:
-        super().__init__(_Raw(opened), _BUFFER_BYTES)
+        # What the store or the disk has raised, which a library may turn into an error of its own.
+        self._failures: list[Exception] = []
+        super().__init__(_Raw(opened, self._failures), _BUFFER_BYTES)
         self._opened = opened
         self._scratch: str | None = None
         self._copy: str | None = None
@@ -70,6 +85,10 @@ class File(io.BufferedReader):
 
         A remote file is downloaded to the temporary folder, and removed when the reader ends.
         """
+        with _noting(self._failures):
+            return self._local_path()
+
+    def _local_path(self) -> str:
         if self._opened.is_local:
             # A read fails if the file has changed since it was listed.
             self._opened.read(0, 1)
@@ -79,7 +98,7 @@ class File(io.BufferedReader):
             # Libraries tell formats by their extensions, so the name is kept.
             path = os.path.join(self._scratch, self.path.rpartition("/")[2] or "file")
             with open(path, "wb") as copy:
-                shutil.copyfileobj(_Raw(self._opened), copy, _PIECE_BYTES)
+                shutil.copyfileobj(_Raw(self._opened, self._failures), copy, _PIECE_BYTES)
             self._copy = path
         return self._copy
 

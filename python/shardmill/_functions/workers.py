@@ -6,7 +6,7 @@ import threading
 from contextlib import closing
 
 from .. import _native
-from . import Call
+from . import Call, UnreadableFileError
 
 
 def start(channel: _native.WorkerChannel, function: _native.Function) -> None:
@@ -27,6 +27,8 @@ def _serve(channel: _native.WorkerChannel, function: _native.Function) -> None:
             with closing(call(*arguments)) as batches:
                 del arguments
                 all(map(channel.send, batches))
+        except UnreadableFileError as error:
+            channel.skip_file(str(error))
         except BaseException as error:
             channel.end_call(error)
         else:

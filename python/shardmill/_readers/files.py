@@ -19,13 +19,16 @@ from .._options import (
     path_list,
     refuse_unknown,
     storage,
+    whole_number,
 )
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from typing_extensions import Unpack
 
-_Format = Literal["parquet", "mds", "jsonl", "csv", "tsv", "ipc", "text", "binary", "webdataset"]
+_Format = Literal[
+    "parquet", "mds", "jsonl", "csv", "tsv", "ipc", "text", "binary", "webdataset", "delta"
+]
 
 
 class _Common(TypedDict, total=False):
@@ -89,6 +92,18 @@ def read_parquet(paths: Paths, **read_options: Unpack[_Common]) -> Dataset:
     return read(paths, format="parquet", **read_options)
 
 
+def read_delta(
+    paths: Paths, *, version: int | None = None, **read_options: Unpack[_Common]
+) -> Dataset:
+    """A Delta table or partitions of one, at `version` or else as it is now.
+
+    Later commits change nothing. Takes the options of `read`.
+    """
+    version = None if version is None else whole_number("version", version, 0)
+    refuse_unknown(read_options, _Common.__optional_keys__)
+    return _open(paths, {"format": "delta", "delta_version": version}, **read_options)
+
+
 def read_mds(paths: Paths, **read_options: Unpack[_Common]) -> Dataset:
     """MDS datasets, each named by its folder. Takes the options of `read`."""
     return read(paths, format="mds", **read_options)
@@ -109,12 +124,12 @@ def read_webdataset(paths: Paths, **read_options: Unpack[_Common]) -> Dataset:
     return read(paths, format="webdataset", **read_options)
 
 
-def read_jsonl(paths: Paths, **text_options: Unpack[_Text]) -> Dataset:
-    """JSON objects, one a line or in one array.
+def read_jsonl(paths: Paths, *, field: str | None = None, **text_options: Unpack[_Text]) -> Dataset:
+    """JSON objects: one a line, in one array, or in the array under the key `field`.
 
     Takes the options of `read`, and `text_encoding` and `skip_lines`.
     """
-    return _open(paths, {"format": "jsonl"}, **text_options)
+    return _open(paths, {"format": "jsonl", "field": field}, **text_options)
 
 
 def read_text(paths: Paths, **text_options: Unpack[_Text]) -> Dataset:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _native
 from .._dataset import Dataset
 from .._errors import InvalidError
-from .._functions import ArrowSource, Reader
+from .._functions import ArrowSource, Reader, arrow_sources
 from .._options import Path, Paths, Size, StorageOptions, checked_version, encoded
 from .files import read
 
@@ -21,6 +21,7 @@ def read_files(
     reader: Callable[[File], Any],
     *,
     version: str | None = None,
+    bad_rows: Literal["error", "skip"] = "error",
     natural_order: bool = False,
     storage_options: StorageOptions | None = None,
     memory: Size | None = None,
@@ -29,30 +30,33 @@ def read_files(
 ) -> Dataset:
     """Files of any kind, each read by `reader(file)`, which yields batches.
 
+    A batch has a value for every row in each column, so one row is `{"tokens": [tokens]}`.
     `file` is seekable, and has `path`, `size` and `local_path()`. Up to `threads` files are read
     at once, each only as far ahead as `memory` allows, and their batches come in order.
     `version` vouches that a file always gives the same rows, so that a job can be resumed.
+    With `bad_rows="skip"`, a file on which `reader` raises is given up, and counts as one bad row.
     """
     if not callable(reader):
         raise InvalidError("the reader must be a function that takes a file and yields batches")
     files = read(
         paths,
         format="binary",
+        bad_rows=bad_rows,
         natural_order=natural_order,
         storage_options=storage_options,
         memory=memory,
         threads=threads,
         manifest_dir=manifest_dir,
     )
-    return Dataset(files._native.apply(Reader(reader, version=checked_version(version))))
+    function = Reader(reader, version=checked_version(version), skips=bad_rows == "skip")
+    return Dataset(files._native.apply(function))
 
 
 def from_arrow(source: Any, *, memory: Size | None = None, threads: int | None = None) -> Dataset:
-    """The rows of anything with `__arrow_c_stream__`, pulled as they are needed and not copied."""
-    if not hasattr(source, "__arrow_c_stream__"):
-        raise InvalidError(
-            f"a {type(source).__name__} has no __arrow_c_stream__; pass a pyarrow table or reader, "
-            "a Polars or pandas DataFrame, or a DuckDB relation"
-        )
+    """The rows of a Hugging Face dataset, or of anything with `__arrow_c_stream__`.
+
+    They are pulled as they are needed.
+    """
+    arrow_sources.check(source)
     resources = encoded(memory=memory, threads=threads)
     return Dataset(_native.Dataset.source(ArrowSource(source), resources))

@@ -1,8 +1,9 @@
 //! The threads and memory that one pipeline may use.
 
-use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
+use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::{Error, Message, Result, Setting, Size, message};
 
@@ -61,26 +62,23 @@ impl Resources {
     }
 }
 
+/// The machine's memory, or the limit of this process's container if that is less.
 fn machine_memory() -> usize {
-    let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
-    let groups = read("/proc/self/cgroup".as_ref());
-    let total = read("/proc/meminfo".as_ref());
-    let total = total.split_whitespace().nth(1).and_then(|kib| kib.parse::<usize>().ok());
-    let limits = cgroup_limits(&groups, &read).chain(total.map(|kib| kib << 10));
-    limits.min().unwrap_or(usize::MAX)
-}
-
-/// The memory limits of this process's control groups and of all above them, version 1 or 2.
-fn cgroup_limits(groups: &str, read: &impl Fn(&Path) -> String) -> impl Iterator<Item = usize> {
-    let own = groups.lines().filter_map(|line| line.splitn(3, ':').nth(2));
-    let folders = own.flat_map(|group| Path::new(group.trim_start_matches('/')).ancestors());
-    let files = folders.flat_map(|folder| {
-        [
-            Path::new("/sys/fs/cgroup").join(folder).join("memory.max"),
-            Path::new("/sys/fs/cgroup/memory").join(folder).join("memory.limit_in_bytes"),
-        ]
-    });
-    files.filter_map(move |file| read(&file).trim().parse().ok())
+    // No lock, since a process may fork while it is held.
+    static KNOWN: AtomicUsize = AtomicUsize::new(0);
+    let measure = || {
+        let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+        let nothing = ProcessRefreshKind::nothing().without_tasks();
+        system.refresh_memory();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, nothing);
+        let limits = system.process(own).and_then(Process::cgroup_limits);
+        let limit = limits.or_else(|| system.cgroup_limits()).map(|limits| limits.total_memory);
+        usize::try_from(limit.unwrap_or(system.total_memory())).ok().filter(|&bytes| bytes > 0)
+    };
+    if KNOWN.load(Relaxed) == 0 {
+        KNOWN.store(measure().unwrap_or(usize::MAX), Relaxed);
+    }
+    KNOWN.load(Relaxed)
 }
 
 #[cfg(test)]
@@ -88,13 +86,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_parent_groups_limit_counts() {
-        let read = |path: &Path| match path.to_str().unwrap() {
-            "/sys/fs/cgroup/pods/job/memory.max" => "max\n".to_owned(),
-            "/sys/fs/cgroup/pods/memory.max" => "4096\n".to_owned(),
-            _ => String::new(),
-        };
-        assert_eq!(cgroup_limits("0::/pods/job\n", &read).min(), Some(4096));
+    fn the_default_budget_stays_within_the_machine() {
+        let resources = Resources { threads: Some(MOST_THREADS), memory: None };
+        assert!((1 << 20..usize::MAX).contains(&machine_memory()));
+        assert!(resources.memory() <= machine_memory() / 2);
     }
 
     #[test]

@@ -45,6 +45,9 @@ pub struct Claim {
     /// What planning has decided, so that other parts and later runs do not plan again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub columns: Option<Value>,
+    /// The version of each Delta table that is read, which later runs and other parts read too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub table_versions: Vec<u64>,
 }
 
 /// One try at one task. Its name is all that a task hands back to the driver.

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::claim::Attempt;
+use super::input;
 use super::sink::Sink;
 use super::transaction::{Job, described};
 use crate::exec::{WarningFilter, lock};
@@ -59,7 +60,8 @@ pub fn run_described<S: Sink>(
     monitor: &dyn Monitor,
 ) -> Result<Outcome> {
     let monitor = WarningCollector { monitor, warnings: Mutex::default() };
-    let part = dataset.part(task, job.cluster_tasks.unwrap_or(1), &monitor);
+    let part =
+        input::for_sink(&job.sink, dataset).part(task, job.cluster_tasks.unwrap_or(1), &monitor);
     let result = match part.and_then(|part| job.run(task, &part, &monitor)) {
         Ok(finished) => Ok(finished),
         Err(error) => match error.kind() {

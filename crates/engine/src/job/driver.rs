@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::claim::Attempt;
 use super::cluster::{self, Cluster};
+use super::input;
 use super::options::{JobOptions, Part};
 use super::report::Report;
 use super::sink::{Sink, TaskWriter};
@@ -29,22 +30,31 @@ pub enum Executor<'a> {
 
 fn propose<'a, S: Sink>(
     sink: &'a S,
-    dataset: &'a Dataset,
+    dataset: &Dataset,
     options: JobOptions,
     executor: Executor,
     monitor: &dyn Monitor,
 ) -> Result<Proposal<'a, S>> {
     options.check()?;
-    let cluster_tasks = match executor {
-        Executor::Local => None,
-        Executor::Cluster(_) if options.part.is_some() => {
-            let both = message!["pass ", Setting::Part, " or ", Setting::Executor, ", not both"];
-            return Err(Error::usage(both));
+    if matches!(executor, Executor::Cluster(_)) && options.part.is_some() {
+        let both = message!["pass ", Setting::Part, " or ", Setting::Executor, ", not both"];
+        return Err(Error::usage(both));
+    }
+    let over = |dataset: &Dataset| {
+        let cluster_tasks = match executor {
+            Executor::Local => None,
+            Executor::Cluster(cluster) => Some(cluster::task_count(dataset, cluster.task_bytes())),
+        };
+        Proposal {
+            sink,
+            dataset: dataset.clone(),
+            options,
+            cluster_tasks,
+            columns: OnceCell::new(),
         }
-        Executor::Cluster(cluster) => Some(cluster::task_count(dataset, cluster.task_bytes())),
     };
-    sink.check(dataset, &options, monitor)?;
-    Ok(Proposal { sink, dataset, options, cluster_tasks, columns: OnceCell::new() })
+    let dataset = input::for_job(sink, dataset, options, |it| over(it).identity(), monitor)?;
+    sink.check(&dataset, &options, monitor).map(|()| over(&dataset))
 }
 
 /// Plans as [`write`] would, and writes nothing.
@@ -72,7 +82,7 @@ pub fn write<S: Sink>(
     let proposal = propose(sink, dataset, options, executor, monitor)?;
     let has_cluster = proposal.cluster_tasks.is_some();
     let report = match sink.write_at_once(
-        dataset,
+        &proposal.dataset,
         &|| proposal.columns(monitor).cloned(),
         has_cluster,
         monitor,
@@ -92,7 +102,7 @@ fn drive<S: Sink>(
     executor: Executor,
     monitor: &dyn Monitor,
 ) -> Result<Report> {
-    let (dataset, part) = (proposal.dataset, proposal.options.part);
+    let (dataset, part) = (&proposal.dataset, proposal.options.part);
     let mut tries = 1..if proposal.options.is_done_once() { CLAIM_TRIES } else { 0 };
     let (job, started) = loop {
         match claim(proposal, monitor) {
@@ -147,7 +157,7 @@ fn claim<S: Sink>(
     proposal: &Proposal<S>,
     monitor: &dyn Monitor,
 ) -> Result<Result<Opened<S>, Report>> {
-    let Proposal { sink, dataset, options, .. } = *proposal;
+    let Proposal { sink, ref dataset, options, .. } = *proposal;
     let mut started = None;
     let claimed = proposal.apply(monitor, |applicant, found| {
         // Reading files takes nothing from anyone, so it need not wait for the claim.

@@ -7,6 +7,7 @@ mod cleanup;
 mod cluster;
 mod driver;
 mod folder;
+mod input;
 mod inventory;
 mod options;
 mod output;

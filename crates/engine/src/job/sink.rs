@@ -14,7 +14,7 @@ use super::report::Report;
 use super::task::Task;
 use crate::column_info::ColumnInfo;
 use crate::plan::Dataset;
-use crate::source::Position;
+use crate::source::{AsWritten, Position};
 use crate::{Monitor, Result};
 
 /// Stores a task's rows as files, adds their entries to the task, and returns the number of rows
@@ -34,6 +34,14 @@ pub trait Sink: Clone + Serialize + DeserializeOwned {
 
     /// The folder that the job claims.
     fn folder(&self) -> &Location;
+
+    /// What the job writes, and so must not read.
+    fn destination(&self) -> Option<&Location> {
+        Some(self.folder())
+    }
+
+    /// How it takes nested JSON, unless it stores structs.
+    fn as_written(&self) -> Option<AsWritten>;
 
     /// The options on which the output's bytes depend. `None` if a job cannot be resumed.
     fn fingerprint(&self, dataset: &Dataset) -> Result<Option<Value>>;

@@ -20,6 +20,7 @@ pub(super) struct Applicant<'a> {
     pub options: JobOptions,
     /// `None` for a job that cannot be resumed.
     pub identity: Option<String>,
+    pub table_versions: Vec<u64>,
     /// Whether one process writes it all.
     pub is_alone: bool,
     /// Gives the identity that the first release had for the same job.
@@ -157,6 +158,7 @@ impl Applicant<'_> {
                     appends: options.append,
                     parts: options.part.map(|part| part.count),
                     columns: Some((self.plan)()?).filter(|_| identity.is_some()),
+                    table_versions: self.table_versions.clone(),
                     made_folder: found.is_scratch
                         || folder.local_path().is_some_and(|path| !path.exists()),
                     identity,

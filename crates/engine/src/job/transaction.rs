@@ -40,7 +40,7 @@ pub struct Job<S: Sink> {
 /// A job over a dataset, before it has claimed anything.
 pub(super) struct Proposal<'a, S: Sink> {
     pub sink: &'a S,
-    pub dataset: &'a Dataset,
+    pub dataset: Dataset,
     pub options: JobOptions,
     pub cluster_tasks: Option<usize>,
     /// Planning reads rows and calls the user's code, so it is done only if it is needed.
@@ -52,15 +52,15 @@ impl<S: Sink> Proposal<'_, S> {
         if let Some(columns) = self.columns.get() {
             return Ok(columns);
         }
-        let columns = self.sink.plan(self.dataset, self.options.append, monitor)?;
+        let columns = self.sink.plan(&self.dataset, self.options.append, monitor)?;
         Ok(self.columns.get_or_init(|| columns))
     }
 
     /// Equal for jobs that write the same files. That of an append starts with a hash of its rows
     /// alone, and a hyphen. A later release must arrive at the same.
-    fn identity(&self) -> Result<Option<String>> {
+    pub fn identity(&self) -> Result<Option<String>> {
         let (plan, JobOptions { append, part, .. }) = (self.dataset.plan(), self.options);
-        let facts = plan.fingerprint().zip(self.sink.fingerprint(self.dataset)?);
+        let facts = plan.fingerprint().zip(self.sink.fingerprint(&self.dataset)?);
         if facts.is_none() && self.options.resumes() {
             let asked = if part.is_some() { Setting::Part } else { Setting::Resume };
             return Err(Error::usage(match plan.scan() {
@@ -104,6 +104,11 @@ impl<S: Sink> Proposal<'_, S> {
             format: S::FORMAT,
             options,
             identity: self.identity()?,
+            table_versions: self
+                .dataset
+                .scan()
+                .map(|it| it.files.table_versions())
+                .unwrap_or_default(),
             is_alone: self.cluster_tasks.is_none() && options.part.is_none(),
             earlier_identity: &earlier_identity,
             plan: &|| Ok(serde_json::to_value(self.columns(monitor)?)?),
@@ -141,6 +146,7 @@ impl<S: Sink> Job<S> {
             format: S::FORMAT,
             options: JobOptions { existing, ..JobOptions::default() },
             identity: None,
+            table_versions: Vec::new(),
             is_alone,
             earlier_identity: &|| Ok(None),
             plan: &|| Ok(().into()),

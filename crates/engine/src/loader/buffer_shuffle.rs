@@ -39,6 +39,8 @@ pub(super) fn digest(dataset: &Dataset) -> Result<u128> {
             let name = if has_paths { &location.to_string() } else { location.name() };
             digest.update(name.as_bytes());
             digest.update([share.start, share.end].map(u64::to_le_bytes).as_flattened());
+            let deletions = files.file(file, share)?.deletions;
+            deletions.iter().for_each(|deletions| digest.update(deletions.id().as_bytes()));
         }
     }
     Ok(digest.digest128())

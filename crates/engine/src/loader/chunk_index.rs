@@ -9,8 +9,7 @@ use super::order::{ChunkSize, Order};
 use super::samples::Decoders;
 use crate::exec::{self, Pipeline, Pool, Weigh, guard};
 use crate::source::mds::Shards;
-use crate::source::parquet::group_stats::{GroupStats, row_groups};
-use crate::source::{InputFile, Scan};
+use crate::source::{GroupStats, InputFile, Scan};
 use crate::{Dataset, Error, Format, Monitor, Resources, Result};
 
 /// Row groups are joined up to the first size and cut above the second. The order depends on both.
@@ -55,7 +54,7 @@ impl ChunkIndex {
                 let decoders = Decoders::new(dataset, scan, shards, files, monitor)?;
                 (decoders.schema(), Some(decoders))
             }
-            None if scan.files.format == Format::Parquet => {
+            None if matches!(scan.files.format, Format::Parquet | Format::Delta) => {
                 let schema = dataset.schema(monitor)?;
                 builder.add_parquet(scan, &schema, dataset.resources(), monitor)?;
                 (schema, None)
@@ -148,8 +147,8 @@ impl IndexBuilder {
         let (files, schema) = (scan.files.clone(), schema.clone());
         let footers = exec::tasks(scan.shares(), move |(index, share)| {
             let file = files.file(index, share)?;
-            let groups =
-                guard(|| row_groups(&file, &schema)).map_err(|error| error.at(&file.location))?;
+            let groups = guard(|| files.reader.row_groups(&file, &schema))
+                .map_err(|error| error.at(&file.location))?;
             Ok(FileGroups(file, groups))
         });
         let allowance = scan.files.allowance(Pool::new(resources), resources.reading());

@@ -19,6 +19,7 @@ mod options;
 mod order;
 mod pass;
 mod permutation;
+mod row_weights;
 mod samples;
 mod schedule;
 mod state;
@@ -34,6 +35,7 @@ pub use state::State;
 pub use topology::Topology;
 
 use crate::exec::{Allowance, Pipeline, Pool, Split};
+use crate::source::Consumer;
 use crate::{Dataset, Error, Monitor, Resources, Result, counted};
 use batch::Batch;
 use buffer_shuffle::BufferShuffle;
@@ -64,6 +66,7 @@ impl Loader {
             return Err(Error::usage(format!("batch_size must be from 1 to {LARGEST_BATCH}")));
         }
         check_lanes(options.lanes)?;
+        let dataset = dataset.as_written(Consumer::Loader);
         let index = ChunkIndex::of(&dataset, monitor)?.map(Arc::new);
         let digest = index
             .as_ref()

@@ -8,15 +8,16 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use shardmill_values::batch_weight;
 
 use super::Epoch;
 use super::gather::decode_dictionaries;
 use super::permutation::Key;
+use super::row_weights::RowWeights;
+use crate::exec::Weigh;
 use crate::plan::{Request, Stream};
 use crate::{Dataset, Monitor, Result};
 
-// Checkpoints depend on all of these, and on what `batch_weight` gives.
+// Checkpoints depend on all of these, and on what `RowWeights` gives.
 const OPEN_PARTS: usize = 8;
 const PART_BYTES: u64 = 16 << 20;
 const MOST_PARTS: u64 = 1024;
@@ -65,9 +66,25 @@ impl ReaderInput {
     }
 }
 
+struct Weighed(RecordBatch, RowWeights);
+
+impl Weighed {
+    fn of(block: RecordBatch) -> Result<Self> {
+        let block = decode_dictionaries(block)?;
+        RowWeights::of(&block).map(|weights| Self(block, weights))
+    }
+}
+
+impl Weigh for Weighed {
+    fn weight(&self) -> usize {
+        self.0.weight()
+    }
+}
+
 struct OpenPart {
-    stream: Stream<RecordBatch>,
+    stream: Stream<Weighed>,
     block: Arc<RecordBatch>,
+    weights: RowWeights,
     next: usize,
 }
 
@@ -78,11 +95,11 @@ impl OpenPart {
         while out.len() < goal {
             let rows = (goal - out.len()).min(self.block.num_rows() - self.next);
             out.extend((self.next..self.next + rows).map(|row| (self.block.clone(), row)));
-            bytes += if rows > 0 { batch_weight(&self.block.slice(self.next, rows)) } else { 0 };
+            bytes += if rows > 0 { self.weights.sum(self.next..self.next + rows) } else { 0 };
             self.next += rows;
             if out.len() < goal {
-                let Some(block) = self.stream.next(monitor)? else { break };
-                (self.block, self.next) = (Arc::new(block), 0);
+                let Some(Weighed(block, weights)) = self.stream.next(monitor)? else { break };
+                (self.block, self.weights, self.next) = (Arc::new(block), weights, 0);
             }
         }
         Ok(bytes)
@@ -141,9 +158,14 @@ impl Pass {
             while self.open.len() < OPEN_PARTS
                 && let Some(part) = self.coming.pop_front()
             {
-                let stream = part.stream(self.request.clone(), monitor, decode_dictionaries)?;
+                let stream = part.stream(self.request.clone(), monitor, Weighed::of)?;
                 let block = Arc::new(RecordBatch::new_empty(arrow_schema::Schema::empty().into()));
-                self.open.push_back(OpenPart { stream, block, next: 0 });
+                self.open.push_back(OpenPart {
+                    stream,
+                    block,
+                    weights: RowWeights::default(),
+                    next: 0,
+                });
             }
             let Some(mut part) = self.open.pop_front() else { break };
             // Unshuffled rows are not waited for until a batch needs them.

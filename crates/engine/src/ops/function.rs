@@ -9,8 +9,8 @@ use serde::Serialize;
 use shardmill_values::compacted;
 
 use crate::exec::{BLOCK_BYTES, Split, Step, Weigh};
-use crate::source::{Block, InputFile, Scan, Tally, from_fn, take_block};
-use crate::{Error, Monitor, Result};
+use crate::source::{BadRows, Block, InputFile, Scan, Tally, from_fn, take_block};
+use crate::{Error, ErrorKind, Monitor, Result, counted, message};
 
 /// A batch of the user's making stays in one piece up to this size.
 const LARGEST_BATCH: usize = 16 << 20;
@@ -74,6 +74,10 @@ pub(super) struct Call {
     /// The input's position leaves with the first block, and its counts with the last.
     tally: Tally,
     argument_bytes: usize,
+    /// The rows given so far.
+    rows: u64,
+    /// Whether an error of kind `Data` only ends the call, and counts as one bad row.
+    skips_bad_data: bool,
     /// The files that the argument came from.
     files: Option<(Scan, RangeInclusive<usize>)>,
 }
@@ -88,7 +92,20 @@ impl Call {
         let argument_bytes =
             if let Argument::Batch(batch) = &argument { batch.weight() } else { 0 };
         let batches = Some(caller.clone().call(argument));
-        Self { batches, rest: None, tally, argument_bytes, files }
+        Self { batches, rest: None, tally, argument_bytes, rows: 0, skips_bad_data: false, files }
+    }
+
+    fn skip_rest(&mut self, error: Error) -> Result<Option<RecordBatch>> {
+        if !self.skips_bad_data || error.kind() != ErrorKind::Data {
+            return Err(error);
+        }
+        let what = match self.rows {
+            0 => "the file".into(),
+            rows => format!("the rest of the file after {}", counted(rows, "row")),
+        };
+        self.tally.skipped += 1;
+        self.tally.warnings.push(message!["skipped {what}: ", error.message().clone()]);
+        Ok(None)
     }
 
     fn with_files(&self, error: Error) -> Error {
@@ -129,10 +146,12 @@ impl Split<Block> for Call {
         if self.batches.is_none() {
             return Ok(Step::Done);
         }
-        let Some(batch) = self.next_batch(monitor).map_err(|error| self.with_files(error))? else {
+        let batch = self.next_batch(monitor).or_else(|error| self.skip_rest(error));
+        let Some(batch) = batch.map_err(|error| self.with_files(error))? else {
             self.batches = None;
             return Ok(Step::ready(Block::of_counts(std::mem::take(&mut self.tally))));
         };
+        self.rows += batch.num_rows() as u64;
         let mut block = Block::new(batch, 0);
         (block.tally.file, block.tally.position) = (self.tally.file, self.tally.position.take());
         Ok(Step::ready(block))
@@ -158,6 +177,10 @@ pub fn read_files(
         let input_bytes = scan.files.manifest.stat(file).size;
         let argument = Argument::File(scan.files.file(file, 0..input_bytes)?);
         let tally = Tally { file, input_bytes, ..Tally::default() };
-        Ok(Step::fork(Call::new(&caller, argument, tally, Some((scan.clone(), file..=file)))))
+        let call = Call::new(&caller, argument, tally, Some((scan.clone(), file..=file)));
+        Ok(Step::fork(Call {
+            skips_bad_data: scan.files.options.bad_rows == BadRows::Skip,
+            ..call
+        }))
     })
 }

@@ -11,8 +11,9 @@ use super::peek::Peeked;
 use super::stream::Stream;
 use crate::exec::Weigh;
 use crate::ops::{Apply, Function, Limit, Op, Role};
-use crate::source::{Files, Pipe, Provenance, ReadOptions, Scan};
-use crate::{Monitor, Resources, Result};
+use crate::retype::check_nesting;
+use crate::source::{AsWritten, Consumer, Files, Pipe, Provenance, ReadOptions, Scan};
+use crate::{Format, Monitor, Resources, Result};
 
 const OPENING_ROWS: usize = 10_000;
 
@@ -98,6 +99,28 @@ impl Dataset {
         }
     }
 
+    /// The same rows for a consumer that takes nested JSON as it is written. A function that may
+    /// change values is given their types, and then nothing is left to keep.
+    pub fn as_written(&self, how: impl Into<AsWritten>) -> Self {
+        let Plan { source, ops } = self.plan();
+        let source = match source {
+            _ if !ops.iter().all(|op| op.properties().keeps_values) => None,
+            Source::Files(scan) if matches!(scan.files.format, Format::Jsonl | Format::Mds) => {
+                Some(Source::Files(Scan { as_written: Some(how.into()), ..scan.clone() }))
+            }
+            Source::Pipe(pipe) => pipe.as_written(how.into()).map(|it| Source::Pipe(it.into())),
+            _ => None,
+        };
+        source.map_or(self.clone(), |source| {
+            Self::of_plan(Plan { source, ops: ops.clone() }, self.0.resources)
+        })
+    }
+
+    /// The same operators on another scan.
+    pub(crate) fn with_scan(&self, scan: Scan) -> Self {
+        Self::of_plan(self.plan().clone().with_scan(|own| *own = scan), self.0.resources)
+    }
+
     pub fn limit(&self, rows: u64) -> Self {
         self.push(Op::Limit(Limit(rows)))
     }
@@ -149,6 +172,7 @@ impl Dataset {
         if !self.plan().is_native() {
             schema = self.opening(monitor)?.iter().try_fold(schema, widened)?;
         }
+        check_nesting(&schema)?;
         Ok(self.0.settled_schema.get_or_init(|| schema).clone())
     }
 
@@ -165,7 +189,9 @@ impl Dataset {
         if let Some(rows) = self.known_count(monitor)? {
             return Ok(rows);
         }
-        let mut stream = self.batches(monitor)?;
+        let is_typed = self.scan().is_none_or(|scan| scan.as_written.is_none());
+        let rows = if is_typed { self.as_written(Consumer::Values) } else { self.clone() };
+        let mut stream = rows.batches(monitor)?;
         while stream.next(monitor)?.is_some() {}
         Ok(stream.rows())
     }

@@ -41,9 +41,13 @@ impl Plan {
     }
 
     /// The same operators on other bytes of the same files.
-    pub(super) fn with_span(mut self, span: Range<u64>) -> Self {
+    pub(super) fn with_span(self, span: Range<u64>) -> Self {
+        self.with_scan(|scan| scan.span = span)
+    }
+
+    pub(super) fn with_scan(mut self, change: impl FnOnce(&mut Scan)) -> Self {
         if let Source::Files(scan) | Source::ReadFiles(scan, _) = &mut self.source {
-            scan.span = span;
+            change(scan);
         }
         self
     }

@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, BinaryArray, RecordBatch, StringArray};
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
-use super::{Block, InputFile, Reader, Survey, Wanted, steps};
+use super::{Block, InputFile, Reader, Survey, Wanted, lfs, steps};
 use crate::exec::Split;
 use crate::{Error, Result, Size};
 
@@ -25,14 +25,18 @@ pub(super) struct Binary;
 
 fn row(file: &InputFile, with_bytes: bool) -> Result<Block> {
     let path: ArrayRef = Arc::new(StringArray::from(vec![file.location.to_string()]));
-    let mut columns = vec![("path", path, true)];
+    let (mut columns, mut is_pointer) = (vec![("path", path, true)], false);
     if with_bytes {
         check_size(file.stat.size)?;
         let bytes = file.open()?.read_at(0..file.stat.size)?;
+        is_pointer = lfs::is_pointer(&bytes);
         let offsets = OffsetBuffer::from_lengths([bytes.len()]);
         columns.push(("bytes", Arc::new(BinaryArray::try_new(offsets, bytes.into(), None)?), true));
     }
-    Ok(Block::new(RecordBatch::try_from_iter_with_nullable(columns)?, file.stat.size))
+    let mut block = Block::new(RecordBatch::try_from_iter_with_nullable(columns)?, file.stat.size);
+    // A repository of code may hold pointers on purpose.
+    block.tally.warnings.extend(is_pointer.then(|| lfs::MESSAGE.into()));
+    Ok(block)
 }
 
 impl Reader for Binary {

@@ -6,9 +6,12 @@ use std::sync::{Arc, OnceLock};
 use arrow_schema::SchemaRef;
 use serde::{Deserialize, Serialize};
 use shardmill_mds::index::decode_schema;
+use shardmill_store::{Location, Stat};
 
 use super::binary::Binary;
+use super::delta::{DeltaReader, Tables};
 use super::ipc::Ipc;
+use super::listing::{Listed, TablePart};
 use super::parquet::Parquet;
 use super::path_columns::PathColumns;
 use super::sequential::{self, SequentialReader};
@@ -26,7 +29,12 @@ pub struct Files {
     pub(crate) options: ReadOptions,
     /// The same as the reader, if the files are MDS shards.
     pub(crate) shards: Option<mds::Shards>,
-    pub(super) reader: Arc<dyn Reader>,
+    /// Set if the files are those of Delta tables.
+    pub(crate) tables: Option<Arc<Tables>>,
+    /// Folders of parts below the input that a job has not finished. Unless one is the output of
+    /// the job that reads these files, reading them is an error.
+    unfinished: Vec<Location>,
+    pub(crate) reader: Arc<dyn Reader>,
     /// The schema, and the columns of it that come from paths.
     pub(super) settled: OnceLock<(PathColumns, SchemaRef)>,
 }
@@ -49,38 +57,117 @@ impl Files {
         if inputs.is_empty() {
             return Err(Error::usage("no input is given; name a file, a folder or a pattern"));
         }
-        let listed = match options.format {
-            Some(Format::Mds) => None,
-            _ => listing::list(inputs, &options, monitor)?,
-        };
-        if let Some((manifest, format)) = listed {
-            return Self::new(manifest, format, options);
+        let inputs = &listing::with_braces_expanded(inputs, &options.storage_options, monitor)?;
+        match listing::list(inputs, &options, monitor)? {
+            Listed::Files { manifest, format, unfinished } => {
+                Ok(Self { unfinished, ..Self::new(manifest, format, options)? })
+            }
+            Listed::Delta(parts) => {
+                let parts = parts.into_iter().map(|part| (part, options.delta_version));
+                Self::of_tables(parts.collect(), options, monitor)
+            }
+            Listed::Mds => {
+                let (manifest, shards) = mds::open(inputs, &options.storage_options, monitor)?;
+                Self::assemble(manifest, Format::Mds, options, (Some(shards), None))
+            }
         }
-        let (manifest, shards) = mds::open(inputs, &options.storage_options, monitor)?;
-        Self::assemble(manifest, Format::Mds, options, Some(shards))
     }
 
-    /// For any format but MDS, whose shards are described by an index that [`Self::list`] reads.
+    /// For any format but MDS and Delta, whose files are described by an index or a log.
     pub(crate) fn new(manifest: Manifest, format: Format, options: ReadOptions) -> Result<Self> {
-        Self::assemble(manifest, format, options, None)
+        Self::assemble(manifest, format, options, (None, None))
+    }
+
+    pub(super) fn of_tables(
+        parts: Vec<(TablePart, Option<u64>)>,
+        options: ReadOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        let (manifest, tables) = Tables::open(parts, options.natural_order, monitor)?;
+        Self::assemble(manifest, Format::Delta, options, (None, Some(tables.into())))
+    }
+
+    /// The version of each Delta table that is read.
+    pub fn table_versions(&self) -> Vec<u64> {
+        self.tables.as_ref().map(|tables| tables.versions()).unwrap_or_default()
+    }
+
+    /// The same Delta tables at other versions. `None` if the user has chosen theirs.
+    pub(crate) fn at_versions(
+        &self,
+        versions: &[u64],
+        monitor: &dyn Monitor,
+    ) -> Result<Option<Self>> {
+        let own = self.table_versions();
+        let differs = own.len() == versions.len() && own != versions;
+        let tables =
+            self.tables.as_ref().filter(|_| differs && self.options.delta_version.is_none());
+        let reopen = |tables: &Arc<Tables>| {
+            let parts = tables.parts().zip(versions.iter().copied().map(Some)).collect();
+            Self::of_tables(parts, self.options.clone(), monitor)
+        };
+        tables.map(reopen).transpose()
+    }
+
+    /// The files without those of a job's output. `None` if that is all of them, or none.
+    pub(crate) fn without(&self, output: &Location, monitor: &dyn Monitor) -> Result<Option<Self>> {
+        let url = output.url();
+        if self.shards.is_some() || self.tables.is_some() || self.options.output.is_some() {
+            return Ok(None);
+        }
+        let mut unfinished = self.unfinished.clone();
+        unfinished.retain(|folder| !listing::is_same_place(folder, &url));
+        let is_inside =
+            self.manifest.folders().iter().any(|it| listing::path_below(it, &url).is_some());
+        let Some(mut files) = is_inside.then(|| self.manifest.to_builder()) else {
+            return Ok(None);
+        };
+        listing::leave_out(&mut files, &url, monitor);
+        if files.count() == self.manifest.count() && unfinished.len() == self.unfinished.len() {
+            return Ok(None);
+        }
+        let mut manifest = files.finish();
+        manifest.provenance = self.manifest.provenance.clone();
+        let options = ReadOptions { output: Some(url), ..self.options.clone() };
+        Ok(Some(Self { unfinished, ..Self::new(manifest, self.format, options)? }))
+    }
+
+    pub(super) fn check_is_finished(&self) -> Result<()> {
+        self.unfinished.first().map_or(Ok(()), |folder| Err(listing::unfinished(folder)))
+    }
+
+    /// Whether the files are Parquet, and hold the dataset's rows and columns as they are.
+    pub(crate) fn are_plain_parquet(&self) -> bool {
+        self.format == Format::Parquet
+            || self.tables.as_ref().is_some_and(|it| it.are_stored_as_they_are())
+    }
+
+    /// A log or an index gives all columns, whatever the folders are called.
+    pub(super) fn path_columns(&self) -> PathColumns {
+        match self.format {
+            Format::Mds | Format::Delta => PathColumns::default(),
+            _ => PathColumns::of(&self.manifest),
+        }
     }
 
     fn assemble(
         manifest: Manifest,
         format: Format,
         options: ReadOptions,
-        shards: Option<mds::Shards>,
+        (shards, tables): (Option<mds::Shards>, Option<Arc<Tables>>),
     ) -> Result<Self> {
         let streams = sequential::decoder(format, &options)?.map(SequentialReader);
         let reader: Arc<dyn Reader> = match (format, streams, &shards) {
             (Format::Ipc, Some(streams), _) => Arc::new(Ipc { streams }),
             (_, Some(streams), _) => Arc::new(streams),
             (Format::Parquet, ..) => Arc::new(Parquet::default()),
+            _ if let Some(tables) = &tables => Arc::new(DeltaReader::new(tables.clone())),
             (Format::Binary, ..) => Arc::new(Binary),
             (.., Some(shards)) => Arc::new(shards.clone()),
-            _ => return Err(Error::usage("MDS shards cannot be read without an index")),
+            _ => return Err(Error::usage("these files cannot be read without their index or log")),
         };
-        Ok(Self { manifest, format, options, shards, reader, settled: OnceLock::new() })
+        let (unfinished, settled) = Default::default();
+        Ok(Self { manifest, format, options, shards, tables, unfinished, reader, settled })
     }
 
     /// A digest of the store's versions of the MDS shards that have no hash, if there are any. The
@@ -90,7 +177,7 @@ impl Files {
     }
 
     pub(super) fn adopt(&mut self, inferred: &InferredSchema) -> Result<()> {
-        let added = PathColumns::of(&self.manifest).keeping(&inferred.added, &self.options);
+        let added = self.path_columns().keeping(&inferred.added, &self.options);
         self.settled = (added, Arc::new(decode_schema(&inferred.schema)?)).into();
         Ok(())
     }
@@ -105,6 +192,10 @@ impl Files {
 
     pub(crate) fn file(&self, index: usize, share: Range<u64>) -> Result<InputFile> {
         let (location, stat) = (self.manifest.location(index)?, self.manifest.stat(index));
-        Ok(InputFile { index, location, stat, share })
+        self.check_is_finished()?;
+        // A table's files are never rewritten, and its log knows no store's version of them.
+        let stat = if self.tables.is_some() { Stat::immutable(stat.size) } else { stat };
+        let deletions = self.tables.as_ref().and_then(|tables| tables.deletions(index));
+        Ok(InputFile { index, location, stat, share, deletions })
     }
 }

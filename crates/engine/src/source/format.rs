@@ -19,10 +19,11 @@ pub enum Format {
     Text,
     Binary,
     WebDataset,
+    Delta,
 }
 
 /// Name and extensions, in the order of [`Format`].
-static FORMATS: [(Format, &str, &[&str]); 9] = [
+static FORMATS: [(Format, &str, &[&str]); 10] = [
     (Format::Parquet, "parquet", &["parquet", "parq", "pq"]),
     (Format::Mds, "mds", &[]),
     (Format::Jsonl, "jsonl", &["jsonl", "json", "ndjson", "jsonlines"]),
@@ -32,9 +33,24 @@ static FORMATS: [(Format, &str, &[&str]); 9] = [
     (Format::Text, "text", &["txt"]),
     (Format::Binary, "binary", &[]),
     (Format::WebDataset, "webdataset", &["tar", "tgz", "tbz2", "txz", "tzst"]),
+    (Format::Delta, "delta", &[]),
 ];
 
 const COMPRESSED: [&str; 6] = ["gz", "gzip", "zst", "zstd", "bz2", "xz"];
+
+/// Compressions that Hadoop and others use, and that are not read.
+const UNREAD: [&str; 11] =
+    ["snappy", "sz", "lz4", "lzo", "lzo_deflate", "deflate", "br", "lzma", "z", "7z", "rar"];
+
+/// The compression that a file's last extension names, if it is one that is not read.
+pub(super) fn unread_compression(path: &str) -> Option<&'static str> {
+    let (_, last) = path.rsplit_once('.')?;
+    UNREAD.into_iter().find(|known| known.eq_ignore_ascii_case(last))
+}
+
+pub(super) fn unread_compression_message(name: &str) -> String {
+    format!("it is compressed with {name}; expand it, or use gzip, zstd, bzip2 or xz")
+}
 
 /// A file's name without its folder and its compression, cut at the last dot.
 pub(super) fn stem_and_extension(path: &str) -> (&str, &str) {
@@ -69,7 +85,7 @@ impl Format {
 
     /// Whether a file's metadata gives its number of rows.
     pub(super) fn has_row_counts(self) -> bool {
-        matches!(self, Self::Parquet | Self::Mds | Self::Binary)
+        matches!(self, Self::Parquet | Self::Delta | Self::Mds | Self::Binary)
     }
 }
 

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use shardmill_store::{self as store, Condition, Location};
 
+use super::delta::Pinned;
 use super::files::InferredSchema;
 use super::mds::{Shards, StoreVersions};
 use super::provenance::{INLINE_BYTES, Provenance};
@@ -31,14 +32,18 @@ pub struct Handle {
     /// Only for MDS shards without hashes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     store_versions: Option<StoreVersions>,
+    /// Only for Delta tables, whose logs stand in for the manifest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tables: Vec<Pinned>,
 }
 
 impl Handle {
     /// A manifest too large for the handle is saved in the local cache and in `manifest_dir`.
     /// A handle `for_tasks` carries the schema too.
     pub fn of(scan: &Scan, for_tasks: bool, monitor: &dyn Monitor) -> Result<Self> {
-        let Files { manifest, format, options, shards, .. } = &*scan.files;
-        let saved = manifest.save();
+        scan.files.check_is_finished()?;
+        let Files { manifest, format, options, shards, tables, .. } = &*scan.files;
+        let saved = if tables.is_some() { Vec::new() } else { manifest.save() };
         let size: usize = saved.iter().map(Bytes::len).sum();
         let handle = Self {
             version: VERSION,
@@ -50,6 +55,7 @@ impl Handle {
             span: scan.span.clone(),
             inferred: scan.inferred(for_tasks, monitor)?,
             store_versions: shards.as_ref().and_then(Shards::store_versions),
+            tables: tables.as_ref().map(|tables| tables.pinned()).unwrap_or_default(),
         };
         if handle.manifest.is_none() {
             let shared = handle.shared_copy()?;
@@ -102,7 +108,7 @@ impl Handle {
         let carried = self.manifest.as_ref().and_then(|text| BASE64_STANDARD.decode(text).ok());
         let nearby = carried.map(Bytes::from).or_else(|| manifest_cache::get(digest));
         let mut manifest = nearby.map(load).transpose()?.flatten();
-        if manifest.is_none() {
+        if manifest.is_none() && self.tables.is_empty() {
             let copy = match (fetch()?, self.shared_copy()?) {
                 (None, Some(copy)) => match wait(monitor, copy.read())? {
                     Err(error) if error.kind() == store::ErrorKind::NotFound => None,
@@ -115,6 +121,10 @@ impl Handle {
 
         let format = options.format.unwrap_or(Format::Parquet);
         let mut files = match (manifest, &self.provenance.inputs) {
+            _ if !self.tables.is_empty() => {
+                let parts = self.tables.iter().map(|table| table.part(&options.storage_options));
+                Files::of_tables(parts.collect::<Result<_>>()?, options, monitor)?
+            }
             // What MDS shards hold is in their indexes, not in the manifest.
             (Some(manifest), _) if format == Format::Mds => {
                 Files::list(&manifest.folders(), options, monitor)?
@@ -140,7 +150,8 @@ impl Handle {
             files.adopt(inferred)?;
         }
         files.manifest.provenance = self.provenance.clone();
-        Ok(Scan { files: Arc::new(files), columns: self.columns.clone(), span: self.span.clone() })
+        let (columns, span) = (self.columns.clone(), self.span.clone());
+        Ok(Scan { columns, span, ..Scan::new(Arc::new(files)) })
     }
 
     /// The same manifest, mapped from the local cache so that processes share its memory.

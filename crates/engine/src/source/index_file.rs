@@ -6,6 +6,7 @@ use bytes::{Buf, Bytes};
 use shardmill_mds::index::{self, FILE_NAME, ReadError, ShardEntry, Stamp};
 use shardmill_store::{Location, Stat};
 
+use super::lfs;
 use crate::exec::wait;
 use crate::{Error, Monitor, Result, message};
 
@@ -57,6 +58,10 @@ impl IndexFile {
         })
     }
 
+    fn is_lfs_pointer(&self, monitor: &dyn Monitor) -> bool {
+        self.pieces(monitor).next().is_some_and(|it| it.is_ok_and(|it| lfs::is_pointer(&it)))
+    }
+
     /// Visits the entries in order. Text that is no index is an error of kind `Data`.
     pub fn read(
         &self,
@@ -71,6 +76,9 @@ impl IndexFile {
                 "{} has format version {version}, from a later shardmill; upgrade to read it",
                 self.location
             )),
+            ReadError::Invalid(_) if self.is_lfs_pointer(monitor) => {
+                Error::data(lfs::MESSAGE).at(&self.location)
+            }
             ReadError::Invalid(error) => Error::data(message![
                 &self.location,
                 ": it is not a sound MDS index (",

@@ -1,23 +1,25 @@
 //! From what the user named to blocks of rows.
 
+pub(crate) mod as_written;
 mod binary;
 mod block;
 mod conform;
-mod detect;
+mod delta;
 mod files;
 mod format;
 mod handle;
 pub(crate) mod index_file;
 mod ipc;
+mod lfs;
 pub(crate) mod listing;
 mod manifest;
 mod manifest_cache;
 pub(crate) mod mds;
 pub(crate) mod natural;
 mod options;
+mod pandas;
 pub(crate) mod parquet;
 mod path_columns;
-mod pattern;
 mod position;
 mod provenance;
 mod reader;
@@ -28,6 +30,7 @@ mod schema;
 mod sequential;
 mod steps;
 
+pub use as_written::{AsWritten, Consumer, typed_view};
 pub(crate) use block::{Block, Tally, take_block};
 pub(crate) use conform::conform;
 pub(crate) use files::Files;
@@ -40,7 +43,7 @@ pub use options::{BadRows, CsvOptions, ReadOptions};
 pub(crate) use position::{Cursor, Offset, Position};
 pub(crate) use provenance::Provenance;
 pub use reader::InputFile;
-pub(crate) use reader::{Reader, Survey, Wanted};
+pub(crate) use reader::{GroupStats, Reader, Survey, Wanted};
 pub(crate) use resume::resumed;
 pub use scan::Scan;
 pub(crate) use schema::{Evidence, column_indices};

@@ -1,4 +1,7 @@
 //! The order in which `part.2` comes before `part.10`.
+//!
+//! Unfinished jobs and loader checkpoints rest on this very order. The crates for it order leading
+//! zeros, spaces or other scripts differently.
 
 use std::cmp::Ordering;
 

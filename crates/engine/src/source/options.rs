@@ -34,6 +34,16 @@ pub struct ReadOptions {
     pub skip_lines: Option<u64>,
     pub csv: CsvOptions,
     pub storage_options: shardmill_store::Options,
+    // The first release had none of the fields below, and refuses those that it does not know.
+    /// For JSON: the key under which the rows lie.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    /// By default, the newest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delta_version: Option<u64>,
+    /// The URL of the job's output, which a listing leaves out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -117,6 +127,10 @@ impl ReadOptions {
             Err(Error::usage(message!["{cause}; check ", Setting::InputFormat(None)]))
         };
         let format = match format {
+            _ if self.delta_version.is_some() && format != Format::Delta => {
+                return unsuited("version of a Delta table");
+            }
+            _ if self.field.is_some() && format != Format::Jsonl => return unsuited("JSON field"),
             Format::Csv => text::Format::Csv(self.csv.checked(b',')?),
             Format::Tsv => text::Format::Csv(self.csv.checked(b'\t')?),
             _ if self.csv != CsvOptions::default() => return unsuited("CSV options"),
@@ -135,7 +149,8 @@ impl ReadOptions {
                 ))
             })
         });
-        let (encoding, skip_lines) = (encoding.transpose()?, self.skip_lines);
-        Ok(Some(text::Options { format, encoding, skip_lines, chunk_bytes: BLOCK_BYTES }))
+        let (encoding, skip_lines, field) =
+            (encoding.transpose()?, self.skip_lines, self.field.clone());
+        Ok(Some(text::Options { format, encoding, skip_lines, field, chunk_bytes: BLOCK_BYTES }))
     }
 }

@@ -16,7 +16,7 @@ use crate::{Error, Result, Setting, message};
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// The names and values in the folders of a path, innermost first.
-fn partitions(path: &str) -> impl Iterator<Item = (Cow<'_, str>, Option<Cow<'_, str>>)> {
+pub(super) fn partitions(path: &str) -> impl Iterator<Item = (Cow<'_, str>, Option<Cow<'_, str>>)> {
     let decoded = |text| percent_decode_str(text).decode_utf8().unwrap_or(Cow::Borrowed(text));
     let pairs = path.rsplit('/').skip(1).filter_map(|folder| folder.split_once('='));
     let named = pairs.filter(|(name, _)| !name.is_empty());

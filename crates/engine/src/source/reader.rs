@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
+use shardmill_delta::{DeletedRows, DeletionVector};
 use shardmill_store::{File, Location, Stat};
 
 use super::{Block, Evidence, steps};
 use crate::Result;
-use crate::exec::Split;
+use crate::exec::{Split, waiting};
 
 /// The index of a file, and the bytes of it that a scan covers.
 pub(super) type Share = (usize, Range<u64>);
@@ -21,11 +23,23 @@ pub struct InputFile {
     pub stat: Stat,
     /// The part to read, in bytes. Shares that tile a file must give each of its rows once.
     pub(crate) share: Range<u64>,
+    /// The rows that a Delta table has deleted from it. No count or number of rows includes them.
+    pub(crate) deletions: Option<Arc<DeletionVector>>,
 }
 
 impl InputFile {
     pub fn open(&self) -> Result<File> {
         Ok(self.location.open(self.stat)?)
+    }
+
+    /// How many rows it gives, if it stores so many.
+    pub(crate) fn live_rows(&self, stored: u64) -> u64 {
+        stored.saturating_sub(self.deletions.as_ref().map_or(0, |deletions| deletions.count()))
+    }
+
+    pub(crate) fn deleted_rows(&self, stored: u64) -> Result<DeletedRows> {
+        let read = |deletions: &Arc<DeletionVector>| Ok(waiting(|| deletions.read(stored))?);
+        self.deletions.as_ref().map_or(Ok(DeletedRows::default()), read)
     }
 
     /// The share as rows, for a format that knows how many the file has.
@@ -84,6 +98,17 @@ pub(crate) struct Survey {
     pub unsure: bool,
 }
 
+/// What a footer tells a loader about a row group.
+pub(crate) struct GroupStats {
+    pub rows: u64,
+    /// All columns before compression, as the footer states it.
+    pub bytes: u64,
+    /// An estimate, for the selected columns.
+    pub decoded: u64,
+    /// Tells groups of equal size apart by their statistics. Checkpoints depend on it.
+    pub digest: u64,
+}
+
 /// Methods are called on the pool, for many files at once. The caller adds the file to errors.
 pub(crate) trait Reader: Send + Sync {
     /// The schema of one file, judged by its metadata or its opening rows.
@@ -99,5 +124,10 @@ pub(crate) trait Reader: Send + Sync {
     /// `None` if the format has no such metadata.
     fn survey(&self, _file: &InputFile, _schema: &SchemaRef) -> Result<Option<Survey>> {
         Ok(None)
+    }
+
+    /// Empty if the format has none.
+    fn row_groups(&self, _file: &InputFile, _selected: &SchemaRef) -> Result<Vec<GroupStats>> {
+        Ok(Vec::new())
     }
 }

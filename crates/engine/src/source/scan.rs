@@ -13,7 +13,9 @@ use super::path_columns::PathColumns;
 use super::reader::{Share, Start};
 use super::schema::{SAMPLE_BYTES, SchemaResolver, column_indices};
 use super::steps::{self, Boxed};
-use super::{Block, Cursor, Files, InputFile, ReadOptions, Reader, Survey, Wanted, run};
+use super::{
+    AsWritten, Block, Cursor, Evidence, Files, InputFile, ReadOptions, Reader, Survey, Wanted, run,
+};
 use crate::exec::{self, Pipeline, Pool, Split, Weigh};
 use crate::{Monitor, Resources, Result};
 
@@ -31,6 +33,8 @@ pub struct Scan {
     /// A range of the files laid end to end. Each takes one more than its size, so that an empty
     /// one has a place too.
     pub(crate) span: Range<u64>,
+    /// Set by a consumer that takes nested JSON as text. It is no part of a handle or an identity.
+    pub(crate) as_written: Option<AsWritten>,
 }
 
 struct Answer<T>(usize, T);
@@ -44,7 +48,21 @@ impl<T> Weigh for Answer<T> {
 impl Scan {
     pub(crate) fn new(files: Arc<Files>) -> Self {
         let span = 0..files.manifest.bytes().saturating_add(files.manifest.count() as u64);
-        Self { files, columns: None, span }
+        Self { files, columns: None, span, as_written: None }
+    }
+
+    /// Whether it covers all bytes of all files.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.span == Self::new(self.files.clone()).span
+    }
+
+    /// The same columns of other files.
+    pub(crate) fn with_files(&self, files: Files) -> Self {
+        Self {
+            columns: self.columns.clone(),
+            as_written: self.as_written.clone(),
+            ..Self::new(files.into())
+        }
     }
 
     /// `None` if this scan has left one of the columns out already.
@@ -59,7 +77,10 @@ impl Scan {
     pub(crate) fn fingerprint(&self) -> Option<String> {
         let Files { manifest, format, options, .. } = &*self.files;
         let (format, storage_options) = (Some(*format), Default::default());
-        let options = ReadOptions { format, storage_options, ..options.clone() };
+        // The manifest tells what came of the last two.
+        let (delta_version, output) = (None, None);
+        let options =
+            ReadOptions { format, storage_options, delta_version, output, ..options.clone() };
         serde_json::to_string(&(manifest.digest().to_string(), options, &self.columns, &self.span))
             .ok()
     }
@@ -132,11 +153,14 @@ impl Scan {
         if let Some(settled) = self.files.settled.get() {
             return Ok(settled);
         }
-        let Files { manifest, options, shards, .. } = &*self.files;
-        let added =
-            if shards.is_some() { PathColumns::default() } else { PathColumns::of(manifest) };
-        let mut resolver = SchemaResolver::new(options)?;
-        if resolver.needs_evidence() || added.has_partitions() {
+        self.files.check_is_finished()?;
+        let Files { options, tables, .. } = &*self.files;
+        let (added, mut resolver) = (self.files.path_columns(), SchemaResolver::new(options)?);
+        if let Some(tables) = tables {
+            for (root, schema) in tables.schemas() {
+                resolver.add(Evidence::Schema(schema.clone())).map_err(|error| error.at(root))?;
+            }
+        } else if resolver.needs_evidence() || added.has_partitions() {
             let (shares, bytes) = self.sample();
             let question = move |reader: &dyn Reader, file: &InputFile| reader.sample(file, bytes);
             self.probe(shares, resources, monitor, question, |evidence| resolver.add(evidence))?;
@@ -169,9 +193,14 @@ impl Scan {
 
     pub(crate) fn schema(&self, resources: &Resources, monitor: &dyn Monitor) -> Result<SchemaRef> {
         let (_, schema) = self.settled(resources, monitor)?;
-        self.columns.as_ref().map_or(Ok(schema.clone()), |names| {
-            Ok(Arc::new(schema.project(&column_indices(schema, names)?)?))
-        })
+        let schema = match &self.columns {
+            Some(names) => Arc::new(schema.project(&column_indices(schema, names)?)?),
+            None => schema.clone(),
+        };
+        let Files { format, options, .. } = &*self.files;
+        self.as_written
+            .as_ref()
+            .map_or(Ok(schema.clone()), |how| how.schema(&schema, *format, options))
     }
 
     /// Adds up the metadata of at most `most` files. `None` if the format has none.

@@ -8,6 +8,7 @@ use shardmill_text::{Inference, MAX_COLUMNS};
 use shardmill_values::{indices_by_name, parse_field, unify};
 
 use super::ReadOptions;
+use super::pandas::RangeIndex;
 use crate::{Error, Message, Result, Setting, message};
 
 /// How much text the types are taken from, in all files together.
@@ -126,7 +127,14 @@ impl SchemaResolver {
         let unseen = declared.filter(|name| !seen.contains_key(name.as_str()) && !added(name));
         let note =
             |name| message!["column {name:?} is declared, but the data seen so far lacks it"];
-        mixed.chain(unseen.map(|name| (name.clone(), note(name)))).collect()
+        let index = RangeIndex::of(&held).map(|RangeIndex { name, .. }| {
+            let remedy = "call reset_index() before you save the frame";
+            let note = message![
+                "the pandas index {name:?} is only in the metadata, and is left out; {remedy}"
+            ];
+            (name, note)
+        });
+        mixed.chain(unseen.map(|name| (name.clone(), note(name)))).chain(index).collect()
     }
 }
 

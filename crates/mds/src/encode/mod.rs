@@ -110,6 +110,21 @@ fn settle_nulls(
         Encoding::Json | Encoding::Str => nulls(&array),
         _ => rows_without_nulls(&array),
     };
+    let mut null_rows = valid.iter().flat_map(|valid| valid.iter().enumerate()).filter(|it| !it.1);
+    if let Some((row, path)) = null_rows
+        .find_map(|(row, _)| Some((row, planned.feed.lone_path(batch, row)?)))
+        .filter(|_| policy != NullPolicy::Drop)
+    {
+        let json = Setting::Encoding(Some((planned.column.name.clone(), "json".into())));
+        let cause = format!("it holds only the path {path:?}, and not the file's bytes");
+        let embed = "save the dataset with its files embedded, as save_to_disk does";
+        return Err(MdsError::new(message![
+            "{cause}; {embed}, or pass ",
+            json,
+            " to store the paths"
+        ])
+        .at(row));
+    }
     let first_null = valid.as_ref().and_then(|valid| valid.iter().position(|valid| !valid));
     let Some(row) = first_null.filter(|_| policy != NullPolicy::Drop) else {
         return Ok((array, valid));

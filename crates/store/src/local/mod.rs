@@ -103,7 +103,8 @@ impl Pinned {
     }
 
     fn check(&self) -> Attempt<()> {
-        if stat_of(&self.file.metadata()?) == self.stat { Ok(()) } else { Err(Fault::changed()) }
+        let found = stat_of(&self.file.metadata()?);
+        if self.stat.admits(found) { Ok(()) } else { Err(Fault::changed()) }
     }
 
     /// The safe `read_at` needs zeroed memory, which is a second pass over every byte of input.

@@ -73,7 +73,7 @@ impl Remote {
             Some(download) => download,
             None => self.once(0, self.backend().get(&self.target(), Some(range.clone()))).await?,
         };
-        if head.stat != stat {
+        if !stat.admits(head.stat) {
             return Err(Fault::changed());
         }
         if offset > range.start {

@@ -6,8 +6,6 @@ use std::path::PathBuf;
 
 use url::Url;
 
-use super::profile;
-
 /// Each option with its environment variable. A profile uses the options' names.
 const KEYS: [(&str, &str); 7] = [
     ("host", "DATABRICKS_HOST"),
@@ -155,17 +153,25 @@ fn read_profile(name: Option<&str>, env: Environment) -> Result<Settings, String
         Some(rest) => set("HOME").or(set("USERPROFILE")).map(|home| PathBuf::from(home).join(rest)),
         None => Some(PathBuf::from(&file)),
     };
+    let unreadable = |cause: String| {
+        format!("cannot read {file}: {cause}; repair it, or name another in DATABRICKS_CONFIG_FILE")
+    };
     let text = match path.map(std::fs::read_to_string) {
         Some(Ok(text)) => text,
         Some(Err(error)) if error.kind() != ErrorKind::NotFound => {
-            return Err(format!(
-                "cannot read {file}: {error}; repair it, or name another in DATABRICKS_CONFIG_FILE"
-            ));
+            return Err(unreadable(error.to_string()));
         }
         _ => String::new(),
     };
-    match (profile::parse(&text, name.unwrap_or("DEFAULT")), name) {
-        (Some(profile), _) => Ok(Settings::from(|key, _| profile.get(key).cloned())),
+    let mut ini = configparser::ini::Ini::new_cs();
+    // A secret may hold `#` or `;`.
+    ini.set_inline_comment_symbols(Some(&[]));
+    let profiles = ini.read(text.trim_start_matches('\u{feff}').into()).map_err(unreadable)?;
+    // As in Databricks' own tools, a profile inherits nothing from `[DEFAULT]`.
+    match (profiles.get(name.unwrap_or("DEFAULT")), name) {
+        (Some(profile), _) => Ok(Settings::from(|key, _| {
+            profile.iter().find(|(own, _)| own.eq_ignore_ascii_case(key))?.1.clone()
+        })),
         (None, None) => Ok(Settings::default()),
         (None, Some(name)) => Err(format!(
             "there is no profile [{name}] in {file}; add it, or name another file in \

@@ -9,7 +9,6 @@ mod config;
 mod download;
 mod list;
 mod multipart;
-mod profile;
 mod reply;
 
 use std::collections::BTreeMap;

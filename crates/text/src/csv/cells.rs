@@ -29,6 +29,16 @@ pub(super) fn mark_of(text: &[u8]) -> Option<(u8, bool)> {
     (complete && matches!(text[at], b'.' | b',')).then_some((text[at], thousands))
 }
 
+/// Whether the text is a number such as `12,5` or `1.340,25`.
+pub(super) fn has_decimal_comma(text: &[u8]) -> bool {
+    let grouped = || {
+        let (at, point) = (memchr::memrchr(b',', text)?, memchr::memchr(b'.', text)?);
+        let is_whole = text[point..].iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b','));
+        Some(is_whole && point + 4 <= at && mark_of(&text[..point + 4]) == Some((b'.', true)))
+    };
+    mark_of(text) == Some((b',', false)) || (text.len() < 32 && grouped() == Some(true))
+}
+
 impl DecimalMark {
     /// The text with a decimal point, or `None` if its mark is not this one.
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Rows from delimited text.
 
 mod cells;
+mod doubts;
 mod records;
 mod sniff;
 
@@ -64,6 +65,8 @@ pub(crate) struct Table {
     pub dialect: Dialect,
     names: Vec<String>,
     decimal_mark: DecimalMark,
+    /// Whether the user has named the decimal mark.
+    is_mark_named: bool,
     null_values: Vec<String>,
     keep_blank_rows: bool,
 }
@@ -100,7 +103,7 @@ impl Table {
             excerpt(cells[0].text),
             cells.len()
         );
-        let remedy = || {
+        let remedy = |_: &Fault| {
             message!["fix the row, check ", Setting::Delimiter, ", pass ", Setting::SkipLines].and(
                 message![" if a title stands above the header, or pass ", Setting::SkipBadRows],
             )
@@ -127,7 +130,7 @@ impl Flaw {
             Self::AfterQuote(at) => (at, "is not closed at the end of a cell"),
         };
         let cause = format!("the quote that opens {:?} {problem}", excerpt(&text[at + 1..]));
-        let remedy = || {
+        let remedy = |_: &Fault| {
             message![
                 "close it and double the quotes inside, pass ",
                 Setting::Escape,
@@ -153,7 +156,7 @@ fn plan(tally: &Tally, table: &Table) -> Result<Vec<(usize, usize, CellColumn)>,
             }
             None if columns.selected => {}
             None => {
-                let remedy = || {
+                let remedy = |_: &Fault| {
                     message![
                         "pass ",
                         Setting::InferAll,
@@ -191,7 +194,13 @@ pub(crate) fn parse(mut tally: Tally, table: &Table) -> Result<Parsed, Fault> {
             Ok(row)
         });
         match row {
-            Ok(Row::Values) => tally.rows += 1,
+            Ok(Row::Values) => {
+                tally.rows += 1;
+                if records.has_quotes && tally.notes.is_empty() {
+                    let record = &tally.chunk.text[range.clone()];
+                    tally.notes.extend(doubts::swallowed_rows(record, &records.cells, table));
+                }
+            }
             Ok(Row::Blank) => tally.blank_rows += 1,
             Ok(Row::Gap) => {}
             Err(fault) => {
@@ -222,6 +231,7 @@ pub(crate) fn infer(chunk: &Chunk, table: &Table) -> Inference {
     let mut shapes = vec![Shape::default(); table.names.len()];
     let mut records = Records::new(&chunk.text, table.dialect);
     let (mut unescaped, mut respelled) = (Vec::new(), Vec::new());
+    let mut inference = Inference { from_cells: true, ..Inference::default() };
     while let Some(range) = records.next() {
         let sound = records.flaw.is_none() && check_utf8(&chunk.text[range]).is_ok();
         if !sound || !matches!(table.classify(&records), Ok(Row::Values)) {
@@ -230,15 +240,18 @@ pub(crate) fn infer(chunk: &Chunk, table: &Table) -> Inference {
         for (shape, cell) in shapes.iter_mut().zip(&records.cells) {
             let text = table.dialect.value(cell, &mut unescaped).trim_ascii();
             if !text.is_empty() && !table.is_null(text) {
-                let seen = cells::kind(text, table.decimal_mark, &mut respelled);
+                let mut seen = cells::kind(text, table.decimal_mark, &mut respelled);
                 if seen == Seen::STRING {
                     shape.example.get_or_insert_with(|| excerpt(text));
+                    inference.has_decimal_commas |=
+                        !table.is_mark_named && cells::has_decimal_comma(text);
+                } else if seen == Seen::FLOAT && cells::mark_of(text) == Some((b'.', true)) {
+                    seen = Seen::GROUPED;
                 }
                 shape.note(seen);
             }
         }
     }
-    let mut inference = Inference { from_cells: true, ..Inference::default() };
     for (name, shape) in table.names.iter().zip(shapes) {
         *inference.columns.entry(name.as_bytes()) = shape;
     }

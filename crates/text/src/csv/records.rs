@@ -125,12 +125,14 @@ pub(super) struct Records<'a> {
     /// The cells of the last record, cut short once they are too many for any table.
     pub cells: Vec<Cell<'a>>,
     pub flaw: Option<Flaw>,
+    /// Whether a cell of the last record is quoted.
+    pub has_quotes: bool,
 }
 
 impl<'a> Records<'a> {
     pub fn new(text: &'a [u8], dialect: Dialect) -> Self {
         let marks = Marks::new(text, [dialect.delimiter, dialect.newline]);
-        Self { text, dialect, marks, at: 0, cells: Vec::new(), flaw: None }
+        Self { text, dialect, marks, at: 0, cells: Vec::new(), flaw: None, has_quotes: false }
     }
 
     /// Reads a record into `cells` and `flaw`, and returns its bytes.
@@ -147,7 +149,7 @@ impl<'a> Records<'a> {
         // A copy stays in registers.
         let mut marks = self.marks;
         self.cells.clear();
-        self.flaw = None;
+        (self.flaw, self.has_quotes) = (None, false);
         loop {
             while padded && text.get(at) == Some(&b' ') {
                 at += 1;
@@ -184,6 +186,7 @@ impl<'a> Records<'a> {
     /// Also returns the byte after the closing quote.
     fn quoted_cell(&mut self, opening: usize) -> (Cell<'a>, usize) {
         let text = self.text;
+        self.has_quotes = true;
         let Some((closing, escaped)) = self.dialect.closing_quote(text, opening) else {
             self.flaw = Some(Flaw::Unclosed(opening));
             return (Cell { text: &text[opening..], quoting: Quoting::Bare }, text.len());

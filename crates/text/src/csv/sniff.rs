@@ -7,7 +7,7 @@ use shardmill_values::excerpt;
 
 use super::cells::{DecimalMark, kind, mark_of};
 use super::records::{Cell, Dialect, Flaw, Quoting, Records};
-use super::{CsvOptions, Table};
+use super::{CsvOptions, Table, doubts};
 use crate::batch::check_utf8;
 use crate::shape::Seen;
 use crate::{Fault, MAX_COLUMNS};
@@ -175,7 +175,9 @@ fn describe(head: &Head, reading: &Reading, options: &CsvOptions) -> Result<Head
             *name = String::from_utf8_lossy(dialect.value(cell, &mut Vec::new())).trim().into();
         }
         length = header.end;
-        if header.typed() == header.filled().count() && options.names.is_none() {
+        let rows = reading.table()[1..].iter().map(|row| &row.cells[..]);
+        let all_typed = header.typed() == header.filled().count();
+        if all_typed || doubts::is_like_the_rows(&header.cells, rows) {
             let doubt = "its header looks like a row of values";
             notes.push(message!["{doubt}; pass ", Setting::NoHeader, " if it is one"]);
         }
@@ -199,7 +201,8 @@ fn describe(head: &Head, reading: &Reading, options: &CsvOptions) -> Result<Head
         _ => DecimalMark::Point,
     };
     let (null_values, keep_blank_rows) = (options.null_values.clone(), options.keep_blank_rows);
-    let table = Table { dialect, names, decimal_mark, null_values, keep_blank_rows };
+    let is_mark_named = options.decimal_comma.is_some();
+    let table = Table { dialect, names, decimal_mark, is_mark_named, null_values, keep_blank_rows };
     Ok(Header { table, length, notes })
 }
 

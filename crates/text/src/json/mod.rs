@@ -1,15 +1,19 @@
 //! Rows from JSON objects.
 
+mod field;
 mod records;
 
+use arrow_schema::Field;
+use shardmill_message::{Message, Setting, message};
 use shardmill_values::json::{Kind, Scanner, validate};
 use shardmill_values::{RowBuilder, ValueError, excerpt};
 
+pub(crate) use field::FieldFilter;
 use records::Records;
 pub(crate) use records::{Framing, last_end};
 
 use crate::batch::{Tally, check_utf8};
-use crate::error::{FIX_ROW, WIDEN};
+use crate::error::{FIX_ROW, NEW_KEY, WIDEN};
 use crate::shape::{Members, Seen, Shape};
 use crate::{Chunk, Fault, Inference, Parsed};
 
@@ -33,7 +37,8 @@ pub(crate) fn parse(mut tally: Tally, framing: Framing) -> Result<Parsed, Fault>
                 let column = builder.culprit().map(|index| fields[index].name().clone());
                 builder.truncate(tally.rows);
                 let declared = column.as_ref().is_some_and(|name| columns.declared.contains(name));
-                let remedy = if error.misfit && !declared { WIDEN } else { FIX_ROW };
+                let misfit = if error.misfit && !declared { WIDEN } else { FIX_ROW };
+                let remedy = if error.new_key { NEW_KEY } else { misfit };
                 let fault = check_syntax(record).err().unwrap_or(Fault::new(error.cause, remedy));
                 Fault { column, ..fault }
             })
@@ -46,7 +51,30 @@ pub(crate) fn parse(mut tally: Tally, framing: Framing) -> Result<Parsed, Fault>
             builder.reserve_times(factor);
         }
     }
+    let altered = builder.altered_columns().map(|index| fields[index].name());
+    tally
+        .notes
+        .extend(altered.filter(|it| !columns.declared.contains(*it)).map(|it| altered_note(it)));
     tally.finish(builder.finish(), records.position())
+}
+
+/// The warning for a column whose struct or list does not give back the JSON that it was made of.
+pub fn altered_note(column: &str) -> Message {
+    let cause = "its type gives absent keys a null, or turns whole numbers into floats";
+    let remedy = Setting::JsonColumn(column.into());
+    message!["column {column:?}: {cause}; pass ", remedy, " to keep the values as they are written"]
+}
+
+/// The type that holds all of these JSON values.
+pub fn infer_values<'a>(
+    name: &str,
+    values: impl Iterator<Item = &'a [u8]>,
+) -> Result<Field, ValueError> {
+    let (mut shape, mut key) = (Shape::default(), Vec::new());
+    for value in values {
+        observe(&mut shape, &mut Scanner::new(value), &mut key)?;
+    }
+    Ok(shape.json_field(name, 0))
 }
 
 fn check_syntax(record: &[u8]) -> Result<(), Fault> {
@@ -62,7 +90,7 @@ fn check_syntax(record: &[u8]) -> Result<(), Fault> {
 pub(crate) fn infer(chunk: &Chunk, framing: Framing) -> Result<Inference, Fault> {
     let mut inference = Inference::default();
     let mut records = Records::new(chunk, framing);
-    let (mut any_good, mut first_fault, mut key) = (false, None, Vec::new());
+    let (mut good, mut first_fault, mut key) = (0, None, Vec::new());
     loop {
         let range = match records.next() {
             Ok(Some(range)) => range,
@@ -82,13 +110,16 @@ pub(crate) fn infer(chunk: &Chunk, framing: Framing) -> Result<Inference, Fault>
             _ if inference.columns.is_overfull() => {
                 return Err(Fault::too_many_columns().on(chunk.line_at(range.start)));
             }
-            Ok(()) => any_good = true,
+            Ok(()) => good += 1,
             Err(fault) => {
                 _ = first_fault.get_or_insert_with(|| fault.on(chunk.line_at(range.start)))
             }
         }
     }
-    first_fault.filter(|_| !any_good).map_or(Ok(inference), Err)
+    if good == 1 && chunk.first && chunk.last && framing != Framing::Array {
+        inference.wrapped_rows = inference.columns.wrapped_rows();
+    }
+    first_fault.filter(|_| good == 0).map_or(Ok(inference), Err)
 }
 
 fn observe_members(

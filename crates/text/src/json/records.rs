@@ -124,8 +124,9 @@ impl<'a> Records<'a> {
     }
 
     fn broken(&self, ahead: usize, cause: String) -> Fault {
-        let remedy =
-            || "fix the file, which must hold objects, one after another or in one array".into();
+        let remedy = |_: &Fault| {
+            "fix the file, which must hold objects, one after another or in one array".into()
+        };
         Fault::new(cause, remedy).on(self.chunk.line_at(self.at + ahead))
     }
 }

@@ -26,6 +26,8 @@ pub struct ColumnBuilder {
     scratch: Vec<u8>,
     /// Whether a JSON number may become text, and a JSON string a number.
     lenient: bool,
+    /// Whether a JSON integer has become a float.
+    has_widened: bool,
 }
 
 enum Store {
@@ -97,7 +99,15 @@ impl ColumnBuilder {
         };
         let data_type = field.data_type().clone();
         let (null_rows, scratch) = Default::default();
-        Ok(Self { data_type, store, rows: 0, null_rows, scratch, lenient: false })
+        Ok(Self {
+            data_type,
+            store,
+            rows: 0,
+            null_rows,
+            scratch,
+            lenient: false,
+            has_widened: false,
+        })
     }
 
     #[inline]
@@ -107,6 +117,15 @@ impl ColumnBuilder {
 
     pub fn is_empty(&self) -> bool {
         self.rows == 0
+    }
+
+    /// Whether a nested JSON value has gained a null member, or has had an integer made a float.
+    pub fn has_altered(&self) -> bool {
+        match &self.store {
+            Store::List { items, .. } => items.has_widened || items.has_altered(),
+            Store::Struct(_, members) => members.has_altered(),
+            _ => false,
+        }
     }
 
     /// Makes room for this much text, so that a long column is not copied as it grows.
@@ -185,7 +204,10 @@ impl ColumnBuilder {
     pub fn push_json(&mut self, scanner: &mut Scanner) -> Result<()> {
         match (scanner.kind()?, &mut self.store) {
             (Kind::Number, Store::Scalars(scalars)) => {
-                scalars.push(scanner.number()?, &self.data_type)?;
+                let number = scanner.number()?;
+                self.has_widened |= scalars.is_float()
+                    && number.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9'));
+                scalars.push(number, &self.data_type)?;
             }
             (Kind::String, Store::Bytes { content: Content::Text, ends, data }) => {
                 scanner.string(data)?;

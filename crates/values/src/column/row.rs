@@ -19,6 +19,8 @@ pub struct RowBuilder {
     rows: usize,
     skip_unknown: bool,
     culprit: Option<usize>,
+    /// Whether an object has lacked a key.
+    has_gaps: bool,
 }
 
 impl RowBuilder {
@@ -38,6 +40,7 @@ impl RowBuilder {
             rows: 0,
             skip_unknown: false,
             culprit: None,
+            has_gaps: false,
         })
     }
 
@@ -62,6 +65,15 @@ impl RowBuilder {
         self.culprit
     }
 
+    /// The columns for which [`ColumnBuilder::has_altered`] holds.
+    pub fn altered_columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.columns.len()).filter(|&index| self.columns[index].has_altered())
+    }
+
+    pub(super) fn has_altered(&self) -> bool {
+        self.has_gaps || self.columns.iter().any(|it| it.has_widened || it.has_altered())
+    }
+
     /// Appends an object; absent keys give nulls. After an error, [`Self::truncate`] undoes the row.
     pub fn push_object(&mut self, scanner: &mut Scanner) -> Result<()> {
         let (mut next, mut filled) = (0, 0);
@@ -75,10 +87,9 @@ impl RowBuilder {
                     Some(&index) => next = index,
                     None if self.skip_unknown => return scanner.raw().map(drop),
                     None => {
-                        let key = excerpt(&self.key);
-                        return Err(ValueError::misfit(format!(
-                            "the key {key:?} is not in the schema"
-                        )));
+                        let cause =
+                            format!("the key {:?} is not in the schema", excerpt(&self.key));
+                        return Err(ValueError { new_key: true, ..ValueError::misfit(cause) });
                     }
                 }
             }
@@ -93,6 +104,7 @@ impl RowBuilder {
             Ok(())
         })?;
         if filled < self.columns.len() {
+            self.has_gaps = true;
             self.columns.iter_mut().filter(|c| c.len() == self.rows).for_each(|c| c.push_null());
         }
         self.rows += 1;

@@ -42,6 +42,11 @@ impl Scalars {
         Some(Self { scalar, width, values: MutableBuffer::new(0) })
     }
 
+    #[inline]
+    pub fn is_float(&self) -> bool {
+        matches!(self.scalar, Scalar::Float)
+    }
+
     /// Whether JSON holds such values as strings.
     pub fn is_quoted(&self) -> bool {
         matches!(self.scalar, Scalar::Decimal { .. } | Scalar::Temporal(_))

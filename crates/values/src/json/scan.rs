@@ -19,6 +19,7 @@ pub enum Kind {
 }
 
 /// Reads JSON from text that the caller has checked to be UTF-8.
+#[derive(Clone)]
 pub struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
@@ -169,6 +170,13 @@ impl<'a> Scanner<'a> {
             }
             Ok(())
         })
+    }
+
+    /// Passes over the next string and returns it with its quotes.
+    pub(super) fn quoted(&mut self) -> Result<&'a [u8]> {
+        self.peek();
+        let start = self.at;
+        self.pass_string().map(|()| &self.text[start..self.at])
     }
 
     fn pass_string(&mut self) -> Result<()> {

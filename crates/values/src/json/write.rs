@@ -6,10 +6,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType, Field};
 
-use super::first_special;
+use super::{Kind, Scanner, first_special};
 use crate::render::{doubles, floats, unpacked};
 use crate::{ByteRows, ListRows, Render, Result, ValueError};
-use crate::{float, is_json, list_item, plain_type, text_renderer};
+use crate::{float, is_as_written, is_json, list_item, plain_type, text_renderer};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
@@ -76,6 +76,13 @@ pub fn json_renderer(field: &Field, array: &ArrayRef, dialect: Dialect) -> Resul
 fn present(field: &Field, array: &ArrayRef, dialect: Dialect) -> Result<Render> {
     let data_type = array.data_type();
     if let Some(rows) = ByteRows::of(array).filter(|_| data_type.is_string()) {
+        if is_as_written(field) {
+            let mut scratch = Vec::new();
+            return Ok(Box::new(move |row, out| {
+                let mut scanner = Scanner::new(rows.get(row));
+                respell(&mut scanner, dialect, &mut scratch, out).and_then(|()| scanner.end())
+            }));
+        }
         if is_json(field) {
             return Ok(Box::new(move |row, out| write_document(rows.get(row), dialect, out)));
         }
@@ -118,6 +125,63 @@ fn write_document(document: &[u8], dialect: Dialect, out: &mut Vec<u8>) -> Resul
     // In valid JSON a line break can only be white space.
     let breaks = |byte: &u8| dialect == Dialect::Compact && matches!(byte, b'\n' | b'\r');
     document.split(breaks).for_each(|line| out.extend_from_slice(line));
+    Ok(())
+}
+
+/// Copies a value with the dialect's spaces and escapes. Its keys and numbers stay as they are.
+fn respell(
+    scanner: &mut Scanner,
+    dialect: Dialect,
+    scratch: &mut Vec<u8>,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let start = out.len() + 1;
+    let separate = |out: &mut Vec<u8>| {
+        if out.len() > start {
+            dialect.punctuate(b',', out);
+        }
+    };
+    match scanner.kind()? {
+        Kind::String => respell_string(scanner, dialect, scratch, out)?,
+        Kind::Array => {
+            out.push(b'[');
+            scanner.items(|scanner| {
+                separate(out);
+                respell(scanner, dialect, scratch, out)
+            })?;
+            out.push(b']');
+        }
+        Kind::Object => {
+            out.push(b'{');
+            scanner.members(|scanner| {
+                separate(out);
+                respell_string(scanner, dialect, scratch, out)?;
+                scanner.colon()?;
+                dialect.punctuate(b':', out);
+                respell(scanner, dialect, scratch, out)
+            })?;
+            out.push(b'}');
+        }
+        Kind::Null | Kind::Bool | Kind::Number => out.extend_from_slice(scanner.raw()?),
+    }
+    Ok(())
+}
+
+fn respell_string(
+    scanner: &mut Scanner,
+    dialect: Dialect,
+    scratch: &mut Vec<u8>,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let mut again = scanner.clone();
+    scratch.clear();
+    if scanner.string(scratch).is_ok() {
+        write_string(scratch, dialect, out);
+    } else {
+        // Half a surrogate pair has no spelling but its escape.
+        out.extend_from_slice(again.quoted()?);
+        *scanner = again;
+    }
     Ok(())
 }
 

@@ -47,7 +47,8 @@ impl Csv {
     /// Renders any row. A null is nothing, and an empty string is two quotes.
     pub fn renderer(self, field: &Field, array: &ArrayRef) -> Result<Render> {
         let data_type = plain_type(array.data_type());
-        let mut render: Render = match ByteRows::of(array).filter(|_| data_type.is_string()) {
+        let is_text = data_type.is_string() && !shardmill_values::is_as_written(field);
+        let mut render: Render = match ByteRows::of(array).filter(|_| is_text) {
             Some(_) if *array.data_type() == DataType::Utf8View && self.is_plain() => {
                 self.views(array.as_string_view().clone())
             }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{Codec, Family};
+use crate::source::{AsWritten, Consumer};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +32,15 @@ static FORMATS: [(FileFormat, &str, &[&str]); 5] = [
 const PACKED_EXTENSIONS: [&str; 9] = ["gz", "gzip", "zst", "zstd", "bz2", "xz", "lz4", "br", "zip"];
 
 impl FileFormat {
+    /// How it takes nested JSON, unless it stores structs.
+    pub(crate) fn as_written(self) -> Option<AsWritten> {
+        match self {
+            Self::Parquet | Self::Ipc => None,
+            Self::Jsonl => Some(Consumer::Values.into()),
+            Self::Csv | Self::Tsv => Some(Consumer::Csv.into()),
+        }
+    }
+
     pub(super) fn name(self) -> &'static str {
         FORMATS[self as usize].1
     }

@@ -15,7 +15,7 @@ use super::writer::Files;
 use crate::column_info::ColumnInfo;
 use crate::plan::Dataset;
 use crate::sink::stored_schema;
-use crate::source::Position;
+use crate::source::{Position, as_written};
 use crate::{Monitor, Result};
 
 /// Writes rows whose reading has begun, and returns the number of bad rows that were left out.
@@ -54,7 +54,11 @@ impl FileColumns {
     }
 
     pub fn describe(&self) -> Vec<ColumnInfo> {
-        self.schema.fields().iter().map(|field| ColumnInfo::new(field, None)).collect()
+        self.schema
+            .fields()
+            .iter()
+            .map(|field| ColumnInfo::new(&as_written::typed(field), None))
+            .collect()
     }
 
     pub fn start(

@@ -19,7 +19,7 @@ use crate::job::{
     Report, Sink, TaskWriter, new_id,
 };
 use crate::plan::Dataset;
-use crate::source::Position;
+use crate::source::{AsWritten, Position};
 use crate::{Error, Monitor, Result, message};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -62,6 +62,14 @@ impl Sink for FileSink {
 
     fn folder(&self) -> &Location {
         self.stage.location()
+    }
+
+    fn destination(&self) -> Option<&Location> {
+        self.out.location()
+    }
+
+    fn as_written(&self) -> Option<AsWritten> {
+        self.settings.format.as_written()
     }
 
     fn fingerprint(&self, _: &Dataset) -> Result<Option<Value>> {

@@ -1,14 +1,18 @@
 //! Fits new rows to the columns of the dataset that they are added to.
 
 use std::collections::{BTreeSet, HashMap};
+use std::mem::discriminant;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 use shardmill_mds::index::decode_schema;
 use shardmill_mds::{Column, Encoding, Hash};
-use shardmill_values::{is_binary, is_json, list_item, plain_type, type_name, unify};
+use shardmill_values::{
+    is_as_written, is_binary, is_json, list_item, plain_type, type_name, unify,
+};
 
 use super::columns::{Inherited, MdsColumns};
 use super::options::MdsOptions;
+use crate::source::as_written;
 use crate::source::index_file::IndexFile;
 use crate::{Error, Message, Monitor, Result, Setting, message};
 
@@ -51,6 +55,10 @@ impl Base {
         if columns.schema.fields().is_empty() {
             return Ok(columns);
         }
+        let fields =
+            Vec::from_iter(columns.schema.fields().iter().map(|it| self.kept_as_written(it)));
+        columns.schema =
+            Schema::new_with_metadata(fields, columns.schema.metadata().clone()).into();
         // What these rows would be stored as on their own.
         let (own, _) = MdsColumns::of_schema(columns.schema.clone()).encodings(options)?;
         let (with_nulls, _) = columns.encodings(options)?;
@@ -99,6 +107,27 @@ impl Base {
         Ok(MdsColumns { with_nulls: BTreeSet::new(), inherited: Some(self.inherited), ..columns })
     }
 
+    /// A column that is read as it is written stays so if the dataset's type lets it, with that type.
+    fn kept_as_written(&self, field: &FieldRef) -> FieldRef {
+        let Some(ours) = as_written::typed_field(field) else { return field.clone() };
+        let stored =
+            self.schema.as_ref().and_then(|schema| schema.field_with_name(ours.name()).ok());
+        let is_alike = |stored: &Field| {
+            let types = [ours.data_type(), stored.data_type()];
+            discriminant(types[0]) == discriminant(types[1]) || types.iter().any(|it| it.is_null())
+        };
+        match stored {
+            _ if self.inherited.encodings.get(ours.name()).is_none_or(|it| it != "json") => {
+                ours.into()
+            }
+            Some(it) if as_written::is_stored_as_written(it) && is_alike(it) => {
+                as_written::text_field(it).into()
+            }
+            Some(it) if !is_json(it) => ours.into(),
+            _ => field.clone(),
+        }
+    }
+
     /// The input's fields, cast to the dataset's where they would be read back as another type.
     fn typed(&self, input: &Schema, own: &Schema, theirs: &Schema) -> Result<Vec<FieldRef>> {
         let by_name = |schema: &Schema| -> HashMap<String, FieldRef> {
@@ -107,7 +136,9 @@ impl Base {
         let (own, theirs) = (by_name(own), by_name(theirs));
         let typed = |field: &FieldRef| {
             let name = field.name();
-            let Some((ours, stored)) = own.get(name).zip(theirs.get(name)) else {
+            let Some((ours, stored)) =
+                own.get(name).zip(theirs.get(name)).filter(|_| !is_as_written(field))
+            else {
                 return Ok(field.clone());
             };
             if ours.data_type() == stored.data_type() && is_json(ours) == is_json(stored) {

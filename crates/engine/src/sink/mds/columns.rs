@@ -11,6 +11,7 @@ use super::options::{MdsOptions, misuse};
 use crate::column_info::ColumnInfo;
 use crate::plan::{Dataset, widened};
 use crate::sink::stored_schema;
+use crate::source::as_written;
 use crate::{Monitor, Result};
 
 /// How many files' statistics planning looks through for nulls.
@@ -97,6 +98,10 @@ impl MdsColumns {
     pub fn describe(&self, options: &MdsOptions) -> Result<Vec<ColumnInfo>> {
         let (plan, _) = self.encodings(options)?;
         let sources = plan.sources().into_iter();
-        Ok(sources.map(|(field, it)| ColumnInfo::new(field, Some(it.spelling.clone()))).collect())
+        Ok(sources
+            .map(|(field, it)| {
+                ColumnInfo::new(&as_written::typed(field), Some(it.spelling.clone()))
+            })
+            .collect())
     }
 }

@@ -1,9 +1,15 @@
 //! Makes a job's shards a dataset, or adds them to one.
 
+use std::collections::HashSet;
+
+use arrow_schema::Schema;
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
-use shardmill_mds::index::{FILE_NAME, IndexWriter, ShardEntry, Stamp};
+use shardmill_mds::index::{
+    FILE_NAME, IndexWriter, ShardEntry, Stamp, decode_schema, encode_schema,
+};
 use shardmill_store::Condition;
+use shardmill_values::json_field;
 
 use super::folder::{REPLACED, add_names};
 use super::index::{self, IndexUpload};
@@ -45,10 +51,22 @@ struct Draft {
     report: Report,
     /// The names and encodings of the columns, which all shards share.
     columns: Option<(Vec<String>, Vec<String>)>,
+    unfit_columns: HashSet<String>,
+}
+
+/// Makes these columns `json`, so that every row can be read back.
+fn without_types(schema: &str, columns: &HashSet<String>) -> Result<String> {
+    let schema = decode_schema(schema)?;
+    let fields = schema.fields().iter().map(|field| match columns.contains(field.name()) {
+        true => json_field(field.name()).into(),
+        false => field.clone(),
+    });
+    Ok(encode_schema(&Schema::new_with_metadata(Vec::from_iter(fields), schema.metadata().clone())))
 }
 
 impl Draft {
-    fn add(&mut self, entry: ShardEntry, monitor: &dyn Monitor) -> Result<()> {
+    fn add(&mut self, mut entry: ShardEntry, monitor: &dyn Monitor) -> Result<()> {
+        self.unfit_columns.extend(entry.unfit_columns.drain(..));
         add_names(&mut self.names, &entry);
         self.report.add_file(entry.rows(), entry.file().1);
         self.upload.iter_mut().try_for_each(|upload| upload.push(&entry, monitor))?;
@@ -87,8 +105,8 @@ impl Commit<'_> {
 
         let has_root = self.indexes != Indexes::Folders;
         let upload = (has_root && !is_published).then(|| IndexUpload::new(out, old.as_ref()));
-        let (names, report, columns) = Default::default();
-        let mut draft = Draft { upload, names, report, columns };
+        let (names, report, columns, unfit_columns) = Default::default();
+        let mut draft = Draft { upload, names, report, columns, unfit_columns };
         let mut stamp = Stamp::new(claim.run.clone(), claim.identity.clone(), self.schema.clone());
         let copy =
             out.join(&format!("{REPLACED}{}", if claim.appends { &claim.job } else { &claim.run }));
@@ -107,7 +125,10 @@ impl Commit<'_> {
         let own = receipts.for_each(monitor, |_, entries| {
             entries.into_iter().try_for_each(|entry| draft.add(entry, monitor))
         })?;
-        let Draft { upload, names, report, .. } = draft;
+        let Draft { upload, names, report, unfit_columns, .. } = draft;
+        if let Some(schema) = stamp.schema.as_mut().filter(|_| !unfit_columns.is_empty()) {
+            *schema = without_types(schema, &unfit_columns)?;
+        }
         let report = Report { skipped_rows: own.skipped_rows, retries: own.retries, ..report };
         if report.rows == 0 && !self.allows_empty {
             return Err(no_rows());
@@ -194,6 +215,7 @@ impl Commit<'_> {
             let (mut index, mut text) = (IndexWriter::default(), Vec::new());
             for mut entry in entries {
                 entry.files_mut().for_each(|it| it.basename = it.basename.replace(&folder, ""));
+                entry.unfit_columns.clear();
                 index.entry(&entry, &mut text)?;
             }
             if !text.is_empty() {

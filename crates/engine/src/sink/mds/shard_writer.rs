@@ -1,5 +1,6 @@
 //! Cuts a task's samples into shards in order, and stores several at a time.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -39,6 +40,8 @@ pub(super) struct ShardWriter {
     limits: Limits,
     cutter: ShardCutter,
     open: OpenShard,
+    /// The [`ShardEntry::unfit_columns`] of all samples so far.
+    pub unfit_columns: BTreeSet<String>,
     uploads: InFlight<ShardEntry>,
     /// Once true, shards that are not packed yet are given up.
     stopped: watch::Sender<bool>,
@@ -52,6 +55,7 @@ impl ShardWriter {
             layout: layout.into(),
             limits,
             open,
+            unfit_columns: BTreeSet::new(),
             uploads,
             stopped,
         }
@@ -121,6 +125,7 @@ impl ShardWriter {
         let (shard, mut stopped) = (std::mem::take(&mut self.open), self.stopped.subscribe());
         let mut permit = self.uploads.permit(shard.weight);
         let packed = shard.pack(name, self.layout.clone(), self.limits.pool.clone());
+        let unfit_columns = Vec::from_iter(self.unfit_columns.iter().cloned());
         let upload = async move {
             let (entry, parts) = tokio::select! {
                 biased;
@@ -130,7 +135,7 @@ impl ShardWriter {
             permit.resize(entry.stored().bytes as usize);
             place.put(parts, condition).await?;
             drop(permit);
-            checkpoint(entry).await
+            checkpoint(ShardEntry { unfit_columns, ..entry }).await
         };
         let (upload, stored) = upload.remote_handle();
         shardmill_store::runtime().spawn(upload);

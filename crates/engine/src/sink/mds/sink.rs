@@ -1,11 +1,12 @@
 //! MDS as a sink.
 
-use arrow_schema::SchemaRef;
+use arrow_schema::{FieldRef, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shardmill_mds::index::{ShardEntry, encode_schema};
 use shardmill_mds::{Codec, MdsError, Samples, encode};
 use shardmill_store::Location;
+use shardmill_values::{is_as_written, json_field};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::append::Base;
@@ -22,7 +23,7 @@ use crate::job::{
 };
 use crate::plan::{Dataset, Request, Stream};
 use crate::source::index_file::IndexFile;
-use crate::source::{Format, Position, Scan};
+use crate::source::{AsWritten, BadRows, Consumer, Format, Position, Scan, as_written};
 use crate::{Error, Monitor, Resources, Result, Setting, message};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -101,6 +102,12 @@ impl Sink for MdsSink {
         self.out.location()
     }
 
+    fn as_written(&self) -> Option<AsWritten> {
+        let encoded = self.options.mapping.encodings.iter().filter(|(_, name)| *name != "json");
+        let except = encoded.map(|(column, _)| column).chain(self.options.mapping.fill.keys());
+        Some(AsWritten { consumer: Consumer::Mds, except: except.cloned().collect() })
+    }
+
     fn fingerprint(&self, _: &Dataset) -> Result<Option<Value>> {
         let MdsOptions { compression, shard_size, mapping, .. } = &self.options;
         let hashes = Vec::from_iter(self.options.parsed_hashes()?.iter().map(|hash| hash.name()));
@@ -177,8 +184,17 @@ impl Sink for MdsSink {
         let (schema, usual) = (Some(columns.schema.clone()), Request::reading(dataset.resources()));
         let limits = Limits { pool: usual.pool.clone(), bytes, uploads: MOST_UPLOADS };
         let request = Request { bytes: reading, from, views: true, schema, ..usual };
+        // Bad rows are those that do not fit the columns that the job began with.
+        let typed = dataset.scan().filter(|scan| {
+            scan.files.options.bad_rows == BadRows::Skip
+                && dataset.plan().is_native()
+                && !columns.schema.fields().iter().any(|field| is_as_written(field))
+        });
+        let typed = typed.map(|scan| dataset.with_scan(Scan { as_written: None, ..scan.clone() }));
         let mut stream =
-            dataset.stream(request, monitor, move |batch| Ok(Encoded(encode(&plan, &batch))))?;
+            typed.as_ref().unwrap_or(dataset).stream(request, monitor, move |batch| {
+                Ok(Encoded(encode(&plan, &batch), as_written::unfit_columns(&batch)?))
+            })?;
         Ok(Box::new(move |task, monitor| {
             let mut shards = ShardWriter::new(layout, limits);
             let written = write_all(&mut stream, &mut shards, task, monitor);
@@ -197,14 +213,28 @@ impl Sink for MdsSink {
     ) -> Result<(Report, Names)> {
         let columns = columns.filter(|columns| !columns.schema.fields().is_empty());
         let plan = columns.map(|columns| columns.encodings(&self.options)).transpose()?;
-        let schema = plan.map(|(plan, _)| encode_schema(plan.stored_schema()));
+        let schema = plan.map(|(plan, _)| encode_schema(&with_types(plan.stored_schema())));
         let Self { indexes, allows_empty, .. } = *self;
         Commit { output, indexes, allows_empty, schema }.run(receipts, monitor)
     }
 }
 
-/// An error stays with its block until the consumer, who knows the row's number, gets to it.
-struct Encoded(Result<Samples, MdsError>);
+/// Columns that are stored as they were written are read back in their types, as the input was.
+fn with_types(schema: &Schema) -> Schema {
+    let stored = |field: &FieldRef| match as_written::typed_field(field) {
+        Some(typed) if as_written::is_stored_as_written(&typed) => typed.into(),
+        Some(_) => json_field(field.name()).into(),
+        None => field.clone(),
+    };
+    Schema::new_with_metadata(
+        Vec::from_iter(schema.fields().iter().map(stored)),
+        schema.metadata().clone(),
+    )
+}
+
+/// A block's samples, and its [`as_written::unfit_columns`]. An error stays with its block until
+/// the consumer, who knows the row's number, gets to it.
+struct Encoded(Result<Samples, MdsError>, Vec<String>);
 
 impl Weigh for Encoded {
     fn weight(&self) -> usize {
@@ -229,7 +259,8 @@ fn write_all(
     task: &mut Task<ShardEntry>,
     monitor: &dyn Monitor,
 ) -> Result<()> {
-    while let Some(Encoded(samples)) = stream.next(monitor)? {
+    while let Some(Encoded(samples, unfit_columns)) = stream.next(monitor)? {
+        shards.unfit_columns.extend(unfit_columns);
         let samples = samples.map_err(|error| RowOrigin::with_place(stream, error))?;
         let is_written = |sample: &usize| samples.row(*sample) < stream.rows_to_drop();
         let first = (0..samples.count()).take_while(is_written).count();

@@ -15,7 +15,7 @@ use crate::job::{
 };
 use crate::plan::Dataset;
 use crate::sink::file::{FileColumns, FileEntry, Files, Outlet, Settings};
-use crate::source::Position;
+use crate::source::{AsWritten, Position};
 use crate::{Error, ErrorKind, Monitor, Result, Setting, message};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -63,6 +63,10 @@ impl Sink for PartsSink {
 
     fn folder(&self) -> &Location {
         self.out.location()
+    }
+
+    fn as_written(&self) -> Option<AsWritten> {
+        self.settings.format.as_written()
     }
 
     fn fingerprint(&self, dataset: &Dataset) -> Result<Option<Value>> {

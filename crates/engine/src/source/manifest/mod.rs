@@ -93,6 +93,15 @@ impl Manifest {
         folders.map(|root| root.location().url()).collect()
     }
 
+    pub(super) fn to_builder(&self) -> ManifestBuilder {
+        let (records, chunks) = (self.records.as_chunks().0.to_vec(), self.chunks.iter());
+        ManifestBuilder {
+            roots: self.roots.clone(),
+            records,
+            chunks: chunks.map(|it| it.to_vec()).collect(),
+        }
+    }
+
     /// Whether any of the files lies in the folder at `url`, or below it.
     pub(crate) fn has_file_in(&self, url: &str) -> bool {
         let with_slash = |url: &str| format!("{}/", url.trim_end_matches('/'));
@@ -233,12 +242,42 @@ impl ManifestBuilder {
         })
     }
 
+    /// The folders that were listed, each with its number.
+    pub fn folders(&self) -> impl Iterator<Item = (usize, &Location)> {
+        let roots =
+            self.roots.iter().enumerate().filter(|(_, root)| matches!(root, Root::Folder(_)));
+        roots.map(|(number, root)| (number, root.location()))
+    }
+
+    /// The names of the files that were found by listing, each with its folder's number.
+    pub fn listed_from(&self, first: usize) -> impl Iterator<Item = (usize, &str)> + Clone {
+        let entries = self.records[first..].iter().map(Entry::unpack);
+        let listed = entries.filter(|entry| matches!(self.roots[entry.root], Root::Folder(_)));
+        listed.map(|entry| (entry.root, entry.name(&self.chunks)))
+    }
+
+    /// The first file that the user named.
+    pub fn first_named(&self) -> Option<Location> {
+        self.records.iter().map(Entry::unpack).find_map(|entry| match &self.roots[entry.root] {
+            Root::Store(store) => store.rebase(entry.name(&self.chunks)),
+            Root::Folder(_) => None,
+        })
+    }
+
     /// Drops listed files. Those that the user named always stay.
     pub fn retain_listed(&mut self, mut keep: impl FnMut(&str, Stat) -> bool) {
+        self.retain_from(0, |_, name, stat| keep(name, stat));
+    }
+
+    /// Like [`Self::retain_listed`], from index `first` on, and with each folder's number.
+    pub fn retain_from(&mut self, first: usize, mut keep: impl FnMut(usize, &str, Stat) -> bool) {
+        let mut index = 0;
         self.records.retain(|record| {
             let entry = Entry::unpack(record);
-            matches!(self.roots[entry.root], Root::Store(_))
-                || keep(entry.name(&self.chunks), entry.stat)
+            index += 1;
+            index <= first
+                || matches!(self.roots[entry.root], Root::Store(_))
+                || keep(entry.root, entry.name(&self.chunks), entry.stat)
         });
     }
 

@@ -8,6 +8,7 @@ use shardmill_store::{Location, Stat};
 use super::pins::{Pin, expanded_name, folders_above};
 use super::{REWRITE, Shards, folder_of};
 use crate::exec::wait;
+use crate::source::lfs;
 use crate::{Error, ErrorKind, Message, Monitor, Resources, Result, Setting, Size, message};
 
 /// A shard that expands by more than this and exceeds the budget is taken for a decompression bomb.
@@ -78,6 +79,10 @@ impl Shards {
         if let (size, expected) = (stat.size, entry.stored().bytes)
             && size != expected
         {
+            let small = (size < 1024).then(|| location.open(stat)?.read_at(0..size));
+            if small.transpose()?.is_some_and(|bytes| lfs::is_pointer(&bytes)) {
+                return Err(Error::data(lfs::MESSAGE));
+            }
             let cause = message!["it has {size} bytes, and the index says {expected}"];
             return Err(self.mismatch(index, ErrorKind::Data, cause));
         }

@@ -91,13 +91,17 @@ impl Split<Block> for ShardSplit {
             (taken.len() as f64 / shard.samples() as f64 * self.file.stat.size as f64) as u64;
         Ok(Step::work(move || {
             let (shard, decoder) = &*loaded;
-            let batch =
-                decoder.decode(taken.map(|sample| shard.sample(sample))).map_err(|error| {
-                    let sample = error.row.map(|row| format!("sample {}, ", first + row));
-                    Error::from(error)
-                        .map_message(|cause| message![sample.unwrap_or_default(), cause])
-                })?;
-            Ok(Block::new(batch, input_bytes))
+            let (samples, mut altered) = (taken.map(|sample| shard.sample(sample)), Vec::new());
+            let batch = decoder.decode_noting(samples, &mut altered).map_err(|error| {
+                let sample = error.row.map(|row| format!("sample {}, ", first + row));
+                Error::from(error).map_message(|cause| message![sample.unwrap_or_default(), cause])
+            })?;
+            let mut block = Block::new(batch, input_bytes);
+            block
+                .tally
+                .warnings
+                .extend(altered.iter().map(|name| shardmill_text::altered_note(name)));
+            Ok(block)
         }))
     }
 }

@@ -5,20 +5,24 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{FieldRef, Schema};
+use arrow_select::filter::filter_record_batch;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
 use parquet::arrow::{FieldLevels, ProjectionMask};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
+use shardmill_delta::DeletedRows;
 use shardmill_store::File;
 
 use super::fetch::PageFetcher;
 use super::int96;
 use super::lists::Lists;
 use super::pages::GroupPages;
-use crate::exec::{Split, Step};
+use crate::exec::{Split, Step, Weigh};
 use crate::source::Block;
 use crate::source::block::take_block;
+use crate::source::conform::unpinned;
+use crate::source::pandas::RangeIndex;
 use crate::{Error, Monitor, Result};
 
 pub(super) struct OpenFile {
@@ -30,6 +34,8 @@ pub(super) struct OpenFile {
     pub long_lists: Vec<LongList>,
     pub mask: ProjectionMask,
     pub int96: Option<FieldLevels>,
+    pub deleted: DeletedRows,
+    pub range_index: Option<RangeIndex>,
 }
 
 pub(super) struct LongList {
@@ -43,6 +49,8 @@ pub(super) struct RowSpan {
     pub groups: Arc<[usize]>,
     /// Counted from the start of the first group.
     pub rows: Range<usize>,
+    /// The number in the file of the row after the last.
+    pub end_row: u64,
     pub whole: bool,
     pub batch_rows: usize,
     pub extents: Vec<(Range<u64>, u64)>,
@@ -174,8 +182,17 @@ impl Split<Block> for RowGroupSplit {
         if self.rest.is_none() && self.rows_left > 0 {
             self.rest = Some(self.decode()?);
         }
-        let Some(batch) = take_block(&mut self.rest) else { return Ok(Step::Done) };
+        let Some(mut batch) = take_block(&mut self.rest) else { return Ok(Step::Done) };
         let part = batch.num_rows() as f64 / self.span.rows.len() as f64;
+        let ungiven = self.rows_left + self.rest.as_ref().map_or(0, RecordBatch::num_rows);
+        let end = self.span.end_row - ungiven as u64;
+        let start = end - batch.num_rows() as u64;
+        if let Some(index) = &self.opened.range_index {
+            batch = index.appended(batch, start)?;
+        }
+        if let Some(live) = self.opened.deleted.live_mask(start..end) {
+            batch = unpinned(filter_record_batch(&batch, &live)?, batch.weight())?;
+        }
         Ok(Step::ready(Block::new(batch, (part * self.span.input_bytes as f64) as u64)))
     }
 }

@@ -1,26 +1,20 @@
 //! What a footer tells a loader about each row group.
 
 use arrow_schema::Schema;
+use shardmill_delta::DeletedRows;
 use shardmill_values::indices_by_name;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::footer::Footer;
 use super::groups::decoded_size;
-use crate::Result;
-use crate::source::InputFile;
+use crate::source::GroupStats;
 
-pub(crate) struct GroupStats {
-    pub rows: u64,
-    /// All columns before compression, as the footer states it.
-    pub bytes: u64,
-    /// An estimate, for the selected columns.
-    pub decoded: u64,
-    /// Tells groups of equal size apart by their statistics. Checkpoints depend on it.
-    pub digest: u64,
-}
-
-pub(crate) fn row_groups(file: &InputFile, selected: &Schema) -> Result<Vec<GroupStats>> {
-    let footer = Footer::read(&file.open()?)?;
+pub(super) fn row_groups(
+    footer: &Footer,
+    deleted: &DeletedRows,
+    selected: &Schema,
+) -> Vec<GroupStats> {
+    let mut end = 0;
     let selected = indices_by_name(selected.fields());
     let groups = footer.metadata().row_groups().iter().map(|group| {
         let (mut digest, mut decoded) = (Xxh3Default::new(), 0u64);
@@ -34,7 +28,14 @@ pub(crate) fn row_groups(file: &InputFile, selected: &Schema) -> Result<Vec<Grou
             }
         }
         let bytes = group.total_byte_size().max(0) as u64;
-        GroupStats { rows: group.num_rows() as u64, bytes, decoded, digest: digest.digest() }
+        let before = deleted.live_before(end);
+        end += group.num_rows() as u64;
+        GroupStats {
+            rows: deleted.live_before(end) - before,
+            bytes,
+            decoded,
+            digest: digest.digest(),
+        }
     });
-    Ok(groups.collect())
+    groups.collect()
 }

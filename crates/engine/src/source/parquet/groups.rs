@@ -13,11 +13,11 @@ use shardmill_values::indices_by_name;
 use super::decode::{LongList, OpenFile, RowGroupSplit, RowSpan};
 use super::footer::Footer;
 use super::{fetch, int96, lists};
-use crate::Result;
 use crate::exec::{self, BLOCK_BYTES, Split};
 use crate::source::conform::with_views;
 use crate::source::reader::Start;
 use crate::source::{Block, InputFile, Wanted};
+use crate::{Error, Result, Setting, message};
 
 /// Small row groups share a split up to this decoded size.
 const SPLIT_BYTES: u64 = 4 << 20;
@@ -32,12 +32,16 @@ pub(super) fn splits(
     wanted: &Wanted,
 ) -> Result<Vec<Box<dyn Split<Block>>>> {
     let opened = Arc::new(open(footer, file, wanted)?);
-    let share = file.share_of(footer.rows());
+    let live = file.share_of(file.live_rows(footer.rows()));
     let (first_row, unwanted) = match wanted.start {
         Start::At(row) => (row, 0),
         Start::Before(row) => (0, row),
     };
-    let rows = (share.start + first_row).min(share.end)..share.end;
+    // From here on, rows are counted as they are stored, with the deleted ones.
+    let stored =
+        |row: u64| opened.deleted.stored_after(live.start.saturating_add(row).min(live.end));
+    let share = stored(0)..stored(u64::MAX);
+    let (rows, unwanted) = (stored(first_row)..share.end, stored(unwanted) - share.start);
     let bytes_of = |rows: u64| {
         let part = rows as f64 / (share.end - share.start).max(1) as f64;
         (part * (file.share.end - file.share.start) as f64) as u64
@@ -66,13 +70,13 @@ pub(super) fn splits(
             if pending.decoded.saturating_add(size) > SPLIT_BYTES {
                 flush(std::mem::take(&mut pending));
             }
-            pending.add(index, taken.start - start..taken.end - start, end - start, &chunks);
+            pending.add(index, taken, start..end, &chunks);
         }
     }
     flush(pending);
     if passed > 0 {
         let mut block = Block::new(RecordBatch::new_empty(wanted.schema.clone()), bytes_of(passed));
-        block.tally.passed = passed;
+        block.tally.passed = opened.deleted.live_before(share.start + passed) - live.start;
         splits.insert(0, exec::tasks([block].into_iter(), Ok));
     }
     Ok(splits)
@@ -84,6 +88,11 @@ fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<OpenFile> 
     let names = indices_by_name(wanted.schema.fields());
     let is_wanted = |root: &usize| !wanted.chosen || names.contains_key(&**fields[*root].name());
     let mask = ProjectionMask::roots(descriptor, (0..fields.len()).filter(is_wanted));
+    if let Some(&leaf) = footer.encrypted.iter().find(|&&leaf| mask.leaf_included(leaf)) {
+        let name = descriptor.get_column_root(leaf).name();
+        let remedy = message!["decrypt the file, or pass ", Setting::Select, " to leave it out"];
+        return Err(Error::data(message!["column {name:?}: it is encrypted; ", remedy]));
+    }
     // Views point into the pages, so a batch costs no copy and cannot overflow an offset. For a
     // small file that gains less than the cast back costs.
     let sizes = footer.metadata().row_groups().iter().map(|group| group.total_byte_size());
@@ -113,8 +122,11 @@ fn open(footer: &Footer, file: &InputFile, wanted: &Wanted) -> Result<OpenFile> 
     let others = ProjectionMask::roots(descriptor, others);
     let levels = parquet_to_arrow_field_levels(descriptor, others, Some(&hinted))?;
     let int96 = int96::as_seconds(descriptor, &hinted, &mask)?;
-    let (file, data) = (file.open()?, footer.data.clone());
-    Ok(OpenFile { file, data, metadata, levels, long_lists, mask, int96 })
+    let range_index =
+        footer.range_index().filter(|it| !wanted.chosen || names.contains_key(&*it.name));
+    let (deleted, file, data) =
+        (file.deleted_rows(footer.rows())?, file.open()?, footer.data.clone());
+    Ok(OpenFile { file, data, metadata, levels, long_lists, mask, int96, deleted, range_index })
 }
 
 pub(super) fn decoded_size(chunk: &ColumnChunkMetaData) -> u64 {
@@ -140,6 +152,8 @@ fn held_size(chunk: &ColumnChunkMetaData) -> u64 {
 #[derive(Default)]
 struct SpanBuilder {
     groups: Vec<usize>,
+    /// The numbers in the file of the first group's first row, and of the first row to read.
+    group_start: u64,
     first_row: u64,
     rows: u64,
     group_rows: u64,
@@ -154,15 +168,15 @@ impl SpanBuilder {
         &mut self,
         group: usize,
         rows: Range<u64>,
-        group_rows: u64,
+        group_rows: Range<u64>,
         chunks: &[&ColumnChunkMetaData],
     ) {
         if self.groups.is_empty() {
-            self.first_row = rows.start;
+            (self.group_start, self.first_row) = (group_rows.start, rows.start);
         }
         self.groups.push(group);
         self.rows += rows.end - rows.start;
-        self.group_rows += group_rows;
+        self.group_rows += group_rows.end - group_rows.start;
         for chunk in chunks {
             let (start, length) = chunk.byte_range();
             self.chunks.push(start..start + length);
@@ -182,9 +196,11 @@ impl SpanBuilder {
         let is_held =
             |(range, ahead): &&(Range<u64>, u64)| remote || range.end - range.start == *ahead;
         let fetched: u64 = extents.iter().filter(is_held).map(|(_, ahead)| ahead).sum();
+        let passed = (self.first_row - self.group_start) as usize;
         Some(RowSpan {
             groups: self.groups.into(),
-            rows: self.first_row as usize..(self.first_row + self.rows) as usize,
+            rows: passed..passed + self.rows as usize,
+            end_row: self.first_row + self.rows,
             whole: self.rows == self.group_rows,
             batch_rows: batch_rows as usize,
             extents,

@@ -9,11 +9,13 @@ use super::footer::Footer;
 use crate::source::{InputFile, Survey};
 
 pub(super) fn survey(footer: &Footer, file: &InputFile, schema: &Schema) -> Survey {
-    let share = file.share_of(footer.rows());
+    let share = file.share_of(file.live_rows(footer.rows()));
     let mut survey = Survey { rows: share.end - share.start, ..Survey::default() };
     let (fields, descriptor) = (footer.schema().fields(), footer.arrow.parquet_schema());
     let (held, selected) = (indices_by_name(fields), indices_by_name(schema.fields()));
-    let absent = selected.keys().filter(|name| survey.rows > 0 && !held.contains_key(*name));
+    let index = footer.range_index();
+    let is_held = |name: &str| held.contains_key(name) || index.iter().any(|it| it.name == name);
+    let absent = selected.keys().filter(|name| survey.rows > 0 && !is_held(name));
     survey.with_nulls = absent.map(|name| name.to_string()).collect();
 
     for (leaf, column) in descriptor.columns().iter().enumerate() {

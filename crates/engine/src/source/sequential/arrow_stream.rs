@@ -6,7 +6,8 @@ use arrow_array::RecordBatch;
 use arrow_ipc::reader::{StreamReader, read_footer_length};
 use arrow_schema::ArrowError;
 
-use super::byte_stream::{is_ours, not_this_format};
+use super::byte_stream::not_this_format;
+use super::compression::is_ours;
 use super::{ByteStream, SequentialFormat};
 use crate::exec::Step;
 use crate::source::schema::Evidence;

@@ -1,19 +1,18 @@
-//! The bytes of a file or a pipe, expanded if they are compressed.
+//! The expanded bytes of a file or a pipe, with the part of them to read.
 
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use shardmill_store::{File, StoreError};
+use shardmill_store::File;
 
+use super::compression::{BUFFER_BYTES, expand};
 use crate::source::InputFile;
 use crate::{Error, Result, Setting, message};
 
 /// A file is divided into few parts, because each must read all the bytes before it.
 const MOST_PARTS: u64 = 16;
-const BUFFER_BYTES: usize = 64 << 10;
-const MAGIC_BYTES: u64 = 10;
 
 pub(in crate::source) struct ByteStream {
     pub bytes: Box<dyn BufRead + Send>,
@@ -22,6 +21,8 @@ pub(in crate::source) struct ByteStream {
     pub meter: Meter,
     /// The file, if it is not compressed, for a decoder that can start anywhere.
     pub seekable: Option<SeekableFile>,
+    /// Empty for a pipe.
+    pub name: String,
 }
 
 pub(in crate::source) struct SeekableFile {
@@ -60,73 +61,15 @@ impl<R: Read> Read for Counted<R> {
     }
 }
 
-/// Whether this is the engine's or the store's own error, which a decoder only passed on.
-pub(super) fn is_ours(error: &io::Error) -> bool {
-    error.get_ref().is_some_and(|cause| cause.is::<StoreError>() || cause.is::<Error>())
-}
-
 pub(super) fn not_this_format(cause: &str) -> Error {
     Error::data(message!["{cause}; check ", Setting::InputFormat(None), ", or write it again"])
-}
-
-/// A decompressor whose errors name its codec.
-struct Decompressor(&'static str, Box<dyn Read + Send>);
-
-impl Read for Decompressor {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        self.1.read(out).map_err(|error| {
-            if is_ours(&error) {
-                return error;
-            }
-            io::Error::other(Error::data(format!(
-                "the {} data is damaged or cut short ({error}); copy or write the file again",
-                self.0
-            )))
-        })
-    }
-}
-
-/// Decompresses by the magic bytes, as a name may be wrong. The flag says if it was compressed.
-fn expand(mut stored: impl Read + Send + 'static) -> Result<(Box<dyn BufRead + Send>, bool)> {
-    let mut magic = Vec::new();
-    stored.by_ref().take(MAGIC_BYTES).read_to_end(&mut magic)?;
-    let stored = BufReader::with_capacity(BUFFER_BYTES, Cursor::new(magic.clone()).chain(stored));
-    let refused = |cause: &str| Err(Error::data(cause));
-    let decompressor = match magic[..] {
-        [0x1f, 0x8b, ..] => {
-            Decompressor("gzip", Box::new(flate2::bufread::MultiGzDecoder::new(stored)))
-        }
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            let mut decoder = zstd::Decoder::with_buffer(stored)?;
-            // Large public dumps are written with `--long=31`.
-            decoder.window_log_max(31)?;
-            Decompressor("zstd", Box::new(decoder))
-        }
-        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] | [b'B', b'Z', b'h', _, 0x17, b'r', ..] => {
-            Decompressor("bzip2", Box::new(bzip2::bufread::MultiBzDecoder::new(stored)))
-        }
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            Decompressor("xz", Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(stored)))
-        }
-        [b'P', b'K', 3, 4, ..] => {
-            return refused("it is a zip archive or a spreadsheet; unpack it, or save it as CSV");
-        }
-        [0x04, 0x22, 0x4d, 0x18, ..] => {
-            return refused("it is compressed with lz4; use gzip, zstd, bzip2 or xz");
-        }
-        [b'P', b'A', b'R', b'1', 0x15, ..] => {
-            let cause = "it is Parquet; name it as an uncompressed file, with ";
-            return Err(Error::data(message![cause, Setting::InputFormat(Some("parquet".into()))]));
-        }
-        _ => return Ok((Box::new(stored), false)),
-    };
-    Ok((Box::new(BufReader::with_capacity(BUFFER_BYTES, decompressor)), true))
 }
 
 impl ByteStream {
     pub fn of_stream(stored: impl Read + Send + 'static) -> Result<Self> {
         let (stored, meter) = Meter::wrap(stored, 0..u64::MAX);
-        Ok(Self { bytes: expand(stored)?.0, part: 0..u64::MAX, meter, seekable: None })
+        let (bytes, name) = (expand(stored, "")?.0, String::new());
+        Ok(Self { bytes, part: 0..u64::MAX, meter, seekable: None, name })
     }
 
     /// `None` if the share has nothing to give: a compressed file belongs to its first byte.
@@ -139,16 +82,23 @@ impl ByteStream {
             rest.get_or_insert_with(|| opened.reader(first..size, ahead)).read(out)
         });
         let (stored, mut meter) = Meter::wrap(file.reader(0..first, ahead).chain(rest), 0..size);
-        let (bytes, compressed) = expand(stored)?;
+        let name = input.location.name().to_owned();
+        let (bytes, compressed) = expand(stored, &name)?;
         if compressed {
-            let whole = Self { bytes, part: 0..u64::MAX, meter, seekable: None };
+            let whole = Self { bytes, part: 0..u64::MAX, meter, seekable: None, name };
             return Ok((share.start == 0).then_some(whole));
         }
         let step = size.div_ceil(MOST_PARTS).max(1);
         let edge = |byte: u64| if byte < size { byte.next_multiple_of(step) } else { u64::MAX };
         let part = edge(share.start)..edge(share.end);
         meter.untold = part.start.min(size)..part.end.min(size);
-        Ok(Some(Self { bytes, part, meter, seekable: Some(SeekableFile { file, share, ahead }) }))
+        Ok(Some(Self {
+            bytes,
+            part,
+            meter,
+            seekable: Some(SeekableFile { file, share, ahead }),
+            name,
+        }))
     }
 }
 

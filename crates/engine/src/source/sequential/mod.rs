@@ -2,6 +2,7 @@
 
 mod arrow_stream;
 mod byte_stream;
+mod compression;
 mod pipe;
 mod reader;
 mod tar;

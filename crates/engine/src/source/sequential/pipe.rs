@@ -12,16 +12,18 @@ use crate::exec::{self, BLOCK_BYTES, Step, lock, waiting};
 use crate::source::path_columns::PathColumns;
 use crate::source::schema::{SAMPLE_BYTES, SchemaResolver};
 use crate::source::steps::{self, Boxed};
-use crate::source::{Block, Format, ReadOptions, Wanted, conform};
+use crate::source::{AsWritten, Block, Format, ReadOptions, Wanted, conform};
 use crate::{Error, Monitor, Resources, Result, Setting, message};
 
 const STANDARD_INPUT: &str = "-";
 
+#[derive(Clone)]
 pub struct Pipe {
     path: String,
     options: ReadOptions,
     resources: Resources,
-    opened: AtomicBool,
+    as_written: Option<AsWritten>,
+    opened: Arc<AtomicBool>,
 }
 
 fn is_pipe(path: &str) -> bool {
@@ -56,7 +58,12 @@ impl Pipe {
         }
         let mut options = options.clone();
         options.format = options.format.or(Format::of_file(&path));
-        Ok(Some(Self { path, options, resources, opened: AtomicBool::new(false) }))
+        Ok(Some(Self { path, options, resources, as_written: None, opened: Arc::default() }))
+    }
+
+    /// The same pipe for this consumer, unless reading has begun.
+    pub(crate) fn as_written(&self, how: AsWritten) -> Option<Self> {
+        (!self.opened.load(SeqCst)).then(|| Self { as_written: Some(how), ..self.clone() })
     }
 
     pub(crate) fn open(&self) -> Result<Boxed<Block>> {
@@ -64,9 +71,8 @@ impl Pipe {
         if self.opened.swap(true, SeqCst) {
             return Err(Error::usage(format!("{name} can be read only once; save it to a file")));
         }
-        let (path, options, resources) = (self.path.clone(), self.options.clone(), self.resources);
-        let footprint = SAMPLE_BYTES as usize + 4 * BLOCK_BYTES;
-        let split = steps::lazy(footprint, move |monitor| read(path, &options, resources, monitor));
+        let (pipe, footprint) = (self.clone(), SAMPLE_BYTES as usize + 4 * BLOCK_BYTES);
+        let split = steps::lazy(footprint, move |monitor| read(pipe, monitor));
         Ok(steps::with_file_name(split, Arc::new(name.to_owned())))
     }
 }
@@ -81,12 +87,8 @@ fn guess(start: &[u8]) -> Result<Format> {
     }
 }
 
-fn read(
-    path: String,
-    options: &ReadOptions,
-    resources: Resources,
-    monitor: &dyn Monitor,
-) -> Result<Boxed<Block>> {
+fn read(pipe: Pipe, monitor: &dyn Monitor) -> Result<Boxed<Block>> {
+    let Pipe { path, ref options, resources, as_written, .. } = pipe;
     let mut pipe: Box<dyn Read + Send> = match path.as_str() {
         STANDARD_INPUT => Box::new(io::stdin()),
         _ => Box::new(waiting(|| std::fs::File::open(&path))?),
@@ -107,6 +109,8 @@ fn read(
         steps::drain(decoder.sample(opening, SAMPLE_BYTES)?, monitor, &mut |e| resolver.add(e))?;
     }
     let (added, schema) = PathColumns::default().settle(&resolver, options)?;
+    let schema =
+        as_written.map_or(Ok(schema.clone()), |how| how.schema(&schema, format, options))?;
     let mut first = Block::new(RecordBatch::new_empty(schema.clone()), 0);
     let notes = resolver.notes(|name| added.adds(name));
     first.tally.warnings = notes.into_iter().map(|(_, note)| note).collect();

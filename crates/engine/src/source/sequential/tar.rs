@@ -1,16 +1,26 @@
 //! The files in a tar archive, grouped into WebDataset samples.
 
+use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
 
 use ::tar::{Archive, EntryType};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::byte_stream::{is_ours, not_this_format};
+use super::byte_stream::not_this_format;
+use super::compression::is_ours;
 use crate::source::binary::check_size;
 use crate::{Error, Result};
 
 const RECORD_BYTES: u64 = 512;
 /// A header with its long name and extended attributes.
 const MOST_HEADER_BYTES: u64 = 1 << 20;
+
+/// How many samples are remembered, to find files that lie apart from theirs. Beyond the first
+/// number, only those that lack a file are.
+const REMEMBERED: usize = 1 << 14;
+const MOST_REMEMBERED: usize = 1 << 17;
+pub(super) const GROUPING: &str =
+    "a sample is the neighbouring files whose paths agree up to the first dot of their names";
 
 /// Neighbouring files whose paths agree up to the first dot of their names.
 pub(super) struct Sample {
@@ -36,6 +46,9 @@ pub(super) struct TarSamples {
     closed: bool,
     /// A file that was left out because its name is no sample's.
     pub stray: Option<String>,
+    /// By the hash of a sample's key: a bit for each of its extensions.
+    earlier: HashMap<u64, u64>,
+    all_extensions: u64,
 }
 
 fn cut_short() -> Error {
@@ -44,7 +57,8 @@ fn cut_short() -> Error {
 
 impl TarSamples {
     pub fn new(bytes: Box<dyn BufRead + Send>) -> Self {
-        Self { bytes: bytes.take(u64::MAX), upcoming: None, closed: true, stray: None }
+        let (upcoming, stray, earlier, all_extensions) = Default::default();
+        Self { bytes: bytes.take(u64::MAX), upcoming, closed: true, stray, earlier, all_extensions }
     }
 
     pub fn position(&self) -> u64 {
@@ -74,10 +88,31 @@ impl TarSamples {
             self.pass(header.size, content.len() as u64)?;
             sample.members.push((header.extension, content));
             if sample.members.len() > shardmill_text::MAX_COLUMNS {
-                return Err(Error::data(format!("sample {:?} has too many files", sample.key)));
+                let cause = format!("sample {:?} has too many files", sample.key);
+                return Err(Error::data(format!("{cause}; {GROUPING}, so take dots out of keys")));
             }
         }
-        Ok(sample)
+        sample.map(|sample| self.check_is_whole(&sample).map(|()| sample)).transpose()
+    }
+
+    /// A key may come again with the same kinds of file, as in joined archives, but not with others.
+    fn check_is_whole(&mut self, Sample { key, members, .. }: &Sample) -> Result<()> {
+        let bit = |(extension, _): &(String, _)| 1u64 << (xxh3_64(extension.as_bytes()) % 64);
+        let (hash, own) =
+            (xxh3_64(key.as_bytes()), members.iter().fold(0, |all, it| all | bit(it)));
+        if self.earlier.get(&hash).is_some_and(|earlier| earlier & own == 0) {
+            return Err(Error::data(format!(
+                "the files of sample {key:?} lie apart in the archive, and would make two rows; pack \
+                 it again sorted by name, so that they are next to each other"
+            )));
+        }
+        self.all_extensions |= own;
+        if self.earlier.len()
+            < if own == self.all_extensions { REMEMBERED } else { MOST_REMEMBERED }
+        {
+            self.earlier.insert(hash, own);
+        }
+        Ok(())
     }
 
     /// Passes over the rest of a member and its padding.

@@ -11,6 +11,7 @@ use super::SequentialFormat;
 use super::byte_stream::{ByteStream, Meter};
 use crate::exec::{BLOCK_BYTES, Step};
 use crate::source::conform::absent_column;
+use crate::source::format::stem_and_extension;
 use crate::source::schema::{self, Evidence};
 use crate::source::steps::{self, Boxed};
 use crate::source::{BadRows, Block, ReadOptions, Wanted};
@@ -50,6 +51,8 @@ impl SequentialFormat for Text {
     fn sample(&self, stream: ByteStream, bytes: u64) -> Result<Boxed<Evidence>> {
         let chunk_bytes = bytes.min(BLOCK_BYTES as u64) as usize;
         let options = text::Options { chunk_bytes, ..self.options.clone() };
+        let is_lines =
+            !matches!(stem_and_extension(&stream.name).1.to_lowercase().as_str(), "json" | "");
         let mut chunks = Chunks::open(stream.bytes, &options)?;
         let (skipping, mut left) = (self.bad_rows == text::BadRows::Skip, bytes);
         let mut lines = if bytes == u64::MAX { bytes } else { SAMPLED_LINES };
@@ -63,6 +66,7 @@ impl SequentialFormat for Text {
             left = left.saturating_sub(chunk.bytes().max(chunk_bytes) as u64);
             Ok(Step::work(move || match chunk.infer() {
                 Err(fault) if !skipping => Err(Error::data(fault.message())),
+                Ok(inference) if is_lines => Ok(Evidence::Values(inference.of_json_lines())),
                 inference => Ok(Evidence::Values(inference.unwrap_or_default())),
             }))
         }))
@@ -74,7 +78,7 @@ impl SequentialFormat for Text {
         wanted: &Wanted,
         monitor: &dyn Monitor,
     ) -> Result<Boxed<Block>> {
-        let ByteStream { bytes, part, mut meter, seekable } = stream;
+        let ByteStream { bytes, part, mut meter, seekable, .. } = stream;
         let mut chunks = Chunks::open(bytes, &self.options)?;
         let mut start = None;
         let divided = seekable.filter(|seekable| seekable.share != (0..seekable.file.size()));
@@ -198,6 +202,7 @@ impl Parser {
         block.tally.skipped = parsed.skipped_rows;
         let warnings = &mut block.tally.warnings;
         warnings.append(&mut pending.notes);
+        warnings.extend(parsed.notes);
         if parsed.blank_rows > 0 {
             let remedy = message!["pass ", Setting::KeepBlankRows, " to read them as nulls"];
             warnings.push(message!["rows without any value were left out; ", remedy]);

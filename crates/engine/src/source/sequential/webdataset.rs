@@ -8,7 +8,7 @@ use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, Schema};
 use shardmill_values::{ColumnBuilder, cast_exact, is_binary, is_json, json_field};
 
-use super::tar::{Sample, TarSamples};
+use super::tar::{GROUPING, Sample, TarSamples};
 use super::{ByteStream, SequentialFormat};
 use crate::exec::{BLOCK_BYTES, Step};
 use crate::source::schema::Evidence;
@@ -76,6 +76,23 @@ impl SequentialFormat for WebDataset {
     }
 }
 
+/// A warning if a sample's files look like several samples whose keys hold dots: their names are
+/// numbered after the first dot, or several of them have a dot more and end alike.
+fn dotted_key_note(sample: &Sample) -> Option<Message> {
+    let dotted = || sample.members.iter().filter_map(|(name, _)| name.rsplit_once('.'));
+    let is_numbered = |(rest, _): &(&str, &str)| rest.contains(|c: char| c.is_ascii_digit());
+    let is_one_of_several = |(_, last): &(&str, &str)| {
+        dotted().count() == sample.members.len() && dotted().filter(|it| it.1 == *last).count() > 1
+    };
+    dotted().take(8).find(|it| is_numbered(it) || is_one_of_several(it)).map(|_| {
+        let cause = format!("some names hold several dots, and {GROUPING}");
+        message![
+            "{cause}; if a key holds a dot, rename its files, and if not, name the columns with ",
+            Setting::Select
+        ]
+    })
+}
+
 struct RowBuilder {
     wanted: Wanted,
     index: HashMap<String, usize>,
@@ -100,8 +117,8 @@ impl RowBuilder {
             match self.row(sample).and_then(|row| self.parse(&row, &mut parsed).map(|()| row)) {
                 Ok(row) => rows.push(row),
                 Err((cause, remedy)) if self.bad_rows == BadRows::Error => {
-                    let (key, skip) = (&sample.key, message![", or pass ", Setting::SkipBadRows]);
-                    return Err(Error::data(message!["sample {key:?}, {cause}; ", remedy, skip]));
+                    let key = &sample.key;
+                    return Err(Error::data(message!["sample {key:?}, {cause}; ", remedy]));
                 }
                 Err((cause, _)) => {
                     parsed.iter_mut().flatten().for_each(|column| column.truncate(rows.len()));
@@ -109,12 +126,14 @@ impl RowBuilder {
                 }
             }
         }
+        warnings.extend(samples.first().filter(|_| !self.wanted.chosen).and_then(dotted_key_note));
         let mut arrays = Vec::new();
         for (index, (field, column)) in schema.fields().iter().zip(parsed).enumerate() {
             let cells = || rows.iter().map(|row| row[index]);
+            let name = field.name();
             if cells().any(|cell| cell.is_none()) {
-                let name = field.name();
-                warnings.push(message!["samples without a file for {name:?} get a null there"]);
+                let cause = format!("samples without a file for {name:?} get a null there");
+                warnings.push(message!["{cause}; {GROUPING}"]);
             }
             arrays.push(match column {
                 Some(column) => column.finish()?,
@@ -139,13 +158,23 @@ impl RowBuilder {
         if let Some(&index) = self.index.get(KEY) {
             row[index] = Some(sample.key.as_bytes());
         }
-        let widen = || message!["pass ", Setting::InferAll, ", declare it with ", Setting::Schema];
+        let widen = |name: &str| {
+            let dots = if name.contains('.') {
+                format!("{GROUPING}, so take dots out of keys, or ")
+            } else {
+                String::new()
+            };
+            message!["{dots}pass ", Setting::InferAll, ", or declare it with ", Setting::Schema]
+        };
         for (name, content) in &sample.members {
             let (cause, remedy) = match self.index.get(name) {
                 None if self.wanted.chosen => continue,
-                None => ("it is not in the schema", widen()),
+                None => ("it is not in the schema", widen(name)),
                 Some(&index) if row[index].replace(content).is_none() => continue,
-                Some(_) => ("the archive holds it twice", "remove one".into()),
+                Some(_) => (
+                    "the archive holds it twice",
+                    message!["remove one, or pass ", Setting::SkipBadRows],
+                ),
             };
             return Err((format!("column {name:?}: {cause}"), remedy));
         }
@@ -167,7 +196,14 @@ impl RowBuilder {
                     column.push_text(text.as_bytes()).map_err(|error| error.cause)
                 }
             };
-            let remedy = || message!["declare it as binary with ", Setting::Schema];
+            let remedy = || {
+                message![
+                    "declare it as binary with ",
+                    Setting::Schema,
+                    ", or pass ",
+                    Setting::SkipBadRows
+                ]
+            };
             pushed.map_err(|cause| (format!("column {:?}: {cause}", field.name()), remedy()))?;
         }
         Ok(())

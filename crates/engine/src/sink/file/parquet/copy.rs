@@ -20,7 +20,7 @@ use crate::sink::file::encoder::Piece;
 use crate::sink::file::format::FileFormat;
 use crate::sink::file::options::Settings;
 use crate::sink::file::writer::{Files, Writer};
-use crate::source::{Cursor, Format, Position, Scan};
+use crate::source::{Cursor, Position, Scan};
 use crate::{Error, Monitor, Progress, Resources, Result};
 
 /// Files of a smaller mean size are taken for tiny without a look at their footers.
@@ -39,7 +39,7 @@ pub struct CopyPlan {
 fn source_of<'a>(dataset: &'a Dataset, schema: &SchemaRef) -> Option<(&'a Scan, CopySource)> {
     let Source::Files(scan) = &dataset.plan().source else { return None };
     let (files, selected) = (scan.files.clone(), scan.columns.is_some());
-    let is_plain = files.format == Format::Parquet && dataset.plan().ops.is_empty();
+    let is_plain = files.are_plain_parquet() && dataset.plan().ops.is_empty();
     is_plain.then(|| (scan, CopySource { files, schema: schema.clone(), selected }))
 }
 
@@ -57,7 +57,7 @@ impl CopyPlan {
         let count = files.manifest.count();
         // A footer does not tell the level that a chunk was compressed at.
         if settings.format != FileFormat::Parquet
-            || scan.span != Scan::new(files.clone()).span
+            || !scan.is_whole()
             || settings.chosen_codec.is_some_and(|codec| codec.chosen_level.is_some())
             || files.manifest.bytes() < TINY_FILE * count as u64
             || schema.fields().is_empty()

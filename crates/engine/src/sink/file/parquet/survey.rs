@@ -38,9 +38,9 @@ pub(super) struct CopiedFile {
 impl CopySource {
     /// `None` if the file's columns are not the dataset's.
     pub fn open(&self, index: usize) -> Result<Option<CopiedFile>> {
-        let location = self.files.manifest.location(index)?;
-        let file = location.open(self.files.manifest.stat(index))?;
-        let footer = Footer::read(&file).map_err(|error| error.at(&location))?;
+        let input = self.files.file(index, 0..0)?;
+        let file = input.open()?;
+        let footer = Footer::read(&file).map_err(|error| error.at(&input.location))?;
         let (fields, described) = (footer.schema().fields(), footer.arrow.parquet_schema());
         let mut leaves_of = vec![Vec::new(); fields.len()];
         for leaf in 0..described.num_columns() {
@@ -62,7 +62,8 @@ impl CopySource {
                 _ => return Ok(None),
             }
         }
-        let whole = self.selected || roots.len() == fields.len();
+        let whole = (self.selected || roots.len() == fields.len())
+            && !footer.encrypted.iter().any(|leaf| leaves.contains(leaf));
         let root = types::Type::group_type_builder("schema").with_fields(roots).build()?;
         let columns = SchemaDescriptor::new(root.into()).into();
         Ok(whole.then_some(CopiedFile { file, footer, leaves, columns }))

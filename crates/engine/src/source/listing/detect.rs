@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use shardmill_mds::index::FILE_NAME;
 
-use super::Format;
-use super::format::stem_and_extension;
-use super::manifest::ManifestBuilder;
+use crate::source::Format;
+use crate::source::format::{stem_and_extension, unread_compression, unread_compression_message};
+use crate::source::manifest::ManifestBuilder;
 use crate::{Error, ErrorKind, Monitor, Result, Setting, counted, message};
 
 const SIDECAR_NAMES: [&str; 18] = [
@@ -103,7 +103,7 @@ pub(super) fn keep_data(
     }
     if let Some(format) = common_format(files).filter(|&format| given.is_none_or(|it| it == format))
     {
-        files.retain_listed(|_, stat| stat.size > 0);
+        leave_out_empty(files, format, monitor);
         return Ok(format);
     }
     let format = given.map_or_else(|| detect(files, input), Ok)?;
@@ -120,8 +120,9 @@ pub(super) fn keep_data(
         } else if !other && stat.size > 0 && folder.is_minor(name) {
             minor.get_or_insert_with(|| name.to_owned());
         }
-        stat.size > 0 && !other
+        !other
     });
+    leave_out_empty(files, format, monitor);
     if others > 0 {
         let (count, format) = (counted(others, "file"), format.name());
         monitor.warn(message![
@@ -136,6 +137,24 @@ pub(super) fn keep_data(
         ]);
     }
     Ok(format)
+}
+
+/// An empty file that is named like data may be a download that failed.
+fn leave_out_empty(files: &mut ManifestBuilder, format: Format, monitor: &dyn Monitor) {
+    let (mut count, mut example) = (0, None);
+    files.retain_listed(|name, stat| {
+        if stat.size == 0 && Format::of_file(name) == Some(format) {
+            count += 1;
+            example.get_or_insert_with(|| name.to_owned());
+        }
+        stat.size > 0
+    });
+    if let Some(example) = example {
+        let count = counted(count, "empty file");
+        monitor.warn(message![
+            "left out {count}, such as {example}; copy it again if it should hold rows"
+        ]);
+    }
 }
 
 fn detect(files: &mut ManifestBuilder, input: &str) -> Result<Format> {
@@ -162,6 +181,11 @@ fn detect(files: &mut ManifestBuilder, input: &str) -> Result<Format> {
             Err(Error::new(ErrorKind::NotFound, message!["{cause}; ", resume, " or, {merge}"]))
         }
         [format] => Ok(format),
+        [] if let Some((name, codec)) =
+            files.names().find_map(|(it, _)| Some((it, unread_compression(it)?))) =>
+        {
+            Err(Error::data(unread_compression_message(codec)).at(name))
+        }
         [] => {
             let names = Vec::from_iter(Format::names()).join(", ");
             let cause = format!("{input}: the names do not tell the format");

@@ -2,20 +2,30 @@
 
 use glob::{MatchOptions, Pattern};
 
+use super::braces;
+use crate::Result;
+
+/// Every path is tried against each.
+const MOST_ALTERNATIVES: usize = 10_000;
+
 /// Markers, checksums and work in progress, as Spark and Hadoop name them. `_a=1` is a partition.
 pub(crate) fn is_hidden(path: &str) -> bool {
     path.split('/')
         .any(|name| name.starts_with('.') || (name.starts_with('_') && !name.contains('=')))
 }
 
-/// One pattern for each level of a path. A folder that matches brings all that is in it.
-pub(super) struct Glob(Option<Vec<Pattern>>);
+/// For each of the braces' alternatives, a pattern for each level of a path. A folder that matches
+/// brings all that is in it.
+pub(in crate::source) struct Glob(Vec<Vec<Pattern>>);
 
 impl Glob {
     /// A malformed pattern matches nothing.
-    pub fn new(pattern: &str) -> Self {
-        let levels = pattern.split('/').filter(|level| !level.is_empty());
-        Self(levels.map(|level| Pattern::new(level).ok()).collect())
+    pub fn new(pattern: &str) -> Result<Self> {
+        let levels = |text: &String| {
+            let levels = text.split('/').filter(|level| !level.is_empty());
+            levels.map(|level| Pattern::new(level).ok()).collect()
+        };
+        Ok(Self(braces::expand(pattern, MOST_ALTERNATIVES)?.iter().filter_map(levels).collect()))
     }
 
     /// Whether a file matches, or a folder may hold one that does.
@@ -34,6 +44,6 @@ impl Glob {
                 && level.matches_with(name, MatchOptions::new())
                 && rest(below, deeper, is_file)
         }
-        self.0.as_ref().is_some_and(|levels| rest(levels, path, is_file))
+        self.0.iter().any(|levels| rest(levels, path, is_file))
     }
 }

@@ -1,0 +1,219 @@
+//! Files, folders and patterns to a manifest and a format.
+
+mod braces;
+mod detect;
+mod hugging_face;
+mod output;
+mod pattern;
+mod splits;
+mod tables;
+mod walk;
+
+use futures::{StreamExt, stream};
+use shardmill_mds::index::FILE_NAME;
+use shardmill_store::{Location, Options};
+
+use braces::is_web;
+pub(super) use braces::with_braces_expanded;
+pub(super) use output::{is_same_place, leave_out, path_below};
+pub(super) use pattern::Glob;
+pub(crate) use pattern::is_hidden;
+pub(super) use tables::TablePart;
+pub(crate) use walk::UNFINISHED;
+
+use super::manifest::{Manifest, ManifestBuilder};
+use super::{Format, ReadOptions, natural};
+use crate::exec::wait;
+use crate::{Error, ErrorKind, Monitor, Progress, Result, Setting, message};
+
+const CONCURRENT_STATS: usize = 64;
+
+pub(super) enum Listed {
+    Files {
+        manifest: Manifest,
+        format: Format,
+        /// Folders of parts below the inputs that a job has not finished. Their files are left out.
+        unfinished: Vec<Location>,
+    },
+    Delta(Vec<TablePart>),
+    Mds,
+}
+
+/// Parses the inputs, with one client for all that are in the same store.
+pub(super) fn locate<'a>(
+    inputs: &'a [String],
+    options: &'a Options,
+) -> impl Iterator<Item = Result<Location>> + 'a {
+    let mut stores: Vec<Location> = Vec::new();
+    inputs.iter().map(move |input| {
+        if let Some(location) = stores.iter().find_map(|store| store.rebase(input)) {
+            return Ok(location);
+        }
+        let location = Location::parse(input, options)?;
+        stores.extend(location.local_path().is_none().then(|| location.clone()));
+        Ok(location)
+    })
+}
+
+pub(super) fn unfinished(folder: &Location) -> Error {
+    let remedy = "wait for its job, run that job again, or run shardmill clean";
+    Error::data(format!("{folder} is an unfinished folder of parts; {remedy}"))
+}
+
+struct Listing<'a> {
+    options: &'a ReadOptions,
+    monitor: &'a dyn Monitor,
+    files: ManifestBuilder,
+    tables: Vec<TablePart>,
+    unfinished: Vec<Location>,
+}
+
+pub(super) fn list(
+    inputs: &[String],
+    options: &ReadOptions,
+    monitor: &dyn Monitor,
+) -> Result<Listed> {
+    if options.format == Some(Format::Mds) {
+        return Ok(Listed::Mds);
+    }
+    let (files, tables, unfinished) = Default::default();
+    let mut listing = Listing { options, monitor, files, tables, unfinished };
+    let probes = locate(inputs, &options.storage_options).map(|location| async move {
+        let location = location?;
+        Ok::<_, Error>((location.stat().await?, location))
+    });
+    let mut probes = stream::iter(probes).buffered(CONCURRENT_STATS).ready_chunks(CONCURRENT_STATS);
+    let mut typed = inputs.iter();
+    while let Some(probed) = wait(monitor, probes.next())? {
+        for (probe, input) in probed.into_iter().zip(&mut typed) {
+            let (stat, location) = probe?;
+            let is_first = listing.files.count() == 0 && listing.tables.is_empty();
+            if options.format.is_none() && is_first && is_mds(&location, stat.is_some(), monitor)? {
+                return Ok(Listed::Mds);
+            }
+            match stat {
+                Some(stat) => listing.files.push_named(&location, stat),
+                None => listing.expand(input, location)?,
+            }
+            if options.format == Some(Format::Delta) && listing.files.count() > 0 {
+                return Err(tables::no_table(input));
+            }
+        }
+        monitor.progress(Progress::Listing { files: listing.files.count() as u64 });
+    }
+    listing.finish(&inputs[0])
+}
+
+fn is_mds(location: &Location, is_file: bool, monitor: &dyn Monitor) -> Result<bool> {
+    if is_file {
+        return Ok(location.name() == FILE_NAME);
+    }
+    Ok(wait(monitor, location.join(FILE_NAME).stat())?.is_ok_and(|stat| stat.is_some()))
+}
+
+impl Listing<'_> {
+    /// Adds the files of a folder or, if there is no folder of that name, those that match it.
+    fn expand(&mut self, input: &str, location: Location) -> Result<()> {
+        let (first, magic) = (self.files.count(), input.find(['*', '?', '[', '{']));
+        let mut is_found =
+            !is_web(input) && self.search(location.clone(), None, magic.is_none())?;
+        if let Some(magic) = magic.filter(|_| !is_found && !is_web(input)) {
+            let (folder, pattern) =
+                input.split_at(input[..magic].rfind('/').map_or(0, |at| at + 1));
+            let folder = if folder.is_empty() { "." } else { folder };
+            let folder = Location::parse(folder, &self.options.storage_options)?;
+            is_found = self.search(folder, Some(pattern), false)?;
+        }
+        if !is_found {
+            let message =
+                format!("{location}: no such file, and no folder or pattern with files in it");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        self.files.sort_from(first, self.options.natural_order.then_some(natural::compare));
+        let names = || self.files.listed_from(first).map(|(_, name)| name);
+        let numbered = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
+        let swapped = |(a, b): &(&str, &str)| {
+            a.len() != b.len() && natural::compare(a, b).is_gt() && numbered(a) == numbered(b)
+        };
+        if let Some((a, b)) = names().zip(names().skip(1)).find(swapped) {
+            let remedy = message!["pass ", Setting::NaturalOrder, " to sort by the numbers"];
+            self.monitor.warn(message!["{a} is read before {b}; ", remedy]);
+        }
+        Ok(())
+    }
+
+    /// Whether the folder holds anything that matches. `is_literal` says that its name is no
+    /// pattern, so that it may be a partition which only a table's log knows.
+    fn search(
+        &mut self,
+        folder: Location,
+        pattern: Option<&str>,
+        is_literal: bool,
+    ) -> Result<bool> {
+        let Self { options, monitor, ref mut files, .. } = *self;
+        let first = files.count();
+        let finds_tables = matches!(options.format, None | Some(Format::Parquet | Format::Delta));
+        let glob = pattern.map(Glob::new).transpose()?;
+        let stops_at_log = finds_tables && pattern.is_none();
+        let marks = walk::walk(&folder, glob.as_ref(), stops_at_log, files, monitor)?;
+        if finds_tables && (is_literal || files.count() > first || !marks.tables.is_empty()) {
+            let names = files.listed_from(first).map(|(_, name)| name);
+            if let Some(part) = tables::find(&folder, pattern, &marks.tables, names, monitor)? {
+                files.retain_from(first, |_, _, _| false);
+                self.tables.push(part);
+                return Ok(true);
+            }
+        }
+        if let Some(file) = marks.hidden {
+            monitor.warn(message![
+                "left out files whose names start with an underscore, such as {file}; add the pattern _* to read them"
+            ]);
+        }
+        for below in &marks.unfinished {
+            let place = folder.join(below);
+            files.retain_from(first, |_, name, _| !name.starts_with(below));
+            if files.count() == first {
+                return Err(unfinished(&place));
+            }
+            let is_output = options.output.as_ref().is_some_and(|url| is_same_place(&place, url));
+            self.unfinished.extend((!is_output).then_some(place));
+        }
+        if matches!(options.format, None | Some(Format::Ipc)) {
+            hugging_face::keep_saved(
+                &folder,
+                pattern.is_some(),
+                &marks.saved,
+                (files, first),
+                monitor,
+            )?;
+        }
+        Ok(files.count() > first)
+    }
+
+    fn finish(mut self, input: &str) -> Result<Listed> {
+        let Self { options, monitor, .. } = self;
+        if let Some(TablePart { root, .. }) = self.tables.first() {
+            if self.files.count() > 0 {
+                let cause = format!("{root} is a Delta table, and other inputs are not");
+                return Err(Error::usage(format!("{cause}; read them one at a time")));
+            }
+            return Ok(Listed::Delta(self.tables));
+        }
+        options.output.iter().for_each(|url| leave_out(&mut self.files, url, monitor));
+        let format = detect::keep_data(&mut self.files, options.format, input, monitor)?;
+        if self.files.count() == 0 {
+            let message = format!("{input} holds no {} file with data in it", format.name());
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        // Braces name what is wanted.
+        if !input.contains('{') {
+            splits::warn_if_several(&self.files, format, monitor);
+        }
+        if let Some(file) =
+            self.files.first_named().filter(|it| format == Format::Parquet && !is_web(&it.url()))
+        {
+            tables::warn_if_in_table(&file, monitor)?;
+        }
+        Ok(Listed::Files { manifest: self.files.finish(), format, unfinished: self.unfinished })
+    }
+}
