@@ -76,7 +76,7 @@ def test_a_text_file_is_that_of_a_local_run(source, tmp_path, name):
 
 def test_parquet_and_ipc_are_one_ordered_file(corpus, source, store):
     options = {"storage_options": store.proxy.options, "executor": "ray"}
-    lossy = store.proxy.inject(KeepNothing(), path="_shardmill-.*/00001", times=1)
+    lossy = store.proxy.inject(KeepNothing(), path="_shardmill-.*/part-00001-.*/staged", times=1)
     dataset = sm.read(source)
     dataset.write_parquet(store.url("out/all.parquet"), compression="zstd:1", **options)
     dataset.write_ipc(store.url("out/all.arrow"), compression="zstd", **options)

@@ -344,3 +344,21 @@ def test_iceberg_and_hudi_are_refused_with_the_way_to_read_them(tmp_path, kind, 
         pq.write_table(rows(0, 1), tmp_path / "t" / name)
     with pytest.raises(ValueError, match=f"{kind} table.*from_arrow"):
         sm.read_parquet(tmp_path / "t" / inner)
+
+
+def test_a_pattern_or_a_link_finds_a_partitions_files_wherever_they_lie(tmp_path):
+    mapped = {"delta.columnMapping.mode": "name"}
+    delta.write(tmp_path / "t", rows(0, 9), partition_by=["part"], configuration=mapped)
+    for pattern, count in {"part=*": 9, "part=a/*.parquet": 3, "part={a,b*}/*": 6}.items():
+        assert sm.read(tmp_path / "t" / pattern).count() == count
+    delta.write(tmp_path / "u", rows(0, 9), partition_by=["part"])
+    deltalake.DeltaTable(tmp_path / "u").delete("id = 3")
+    (tmp_path / "link").symlink_to("u/part=a")
+    assert ids_of(sm.read(tmp_path / "link")) == [0, 6]
+
+
+def test_an_empty_partition_value_is_no_null_and_an_empty_commit_is_damage(tmp_path):
+    delta.write(tmp_path, pa.table({"id": [1, 2], "p": ["", None]}), partition_by=["p"])
+    assert rows_of(sm.read(tmp_path)) == delta.reference_rows(tmp_path)
+    (tmp_path / f"_delta_log/{1:020}.json").touch()
+    assert "1.json is empty" in failure("head", tmp_path)

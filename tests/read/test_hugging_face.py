@@ -91,3 +91,15 @@ def test_images_that_are_only_paths_are_not_called_null(tmp_path, out, in_list):
     assert 'row 2, column "image": it holds only the path "/data/b.jpg"' in message
     convert(tmp_path / "a.parquet", out, "--encoding", "image=json")
     assert "/data/b.jpg" in json.dumps(reference.read(out)[1])
+
+
+def test_an_iterable_without_features_may_vary_in_its_keys_and_types(datasets, out):
+    rows = [{"m": {"ab"[n % 2]: n}, "late": "x" if n > 120 else None} for n in range(150)]
+    with pytest.warns(sm.ShardmillWarning, match='"late" holds nulls'):
+        sm.from_arrow(datasets.IterableDataset.from_generator(lambda: iter(rows))).write_mds(out)
+    assert list(sm.read(out).iter_rows())[-1] == {"m": {"a": None, "b": 149}, "late": "x"}
+
+
+def test_the_notes_of_a_saved_dataset_without_rows_are_no_rows(texts, tmp_path):
+    texts.select([]).save_to_disk(tmp_path / "empty")
+    assert "with files in it" in failure("head", tmp_path / "empty")

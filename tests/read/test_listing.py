@@ -56,6 +56,7 @@ def test_partitions_in_braces_stay_columns(tmp_path):
     [
         ("data/train-00000-of-00001.csv", "data/test-00000-of-00001.csv"),
         ("en/train/0.csv", "en/validation/0.csv"),
+        ("data/train-00000-of-00001.csv", "data/unsupervised-00000-of-00001.csv"),
         ("c4.train.csv", "c4_dev1.csv"),
     ],
 )
@@ -113,3 +114,9 @@ def test_parts_inside_the_input_folder_can_be_resumed(tmp_path):
         sm.read(tmp_path).count()
     sm.read(tmp_path).write_jsonl(tmp_path / "out", part=(1, 2), **options)
     assert numbers(sm.read(tmp_path / "out")) == [0, 1]
+
+
+def test_a_folder_that_really_has_braces_comes_first(tmp_path):
+    csv_files(tmp_path, "a/x.csv", "b/x.csv")
+    assert numbers(sm.read(tmp_path / "{a,b}/*.csv")) == [0, 1]
+    assert numbers(sm.read(csv_files(tmp_path, "{a,b}/x.csv") / "{a,b}/*.csv")) == [0]

@@ -28,7 +28,7 @@ CHATS = [
     {"id": 2, "messages": []},
     {"id": 3, "messages": None},
 ]
-LATE = {"id": 18_000, "messages": [{"role": "user", "content": [{"image": "a.png"}], "weight": 0}]}
+LATE = {"id": 18_000, "messages": [{"role": "user", "content": "", "weight": 0, "parts": [{}]}]}
 
 
 def save(file, rows, **options):
@@ -198,3 +198,15 @@ def test_an_append_keeps_the_type_for_as_long_as_it_holds_the_rows(chats, tmp_pa
         convert(save(tmp_path / "more.jsonl", [LATE]), out, "--append")
     assert_as_written(sm.read(out).iter_rows(), [*CHATS, *fewer, LATE, LATE])
     assert len(pa.table(sm.read(out))) == 7
+
+
+@pytest.mark.parametrize("odd", ['"content": 7', '"content": "\\ud83d"', '"role": "again"'])
+def test_a_filter_is_never_shown_another_value_than_was_written(late, tmp_path, odd):
+    file = save(tmp_path / "a.jsonl", late[0][:-1])
+    file.write_text(file.read_text() + '{"id": 0, "messages": [{"role": "user", ' + odd + "}]}\n")
+    keep_all = lambda batch: [True] * len(batch["id"])  # noqa: E731
+    assert sm.read(file).filter(pc.field("id") >= 0).count() == len(late[0])
+    with pytest.raises(ValueError, match=r'column "messages": .*"messages": "json"'):
+        sm.read(file).filter(keep_all).count()
+    with pytest.warns(sm.ShardmillWarning, match="skipped line"):
+        assert sm.read(file, bad_rows="skip").filter(keep_all).count() == len(late[0]) - 1

@@ -97,7 +97,7 @@ def test_field_reads_every_object_of_a_file_however_it_is_divided(file):
 @pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
 def test_one_object_that_holds_a_table_is_reported(file, orient):
     text = pd.DataFrame(ROWS).to_json(orient=orient)
-    with pytest.warns(sm.ShardmillWarning, match="one JSON object is read as one row"):
+    with pytest.warns(sm.ShardmillWarning, match="a.json: it is one JSON object"):
         assert sm.read(file("a.json", text)).count() == 1
     assert sm.read(file("a.jsonl", text)).count() == 1
 
@@ -240,3 +240,25 @@ def test_a_dictionary_offset_of_zero_stands_for_none(tmp_path):
         pq.read_metadata(tmp_path / "a.parquet").row_group(0).column(0).dictionary_page_offset == 0
     )
     assert pa.table(sm.read(tmp_path / "a.parquet")) == table
+
+
+@pytest.mark.parametrize("cell", ["£3.99", "½ cup", "3 m³", "„Fuß“ weiß", "été\xa0»", "————"])
+@pytest.mark.parametrize("count", [1, 500])
+def test_windows_1252_with_few_letters_is_not_taken_for_another_encoding(file, cell, count):
+    path = file(
+        "a.csv",
+        "name,note\nJosé,x\n".encode("cp1252") + f"An item,{cell}\n".encode("cp1252") * count,
+    )
+    with pytest.warns(sm.ShardmillWarning, match="Windows-1252"):
+        assert {row["note"] for row in sm.read(path).iter_rows()} == {"x", cell}
+
+
+@pytest.mark.parametrize("opening", [b"\xa35\n", "Съешь ещё этих мягких булок\n".encode("cp1251")])
+def test_a_line_of_utf8_among_others_is_not_changed(file, opening):
+    with pytest.warns(sm.ShardmillWarning, match="was read as"):
+        assert rows_of(sm.read(file("a.txt", opening * 30 + "café\n".encode())))[-1] == {
+            "text": "café"
+        }
+    assert "line 31: the byte 0xa0" in failure(
+        "head", "-n", 99, file("a.txt", b"\xa35\n" * 30 + "café ".encode() + b"\xa0")
+    )

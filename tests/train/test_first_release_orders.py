@@ -20,15 +20,21 @@ def windows_1252(number):
     )
 
 
-FILES = {"nested.jsonl": nested_json, "western.csv": windows_1252}
+def late_keys(number):
+    key = "new" if number % 50 == 0 and number > 5000 else "old"
+    return json.dumps({"id": number, "m": {key: "x" * 2000}}).encode() + b"\n"
+
+
+FILES = {"nested.jsonl": nested_json, "western.csv": windows_1252, "skipped.jsonl": late_keys}
 
 
 def loader(folder, name):
     (folder / name).write_bytes(b"".join(map(FILES[name], range(6000))))
-    return training.loader_of(sm.read(folder / name), batch_size=20, shuffle=True, seed=3)
+    dataset = sm.read(folder / name, bad_rows="skip" if name == "skipped.jsonl" else "error")
+    return training.loader_of(dataset, batch_size=20, shuffle=True, seed=3)
 
 
-@pytest.mark.filterwarnings("ignore:.*Windows-1252")
+@pytest.mark.filterwarnings("ignore::shardmill.ShardmillWarning")
 @pytest.mark.parametrize("name", FILES)
 def test_a_checkpoint_goes_on_with_the_same_rows(tmp_path, name):
     saved = json.loads((FIXTURES / "text-orders-0.1.0.json").read_text())[name]

@@ -75,6 +75,11 @@ impl ObjectStore for Adapter {
         let (file, failed) = (self.locate(path), |error| failed(path, error));
         let (bytes, size, range) = if options.range.is_none() && !options.head {
             let (bytes, Stat { size, .. }) = file.read().await.map_err(failed)?;
+            // The kernel would take it for a commit that changes nothing.
+            if size == 0 {
+                let source = format!("{path} is empty").into();
+                return Err(Error::Generic { store: "log", source });
+            }
             (bytes, size, 0..size)
         } else {
             let missing = || Error::NotFound { path: path.to_string(), source: "no file".into() };

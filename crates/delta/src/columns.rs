@@ -82,7 +82,12 @@ impl Columns {
     pub fn partition_value(&self, name: &str, text: Option<&str>) -> Result<ArrayRef> {
         let data_type = self.table.field(name).and_then(|it| it.data_type().as_primitive_opt());
         let unsuited = || DeltaError::Log(format!("column {name:?} cannot be a partition"));
-        Ok(data_type.ok_or_else(unsuited)?.parse_scalar(text.unwrap_or_default())?.to_array(1)?)
+        let value = match (data_type.ok_or_else(unsuited)?, text) {
+            // The kernel takes any empty text for null, but `deltalake` writes and reads it as it is.
+            (PrimitiveType::String, Some(text)) => text.into(),
+            (other, text) => other.parse_scalar(text.unwrap_or_default())?,
+        };
+        Ok(value.to_array(1)?)
     }
 
     /// Whether the files' columns have the table's names, and are all of them.

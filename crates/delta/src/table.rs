@@ -86,7 +86,7 @@ impl Table {
             for row in serde_json::Deserializer::from_slice(&text.into_inner()).into_iter() {
                 let row: ScanRow = row.map_err(|error| DeltaError::Log(error.to_string()))?;
                 let mut values = row.file_constant_values.partition_values;
-                let mut value = |key| values.remove(key).flatten().filter(|it| !it.is_empty());
+                let mut value = |key| values.remove(key).flatten();
                 let deletions = row.deletion_vector.map(|it| DeletionVector::new(it, &self.root));
                 visit(DataFile {
                     path: resolve(&self.root, &row.path)?,

@@ -2,6 +2,7 @@
 //!
 //! `encoding_rs` is called directly, because readers built on it turn damage into U+FFFD.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
@@ -13,6 +14,8 @@ use crate::{Fault, Result};
 const OPENING_BYTES: usize = 128 << 10;
 /// So few bytes that are not UTF-8 may be damage, and are too few to tell an encoding by.
 const STRAY_BYTES: usize = 16;
+/// How many different letters beyond ASCII the detector needs inside words.
+const TELLING_LETTERS: usize = 6;
 /// Read beyond what is asked for, to make up for what is held back.
 const SPARE_BYTES: usize = 16 << 10;
 const LONGEST_STRETCH: usize = 1 << 20;
@@ -35,10 +38,8 @@ enum State {
     Unread(Option<Encoding>),
     /// Passes through, to be checked in parallel.
     Utf8,
-    /// UTF-8 wherever it is valid, and otherwise Windows-1252. `sure` says that the opening is.
-    Western {
-        sure: bool,
-    },
+    /// UTF-8 wherever that is valid, and elsewhere this encoding, which has a byte for a character.
+    Mixed(&'static encoding_rs::Encoding),
     Other(encoding_rs::Decoder),
 }
 
@@ -83,9 +84,8 @@ impl<R: Read> Decoder<R> {
             self.state = self.decide(named, text)?;
         }
         match &mut self.state {
-            State::Western { sure } if !text[start..].is_ascii() => {
-                let sure = *sure;
-                self.read_western(sure, text, start);
+            &mut State::Mixed(other) if !text[start..].is_ascii() => {
+                self.read_mixed(other, text, start)
             }
             State::Other(decoder) => {
                 let raw = text.split_off(start);
@@ -122,16 +122,12 @@ impl<R: Read> Decoder<R> {
         };
         let encoding = match marked.or(named.map(|named| named.0)).or(unmarked) {
             Some(known) => known,
-            None => match utf8_counts(opening) {
-                (0, ..=STRAY_BYTES) => return Ok(State::Western { sure: false }),
-                (good, bad) if bad <= 2 * good + STRAY_BYTES || opening.contains(&0) => UTF_8,
-                _ => match guess(opening) {
-                    western if western == WINDOWS_1252 => return Ok(State::Western { sure: true }),
-                    other => {
-                        self.guessed = Some(other.name());
-                        other
-                    }
-                },
+            None => match detect(opening) {
+                single if single.is_single_byte() => return Ok(State::Mixed(single)),
+                other => {
+                    self.guessed = (other != UTF_8).then(|| other.name());
+                    other
+                }
             },
         };
         Ok(match encoding == UTF_8 {
@@ -142,7 +138,12 @@ impl<R: Read> Decoder<R> {
 
     /// Judges each stretch between line ends and quotes alone. No record ends inside one, so it
     /// makes no difference where reading began. What stays invalid is a bad row for the parser.
-    fn read_western(&mut self, sure: bool, text: &mut Vec<u8>, start: usize) {
+    fn read_mixed(
+        &mut self,
+        other: &'static encoding_rs::Encoding,
+        text: &mut Vec<u8>,
+        start: usize,
+    ) {
         let is_end = |byte: &u8| matches!(byte, b'\n' | b'\r' | b'"');
         let ascii = |bytes: &[u8]| bytes.iter().take_while(|byte| byte.is_ascii()).count();
         if !self.ended {
@@ -158,27 +159,13 @@ impl<R: Read> Decoder<R> {
             return;
         }
         for stretch in text.split_off(start).split_inclusive(is_end) {
-            let (good, bad) = utf8_counts(stretch);
-            if bad > 0 && (sure || (good == 0 && is_western(&stretch[ascii(stretch)..]))) {
-                text.extend_from_slice(
-                    WINDOWS_1252.decode_without_bom_handling(stretch).0.as_bytes(),
-                );
-                self.guessed = Some(WINDOWS_1252.name());
+            if is_in(other, stretch) {
+                text.extend_from_slice(other.decode_without_bom_handling(stretch).0.as_bytes());
+                self.guessed = Some(other.name());
             } else {
                 text.extend_from_slice(stretch);
             }
         }
-    }
-}
-
-/// How many characters beyond ASCII are valid UTF-8, and how many are not.
-fn utf8_counts(bytes: &[u8]) -> (usize, usize) {
-    let wide = |valid: &[u8]| valid.iter().filter(|&&byte| byte >= 0xc0).count();
-    match simdutf8::basic::from_utf8(bytes) {
-        Ok(text) => (usize::from(!text.is_ascii()), 0),
-        Err(_) => bytes.utf8_chunks().fold((0, 0), |(good, bad), chunk| {
-            (good + wide(chunk.valid().as_bytes()), bad + usize::from(!chunk.invalid().is_empty()))
-        }),
     }
 }
 
@@ -188,7 +175,50 @@ fn guess(bytes: &[u8]) -> &'static encoding_rs::Encoding {
     detector.guess(None, Utf8Detection::Deny)
 }
 
-/// The detector cannot judge by a letter or two, so it is asked only about whole words of them.
-fn is_western(stretch: &[u8]) -> bool {
-    !stretch.windows(4).any(|run| !run.iter().any(u8::is_ascii)) || guess(stretch) == WINDOWS_1252
+/// Windows-1252 also for ASCII, and wherever the detector has too few letters to go by: it takes
+/// `£5` for Polish.
+fn detect(opening: &[u8]) -> &'static encoding_rs::Encoding {
+    let (good, bad) = utf8_counts(opening);
+    if good > 0 && bad <= 2 * good + STRAY_BYTES || bad > 0 && opening.contains(&0) {
+        return UTF_8;
+    }
+    let is_in_word = |three: &&[u8]| {
+        !three[1].is_ascii() && three.iter().all(|it| it.is_ascii_alphabetic() || !it.is_ascii())
+    };
+    let letters = || BTreeSet::from_iter(opening.windows(3).filter(is_in_word).map(|it| it[1]));
+    if bad > STRAY_BYTES && letters().len() >= TELLING_LETTERS {
+        guess(opening)
+    } else {
+        WINDOWS_1252
+    }
+}
+
+/// Whether a stretch is in the file's other encoding. Windows-1252 may have been chosen for want of
+/// evidence, so it takes neither a stretch that is partly UTF-8 nor a word of another script.
+fn is_in(other: &'static encoding_rs::Encoding, stretch: &[u8]) -> bool {
+    let (good, bad) = utf8_counts(stretch);
+    let is_word = |run: &[u8]| run.iter().all(|&byte| byte > 0xa0) && run[0] != run[1];
+    let is_western =
+        || stretch.windows(4).position(is_word).is_none_or(|at| guess(&stretch[at..]) == other);
+    bad > 0 && (other != WINDOWS_1252 || good == 0 && is_western())
+}
+
+/// How many characters beyond ASCII are surely UTF-8, and how many are not UTF-8. A Windows-1252
+/// letter before closing punctuation, as in `Fuß“`, is valid by chance, and counts as neither.
+fn utf8_counts(bytes: &[u8]) -> (usize, usize) {
+    let is_sure = |char: &char| {
+        let (mut buffer, closing) = ([0; 4], b"\x85\x91\x92\x93\x94\x96\x97\xa0\xab\xbb");
+        match *char.encode_utf8(&mut buffer).as_bytes() {
+            [0xc2 | 0xc3 | 0xe2, ..] => true,
+            [_, .., last] => !closing.contains(&last),
+            _ => false,
+        }
+    };
+    match simdutf8::basic::from_utf8(bytes) {
+        Ok(text) => (usize::from(!text.is_ascii()), 0),
+        Err(_) => bytes.utf8_chunks().fold((0, 0), |(good, bad), chunk| {
+            let own = chunk.valid().chars().filter(is_sure).count();
+            (good + own, bad + usize::from(!chunk.invalid().is_empty()))
+        }),
+    }
 }

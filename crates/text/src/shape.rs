@@ -240,7 +240,7 @@ impl Members {
                 Setting::Field(None)
             ],
         };
-        Some((key, message!["a file that is one JSON object is read as one row; ", remedy]))
+        Some((key, message!["it is one JSON object, and is read as one row; ", remedy]))
     }
 
     fn merge(&mut self, other: Self) {
@@ -273,9 +273,11 @@ impl Inference {
         self.wrapped_rows = self.wrapped_rows.take().or(later.wrapped_rows);
     }
 
-    /// For a file whose name says that each line is a row, even if there is only one.
-    pub fn of_json_lines(self) -> Self {
-        Self { wrapped_rows: None, ..self }
+    /// Names the file in the note on a lone object. Drops it if the name says that lines are rows.
+    pub fn of_file(self, name: &str, is_lines: bool) -> Self {
+        let place = if name.is_empty() { String::new() } else { format!("{name}: ") };
+        let note = self.wrapped_rows.filter(|_| !is_lines);
+        Self { wrapped_rows: note.map(|(key, note)| (key, message![place, note])), ..self }
     }
 
     /// `None` if there are more than [`MAX_COLUMNS`].

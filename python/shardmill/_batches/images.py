@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._errors import InvalidError
+from .values import pillow
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+_ORIENTATION = 0x0112
 _TIFF_MODES = ("CMYK", "F", "I", "LAB", "PA", "YCbCr")
 
 
@@ -49,9 +51,13 @@ def _is_empty(value: Any) -> bool:
 
 
 def _file(place: str, image: Any) -> bytes:
-    """Loses no pixel. Readers of the png encoding go by the first bytes, so TIFF serves too."""
+    """The current frame, without loss. Readers of the png encoding take TIFF files too."""
     if image.mode not in _PNG_MODES + _TIFF_MODES:
         raise InvalidError(f'{place} holds an image of mode {image.mode}; call its convert("RGB")')
     file = io.BytesIO()
-    image.save(file, format="PNG" if image.mode in _PNG_MODES else "TIFF")
+    orientation = pillow().Exif()
+    orientation.update(
+        {tag: value for tag, value in image.getexif().items() if tag == _ORIENTATION}
+    )
+    image.save(file, format="PNG" if image.mode in _PNG_MODES else "TIFF", exif=orientation or b"")
     return file.getvalue()

@@ -187,8 +187,6 @@ class ArrowSource:
     def _read(self, _: None) -> Batches:
         import pyarrow as pa
 
-        from .._batches.ingest import empty_batch
-
         exhausted = InvalidError(
             f"this {type(self.source).__name__} can be read only once, and has been; make a new "
             "one, or pass a table"
@@ -196,10 +194,8 @@ class ArrowSource:
         if self._opened and isinstance(self.source, Iterator | pa.RecordBatchReader):
             raise exhausted
         self._opened, gave_rows, rows = True, self._gave_rows, 0
-        with closing(arrow_sources.reader_of(self.source)) as reader:
-            # An empty first batch gives the schema, even of a stream without rows.
-            yield empty_batch(reader.schema)
-            for batch in reader:
+        with closing(arrow_sources.batches(self.source)) as batches:
+            for batch in batches:
                 rows += len(batch)
                 self._gave_rows = self._gave_rows or rows > 0
                 yield batch

@@ -5,7 +5,7 @@ use super::options::JobOptions;
 use super::output::read_claim;
 use super::sink::Sink;
 use crate::plan::Dataset;
-use crate::source::{BadRows, Scan};
+use crate::source::Scan;
 use crate::{Format, Monitor, Result, message};
 
 pub(super) fn for_sink<S: Sink>(sink: &S, dataset: &Dataset) -> Dataset {
@@ -28,9 +28,9 @@ pub(super) fn for_job<S: Sink>(
         Some(files) => dataset.with_scan(scan.with_files(files)),
         None => dataset.clone(),
     };
-    let skips = scan.files.options.bad_rows == BadRows::Skip && scan.files.format == Format::Jsonl;
-    let looks = options.resumes() && (skips || scan.files.format == Format::Delta);
-    let held = looks.then(|| read_claim(sink.folder(), monitor)).transpose()?;
+    let skips = scan.files.skips_json();
+    let needs_claim = options.resumes() && (skips || scan.files.format == Format::Delta);
+    let held = needs_claim.then(|| read_claim(sink.folder(), monitor)).transpose()?;
     let Some(held) = held.and_then(|held| held.sound()) else {
         return Ok(for_sink(sink, &dataset));
     };
@@ -43,12 +43,13 @@ pub(super) fn for_job<S: Sink>(
         ]);
         dataset = earlier;
     }
-    // The first release's claims have no columns, and its rows are numbered without those that
-    // did not fit a struct.
+    // A claim without columns is the first release's. That skipped the rows which did not fit a
+    // struct, so its records count rows rightly only if they are skipped again.
     Ok(if skips && held.columns.is_none() { dataset } else { for_sink(sink, &dataset) })
 }
 
-/// `None` also if they cannot be read, as when the claim is that of a job over another table.
+/// The dataset at the claim's versions of its Delta tables. `None` if it is at those already, or if
+/// the tables have no such versions.
 fn at_claimed_versions(
     dataset: &Dataset,
     scan: &Scan,

@@ -238,6 +238,9 @@ impl Applicant<'_> {
             Some(Claim { parts: Some(count), .. }) if part.is_none_or(|it| it.count != *count) => {
                 message!["which ", Setting::Part, " has divided into {count}"]
             }
+            Some(Claim { columns: None, identity: Some(_), .. }) => {
+                "which an earlier release began with other input files, options or columns".into()
+            }
             _ => "with other or changed input files, other functions or other options".into(),
         };
         let or_clean =

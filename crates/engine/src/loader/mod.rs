@@ -55,6 +55,8 @@ const LARGEST_BATCH: u64 = 1 << 31;
 /// Holds no thread and no position, so it can be shared and inherited over `fork`.
 pub struct Loader {
     dataset: Dataset,
+    /// The same with structs for nested JSON, if the rows may differ: see [`State::as_written`].
+    typed: Option<Dataset>,
     options: LoaderOptions,
     index: Option<Arc<ChunkIndex>>,
     digest: String,
@@ -66,12 +68,13 @@ impl Loader {
             return Err(Error::usage(format!("batch_size must be from 1 to {LARGEST_BATCH}")));
         }
         check_lanes(options.lanes)?;
+        let typed = dataset.scan().filter(|scan| scan.files.skips_json()).map(|_| dataset.clone());
         let dataset = dataset.as_written(Consumer::Loader);
         let index = ChunkIndex::of(&dataset, monitor)?.map(Arc::new);
         let digest = index
             .as_ref()
             .map_or_else(|| buffer_shuffle::digest(&dataset), |all| Ok(all.digest))?;
-        Ok(Self { dataset, options, index, digest: format!("{digest:032x}") })
+        Ok(Self { dataset, typed, options, index, digest: format!("{digest:032x}") })
     }
 
     /// Checks that the loader can run at this rank from `saved`, or else from the beginning.
@@ -106,6 +109,7 @@ impl Loader {
             global_batch_size: batch_size * world_size,
             world_size: self.index.is_none().then_some(world_size),
             worker: None,
+            as_written: self.typed.is_some(),
         };
         let state =
             saved.map_or(Ok(fresh.clone()), |saved| saved.adopted(&fresh, topology, monitor))?;
@@ -180,7 +184,11 @@ impl Loader {
                 let bytes = indexed.bytes_ahead();
                 (Box::new(indexed), bytes)
             }
-            None => (Box::new(BufferShuffle::start(&self.dataset, epoch, monitor)?), SHUFFLE_AHEAD),
+            None => {
+                let dataset =
+                    self.typed.as_ref().filter(|_| !state.as_written).unwrap_or(&self.dataset);
+                (Box::new(BufferShuffle::start(dataset, epoch, monitor)?), SHUFFLE_AHEAD)
+            }
         };
         let bytes = (bytes.max(LEAST_BYTES_AHEAD) as usize).min(self.dataset.resources().reading());
         let pipeline = Pipeline::new(split, Allowance { pool, bytes, waiters: 0, lead: bytes });

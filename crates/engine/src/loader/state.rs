@@ -27,6 +27,10 @@ pub struct State {
     /// The index and the number of DataLoader workers, once this one has delivered a batch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) worker: Option<(u64, u64)>,
+    /// Only where bad JSON rows are skipped. Without it, as in the first release, those include
+    /// the rows that do not fit a struct.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) as_written: bool,
 }
 
 impl State {

@@ -99,12 +99,15 @@ impl Dataset {
         }
     }
 
-    /// The same rows for a consumer that takes nested JSON as it is written. A function that may
-    /// change values is given their types, and then nothing is left to keep.
+    /// The same rows for a consumer that takes nested JSON as it is written. That is this dataset
+    /// itself if a function may change values, since it is given structs. So it is if bad rows are
+    /// skipped before a filter, which cannot skip a value that its struct does not hold.
     pub fn as_written(&self, how: impl Into<AsWritten>) -> Self {
         let Plan { source, ops } = self.plan();
+        let skips = self.scan().is_some_and(|scan| scan.files.skips_json());
         let source = match source {
             _ if !ops.iter().all(|op| op.properties().keeps_values) => None,
+            _ if skips && !self.plan().is_native() => None,
             Source::Files(scan) if matches!(scan.files.format, Format::Jsonl | Format::Mds) => {
                 Some(Source::Files(Scan { as_written: Some(how.into()), ..scan.clone() }))
             }

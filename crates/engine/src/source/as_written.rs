@@ -7,16 +7,16 @@ use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use shardmill_mds::index::{decode_schema, encode_schema};
-use shardmill_values::{ColumnBuilder, TYPED_AS_KEY, indices_by_name, is_json, json_field, unify};
+use shardmill_values::{ColumnBuilder, TYPED_AS_KEY, indices_by_name, is_json, json_field};
 
 use super::{Format, ReadOptions, schema};
-use crate::Result;
+use crate::{Error, Result, Setting, message};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Consumer {
     /// JSON Lines and Python's rows.
     Values,
-    /// Has no spelling for the values that follow in a column of only nulls.
+    /// Keeps a column of only nulls typed, since a later string would be written with its quotes.
     Csv,
     /// Stores a flat list of numbers as an array.
     Mds,
@@ -144,19 +144,57 @@ pub(crate) fn unfit_columns(batch: &RecordBatch) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// What a filter is shown: the columns that it `reads` in their types, widened for this batch.
+/// `known` with the keys that `own` adds, and with floats where `own` has them for its integers.
+fn with_new_keys(known: &Field, own: &Field) -> Field {
+    use DataType::*;
+    let data_type = match (known.data_type(), own.data_type()) {
+        (Null, _) | (Int64, Float64) => return own.clone(),
+        (List(known), List(own)) => List(with_new_keys(known, own).into()),
+        (Struct(known), Struct(own)) => {
+            let (known_at, own_at) = (indices_by_name(known), indices_by_name(own));
+            let kept = known.iter().map(|member| match own_at.get(member.name().as_str()) {
+                Some(&at) => with_new_keys(member, &own[at]).into(),
+                None => member.clone(),
+            });
+            let added = own.iter().filter(|it| !known_at.contains_key(it.name().as_str()));
+            Struct(kept.chain(added.cloned()).collect())
+        }
+        _ => return known.clone(),
+    };
+    known.clone().with_data_type(data_type)
+}
+
+/// What a filter is shown: the columns that it `reads` in their types, with this batch's new keys.
 pub fn typed_view(batch: &RecordBatch, reads: impl Fn(&str) -> bool) -> Result<RecordBatch> {
     let (schema, mut arrays, rows) = batch.clone().into_parts();
     let mut fields = schema.fields().to_vec();
     for (field, array) in fields.iter_mut().zip(&mut arrays).filter(|it| reads(it.0.name())) {
         let Some(mut typed) = typed_field(field) else { continue };
-        let (mut values, unfit) = parse(&typed, array)?;
+        let (text, name) = (array.as_string::<i32>(), field.name());
+        let (mut values, mut unfit) = parse(&typed, array)?;
         if !unfit.is_empty() {
-            let text = array.as_string::<i32>().iter().flatten().map(str::as_bytes);
-            let own = shardmill_text::infer_values(field.name(), text)?;
-            let alone = |field: &Field| Schema::new(vec![field.clone()]);
-            typed = unify(&alone(&typed), &alone(&own)).map_or(own, |both| both.field(0).clone());
-            values = parse(&typed, array)?.0;
+            let own = shardmill_text::infer_values(name, text.iter().flatten().map(str::as_bytes));
+            typed = own.map_or(typed.clone(), |own| with_new_keys(&typed, &own));
+            (values, unfit) = parse(&typed, array)?;
+        }
+        if let Some(&row) = unfit.first() {
+            ColumnBuilder::new(&typed)?.push_document(text.value(row).as_bytes()).map_err(
+                |cause| {
+                    let cause =
+                        format!("column {name:?}: {cause}, so the filter cannot be given it");
+                    let infer = message![
+                        "pass ",
+                        Setting::InferAll,
+                        " to choose its type from all the data"
+                    ];
+                    Error::data(message![
+                        "{cause}; ",
+                        infer,
+                        ", or ",
+                        Setting::JsonColumn(name.clone())
+                    ])
+                },
+            )?;
         }
         (*field, *array) = (typed.into(), values);
     }

@@ -15,7 +15,7 @@ use super::listing::{Listed, TablePart};
 use super::parquet::Parquet;
 use super::path_columns::PathColumns;
 use super::sequential::{self, SequentialReader};
-use super::{Format, InputFile, Manifest, ReadOptions, Reader, listing, mds, schema};
+use super::{BadRows, Format, InputFile, Manifest, ReadOptions, Reader, listing, mds, schema};
 use crate::exec::{Allowance, Pool};
 use crate::{Error, Monitor, Result};
 
@@ -109,7 +109,7 @@ impl Files {
         tables.map(reopen).transpose()
     }
 
-    /// The files without those of a job's output. `None` if that is all of them, or none.
+    /// The files without those of a job's output. `None` if nothing is to be left out.
     pub(crate) fn without(&self, output: &Location, monitor: &dyn Monitor) -> Result<Option<Self>> {
         let url = output.url();
         if self.shards.is_some() || self.tables.is_some() || self.options.output.is_some() {
@@ -130,6 +130,11 @@ impl Files {
         manifest.provenance = self.manifest.provenance.clone();
         let options = ReadOptions { output: Some(url), ..self.options.clone() };
         Ok(Some(Self { unfinished, ..Self::new(manifest, self.format, options)? }))
+    }
+
+    /// Whether JSON rows that do not fit are left out, so that the rows depend on the types.
+    pub(crate) fn skips_json(&self) -> bool {
+        self.format == Format::Jsonl && self.options.bad_rows == BadRows::Skip
     }
 
     pub(super) fn check_is_finished(&self) -> Result<()> {

@@ -26,7 +26,7 @@ struct Indexes {
 }
 
 impl RangeIndex {
-    /// `None` also if a column has its name.
+    /// `None` if the schema notes no such index, or has a column of the index's name.
     pub fn of(schema: &Schema) -> Option<Self> {
         let Indexes { index_columns: (index,) } =
             serde_json::from_str(schema.metadata().get(KEY)?).ok()?;

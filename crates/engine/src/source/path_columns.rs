@@ -13,7 +13,7 @@ use super::schema::SchemaResolver;
 use super::{Block, Manifest, ReadOptions, Wanted};
 use crate::{Error, Result, Setting, message};
 
-const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+pub(super) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// The names and values in the folders of a path, innermost first.
 pub(super) fn partitions(path: &str) -> impl Iterator<Item = (Cow<'_, str>, Option<Cow<'_, str>>)> {

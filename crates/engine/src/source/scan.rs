@@ -77,7 +77,7 @@ impl Scan {
     pub(crate) fn fingerprint(&self) -> Option<String> {
         let Files { manifest, format, options, .. } = &*self.files;
         let (format, storage_options) = (Some(*format), Default::default());
-        // The manifest tells what came of the last two.
+        // These two options only choose files, which the manifest's digest covers.
         let (delta_version, output) = (None, None);
         let options =
             ReadOptions { format, storage_options, delta_version, output, ..options.clone() };

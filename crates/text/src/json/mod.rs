@@ -60,7 +60,7 @@ pub(crate) fn parse(mut tally: Tally, framing: Framing) -> Result<Parsed, Fault>
 
 /// The warning for a column whose struct or list does not give back the JSON that it was made of.
 pub fn altered_note(column: &str) -> Message {
-    let cause = "its type gives absent keys a null, or turns whole numbers into floats";
+    let cause = "to share one type, its values get nulls for absent keys or floats for integers";
     let remedy = Setting::JsonColumn(column.into());
     message!["column {column:?}: {cause}; pass ", remedy, " to keep the values as they are written"]
 }

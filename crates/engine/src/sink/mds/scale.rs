@@ -15,10 +15,11 @@ use crate::job::{Address, Attempt, Existing, Output, Receipt, seal};
 const PARTS: usize = 100_000;
 const CHILD_FOLDER: &str = "SHARDMILL_TEST_FOLDER";
 
+/// Without the program's own code, which is far larger here than in a release.
 fn peak_mib() -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
-    let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-    kib.parse::<usize>().unwrap() >> 10
+    let kib = |name| status.split_once(name).unwrap().1.split_whitespace().next().unwrap();
+    (kib("VmHWM:").parse::<usize>().unwrap() - kib("RssFile:").parse::<usize>().unwrap()) >> 10
 }
 
 /// Leaves what a finished attempt would: a shard, its folder's index and a receipt.

@@ -23,7 +23,7 @@ use crate::job::{
 };
 use crate::plan::{Dataset, Request, Stream};
 use crate::source::index_file::IndexFile;
-use crate::source::{AsWritten, BadRows, Consumer, Format, Position, Scan, as_written};
+use crate::source::{AsWritten, Consumer, Format, Position, Scan, as_written};
 use crate::{Error, Monitor, Resources, Result, Setting, message};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -186,7 +186,7 @@ impl Sink for MdsSink {
         let request = Request { bytes: reading, from, views: true, schema, ..usual };
         // Bad rows are those that do not fit the columns that the job began with.
         let typed = dataset.scan().filter(|scan| {
-            scan.files.options.bad_rows == BadRows::Skip
+            scan.files.skips_json()
                 && dataset.plan().is_native()
                 && !columns.schema.fields().iter().any(|field| is_as_written(field))
         });

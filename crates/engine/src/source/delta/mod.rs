@@ -16,7 +16,7 @@ pub(super) use reader::DeltaReader;
 use super::listing::{Glob, TablePart};
 use super::manifest::{Manifest, ManifestBuilder};
 use super::natural;
-use super::path_columns::partitions;
+use super::path_columns::{NULL_FOLDER, partitions};
 use crate::exec::{guard, wait};
 use crate::{Error, ErrorKind, Monitor, Result, Setting, message};
 
@@ -195,20 +195,31 @@ fn filter<'a>(
     part: &'a TablePart,
     columns: &Columns,
 ) -> Result<impl Fn(&DataFile) -> bool + use<'a>> {
-    let wanted = partitions(&part.folders).map(|(name, value)| {
-        Some((columns.partition_names().iter().position(|known| *known == name)?, value))
-    });
-    let wanted = wanted.collect::<Option<Vec<_>>>().filter(|_| part.pattern.is_none());
+    let names = columns.partition_names().to_vec();
+    let wanted = partitions(&part.folders)
+        .map(|(name, value)| Some((names.iter().position(|known| *known == name)?, value)));
+    let wanted = wanted.collect::<Option<Vec<_>>>();
     let glob = part.pattern.as_deref().map(Glob::new).transpose()?;
     Ok(move |file: &DataFile| {
-        let has_values = |wanted: &Vec<(usize, Option<std::borrow::Cow<str>>)>| {
+        let (path, below) = match &file.path {
+            DataPath::Relative(path) => (&**path, path.strip_prefix(&part.folders)),
+            DataPath::Absolute(file) => (file.name(), None),
+        };
+        let wanted = wanted.as_ref().filter(|wanted| {
             wanted.iter().all(|(at, value)| file.partition[*at].as_deref() == value.as_deref())
+        });
+        let Some(glob) = &glob else { return wanted.is_some() || below.is_some() };
+        // The path that the file would have below the named folders, if it lay in its partition's.
+        let usual = |wanted: &Vec<(usize, _)>| {
+            let others = (0..names.len()).filter(|at| wanted.iter().all(|named| named.0 != *at));
+            let value = |at: usize| {
+                file.partition[at].as_deref().unwrap_or(NULL_FOLDER).replace('/', "%2F")
+            };
+            let folders =
+                String::from_iter(others.map(|at| format!("{}={}/", names[at], value(at))));
+            folders + path.rsplit('/').next().unwrap_or(path)
         };
-        let below = match &file.path {
-            DataPath::Relative(path) => path.strip_prefix(&part.folders),
-            DataPath::Absolute(_) => None,
-        };
-        wanted.as_ref().is_some_and(has_values)
-            || below.is_some_and(|path| glob.as_ref().is_none_or(|glob| glob.admits(path, true)))
+        below.is_some_and(|path| glob.admits(path, true))
+            || wanted.is_some_and(|wanted| glob.admits(&usual(wanted), true))
     })
 }

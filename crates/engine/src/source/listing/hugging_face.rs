@@ -1,18 +1,18 @@
 //! Folders that Hugging Face's `datasets` has written. `map` and `filter` leave more Arrow files
 //! there, which are no part of the dataset.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Deserialize;
-use shardmill_store::{self as store, Location};
+use shardmill_store::Location;
 
-use super::walk::{SAVED_INFO, folder_and_name};
+use super::walk::{SAVED_INFO, SAVED_STATE, SavedNotes, folder_and_name};
 use crate::exec::wait;
 use crate::source::manifest::ManifestBuilder;
 use crate::{Error, ErrorKind, Monitor, Result, message};
 
-const STATE: &str = "state.json";
-const NOTES: [&str; 3] = [STATE, SAVED_INFO, "dataset_dict.json"];
+const SAVED_SPLITS: &str = "dataset_dict.json";
+const CACHED: &str = "cache-";
 
 #[derive(Deserialize)]
 struct State {
@@ -31,57 +31,76 @@ struct Named {
 /// Leaves, of the files from index `first` on, the dataset's own in each of the `saved` folders.
 pub(super) fn keep_saved(
     root: &Location,
-    is_pattern: bool,
-    saved: &[String],
+    pattern: Option<&str>,
+    saved: &BTreeMap<String, SavedNotes>,
     (files, first): (&mut ManifestBuilder, usize),
     monitor: &dyn Monitor,
 ) -> Result<()> {
-    for below in saved {
-        let paths = files.listed_from(first).map(|(_, path)| folder_and_name(path));
-        let arrows = paths.filter(|(above, name)| above == below && name.ends_with(".arrow"));
-        let arrows = HashSet::<String>::from_iter(arrows.map(|(_, name)| name.into()));
-        if arrows.is_empty() {
+    if saved.is_empty() || pattern.is_some_and(|pattern| pattern.contains(CACHED)) {
+        return Ok(());
+    }
+    let mut arrows = HashMap::<&str, HashSet<&str>>::new();
+    for (above, name) in files.listed_from(first).map(|(_, path)| folder_and_name(path)) {
+        if name.ends_with(".arrow") && saved.contains_key(above) {
+            arrows.entry(above).or_default().insert(name);
+        }
+    }
+    let (mut kept, mut cached) = (HashMap::new(), None);
+    for (below, notes) in saved {
+        let (folder, found) = (root.join(below), arrows.remove(&**below).unwrap_or_default());
+        // A dataset without rows has only its two notes.
+        if found.is_empty() && !(notes.has_info && notes.has_state && pattern.is_none()) {
             continue;
         }
-        let folder = root.join(below);
-        let mut own = match named_in_state(&folder, monitor)? {
+        let own = match named_in_state(&folder, notes, monitor)? {
             Some(named) => named,
             // The library's own cache has no state.
-            None => {
-                let (cached, own): (HashSet<_>, HashSet<_>) =
-                    arrows.iter().cloned().partition(|name| name.starts_with("cache-"));
-                if let Some(name) = cached.iter().min().filter(|_| !own.is_empty()) {
-                    let file = folder.join(name);
-                    monitor.warn(message!["left out what datasets has cached, such as {file}; name such a file to read it"]);
-                }
-                own
+            None if notes.has_info && found.iter().any(|name| !name.starts_with(CACHED)) => {
+                let left_out = found.iter().filter(|name| name.starts_with(CACHED)).min();
+                cached = cached.or(left_out.map(|name| folder.join(name)));
+                found.iter().filter(|name| !name.starts_with(CACHED)).map(|&it| it.into()).collect()
             }
+            None => continue,
         };
-        if let Some(name) = own.difference(&arrows).min().filter(|_| !is_pattern) {
-            let cause = format!("{} is missing, though {STATE} names it", folder.join(name));
+        let missing = own.iter().filter(|name| pattern.is_none() && !found.contains(&***name));
+        if let Some(file) = missing.min().map(|name| folder.join(name)) {
+            let cause = format!("{file} is missing, though {SAVED_STATE} names it");
             return Err(Error::new(ErrorKind::NotFound, format!("{cause}; copy the folder again")));
         }
-        if own.is_disjoint(&arrows) {
-            own.clone_from(&arrows);
-        }
-        files.retain_from(first, |_, path, _| match folder_and_name(path) {
-            (above, name) if above == below && arrows.contains(name) => own.contains(name),
-            (above, name) => !(below.starts_with(above) && NOTES.contains(&name)),
-        });
+        kept.insert(below.as_str(), own);
     }
+    if let Some(file) = cached {
+        monitor.warn(message![
+            "left out what datasets has cached, such as {file}; name such a file to read it"
+        ]);
+    }
+    files.retain_from(first, |_, path, _| match folder_and_name(path) {
+        (_, SAVED_SPLITS) => kept.is_empty(),
+        (above, SAVED_INFO | SAVED_STATE) => !kept.contains_key(above),
+        (above, name) => {
+            !name.ends_with(".arrow") || kept.get(above).is_none_or(|own| own.contains(name))
+        }
+    });
     Ok(())
 }
 
-fn named_in_state(folder: &Location, monitor: &dyn Monitor) -> Result<Option<HashSet<String>>> {
-    let file = folder.join(STATE);
-    let text = match wait(monitor, file.read())? {
-        Err(error) if error.kind() == store::ErrorKind::NotFound => return Ok(None),
-        read => read?.0,
+/// `None` if there is no state, or if a lone file of its name is another program's.
+fn named_in_state(
+    folder: &Location,
+    notes: &SavedNotes,
+    monitor: &dyn Monitor,
+) -> Result<Option<HashSet<String>>> {
+    if !notes.has_state {
+        return Ok(None);
+    }
+    let file = folder.join(SAVED_STATE);
+    let State { files, indices } = match serde_json::from_slice(&wait(monitor, file.read())??.0) {
+        Ok(state) => state,
+        Err(error) if error.is_data() || !notes.has_info => return Ok(None),
+        Err(error) => {
+            return Err(Error::data(format!("it is damaged ({error}); copy it again")).at(&file));
+        }
     };
-    let State { files, indices } = serde_json::from_slice(&text).map_err(|error| {
-        Error::data(format!("it does not name the dataset's files ({error}); copy it again"))
-            .at(&file)
-    })?;
     if indices.is_some_and(|indices| !indices.is_empty()) {
         let remedy = "load it with datasets, and pass it to sm.from_arrow";
         return Err(Error::data(format!("{folder} picks its rows by saved indices; {remedy}")));

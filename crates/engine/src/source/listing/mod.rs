@@ -114,15 +114,23 @@ fn is_mds(location: &Location, is_file: bool, monitor: &dyn Monitor) -> Result<b
 impl Listing<'_> {
     /// Adds the files of a folder or, if there is no folder of that name, those that match it.
     fn expand(&mut self, input: &str, location: Location) -> Result<()> {
-        let (first, magic) = (self.files.count(), input.find(['*', '?', '[', '{']));
+        let first = self.files.count();
+        let folder_end =
+            |magic: &[char]| Some(input[..input.find(magic)?].rfind('/').map_or(0, |at| at + 1));
+        // Braces in the name of a folder stand for themselves before they stand for others.
+        let mut ends = Vec::from_iter(
+            [&['*', '?', '['][..], &['*', '?', '[', '{']].into_iter().filter_map(folder_end),
+        );
+        ends.dedup();
         let mut is_found =
-            !is_web(input) && self.search(location.clone(), None, magic.is_none())?;
-        if let Some(magic) = magic.filter(|_| !is_found && !is_web(input)) {
-            let (folder, pattern) =
-                input.split_at(input[..magic].rfind('/').map_or(0, |at| at + 1));
-            let folder = if folder.is_empty() { "." } else { folder };
-            let folder = Location::parse(folder, &self.options.storage_options)?;
-            is_found = self.search(folder, Some(pattern), false)?;
+            !is_web(input) && self.search(location.clone(), None, ends.is_empty())?;
+        for (tried, &end) in ends.iter().enumerate().filter(|_| !is_web(input)) {
+            let (folder, pattern) = input.split_at(end);
+            if !is_found {
+                let folder = if folder.is_empty() { "." } else { folder };
+                let folder = Location::parse(folder, &self.options.storage_options)?;
+                is_found = self.search(folder, Some(pattern), tried + 1 == ends.len())?;
+            }
         }
         if !is_found {
             let message =
@@ -142,21 +150,16 @@ impl Listing<'_> {
         Ok(())
     }
 
-    /// Whether the folder holds anything that matches. `is_literal` says that its name is no
-    /// pattern, so that it may be a partition which only a table's log knows.
-    fn search(
-        &mut self,
-        folder: Location,
-        pattern: Option<&str>,
-        is_literal: bool,
-    ) -> Result<bool> {
+    /// Whether the folder holds anything that matches. `is_last` says that the input has no
+    /// other reading, so that it may be a partition which only a table's log knows.
+    fn search(&mut self, folder: Location, pattern: Option<&str>, is_last: bool) -> Result<bool> {
         let Self { options, monitor, ref mut files, .. } = *self;
         let first = files.count();
         let finds_tables = matches!(options.format, None | Some(Format::Parquet | Format::Delta));
         let glob = pattern.map(Glob::new).transpose()?;
         let stops_at_log = finds_tables && pattern.is_none();
         let marks = walk::walk(&folder, glob.as_ref(), stops_at_log, files, monitor)?;
-        if finds_tables && (is_literal || files.count() > first || !marks.tables.is_empty()) {
+        if finds_tables && (is_last || files.count() > first || !marks.tables.is_empty()) {
             let names = files.listed_from(first).map(|(_, name)| name);
             if let Some(part) = tables::find(&folder, pattern, &marks.tables, names, monitor)? {
                 files.retain_from(first, |_, _, _| false);
@@ -179,13 +182,7 @@ impl Listing<'_> {
             self.unfinished.extend((!is_output).then_some(place));
         }
         if matches!(options.format, None | Some(Format::Ipc)) {
-            hugging_face::keep_saved(
-                &folder,
-                pattern.is_some(),
-                &marks.saved,
-                (files, first),
-                monitor,
-            )?;
+            hugging_face::keep_saved(&folder, pattern, &marks.saved, (files, first), monitor)?;
         }
         Ok(files.count() > first)
     }
@@ -205,7 +202,7 @@ impl Listing<'_> {
             let message = format!("{input} holds no {} file with data in it", format.name());
             return Err(Error::new(ErrorKind::NotFound, message));
         }
-        // Braces name what is wanted.
+        // A user who writes `{train,test}` has chosen to join them.
         if !input.contains('{') {
             splits::warn_if_several(&self.files, format, monitor);
         }

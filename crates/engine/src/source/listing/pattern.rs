@@ -25,7 +25,10 @@ impl Glob {
             let levels = text.split('/').filter(|level| !level.is_empty());
             levels.map(|level| Pattern::new(level).ok()).collect()
         };
-        Ok(Self(braces::expand(pattern, MOST_ALTERNATIVES)?.iter().filter_map(levels).collect()))
+        let mut alternatives = braces::expand(pattern, MOST_ALTERNATIVES)?;
+        // A name may really hold those braces.
+        alternatives.extend((alternatives != [pattern]).then(|| pattern.into()));
+        Ok(Self(alternatives.iter().filter_map(levels).collect()))
     }
 
     /// Whether a file matches, or a folder may hold one that does.

@@ -111,7 +111,7 @@ pub(super) fn find<'a>(
     let is_data = |name: &str| {
         pattern.is_none() || Format::of_file(name).is_none_or(|it| it == Format::Parquet)
     };
-    if pattern.is_some() && !names.clone().any(is_data) {
+    if pattern.is_some() && names.clone().next().is_some() && !names.clone().any(is_data) {
         return Ok(None);
     }
     let own = marked.first().filter(|(below, _)| below.is_empty());
@@ -130,7 +130,7 @@ pub(super) fn find<'a>(
     }
 }
 
-/// Whether the folder has a file of its own that passes the test. One that may not be listed has none.
+/// Whether a file directly in the folder passes the test. False if the folder may not be listed.
 fn holds(folder: &Location, test: fn(&str) -> bool, monitor: &dyn Monitor) -> Result<bool> {
     let (mut is_found, mut left) = (false, 0..MOST_PROBED);
     let mut visit = |name: &str, _| {
@@ -152,7 +152,11 @@ fn above(
     folder: &Location,
     monitor: &dyn Monitor,
 ) -> Result<Option<(Location, String, TableKind)>> {
-    let (mut at, mut folders) = (folder.clone(), String::new());
+    // A link or a `..` hides the names of the folders that it leads to.
+    let real =
+        folder.local_path().and_then(|path| path.canonicalize().ok().filter(|real| real != path));
+    let real = real.and_then(|real| folder.rebase(real.to_str()?));
+    let (mut at, mut folders) = (real.unwrap_or_else(|| folder.clone()), String::new());
     while let Some(parent) = at.parent().filter(|_| at.name().contains('=')) {
         folders.insert_str(0, &format!("{}/", at.name()));
         at = parent;

@@ -1,5 +1,6 @@
 //! Lists one folder, and notes the marks that say what its files are.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,16 +16,23 @@ use crate::{Monitor, Progress, Result};
 /// Marks a folder of parts that a job has not finished.
 pub(crate) const UNFINISHED: &str = "_UNFINISHED";
 pub(super) const SAVED_INFO: &str = "dataset_info.json";
+pub(super) const SAVED_STATE: &str = "state.json";
 
 /// Folders are given by their paths below the listed one, which are empty or end in a slash.
 #[derive(Default)]
 pub(super) struct Marks {
     pub tables: Vec<(String, TableKind)>,
     pub unfinished: Vec<String>,
-    /// The folders that Hugging Face's `datasets` has written.
-    pub saved: Vec<String>,
+    /// The folders that Hugging Face's `datasets` may have written.
+    pub saved: BTreeMap<String, SavedNotes>,
     /// A file that was left out for its underscore, although it may be data.
     pub hidden: Option<Location>,
+}
+
+#[derive(Default)]
+pub(super) struct SavedNotes {
+    pub has_info: bool,
+    pub has_state: bool,
 }
 
 /// A path's folder with its slash, and its name.
@@ -61,7 +69,8 @@ pub(super) fn walk(
         let (above, name) = folder_and_name(path);
         match name {
             UNFINISHED => marks.unfinished.push(above.to_owned()),
-            SAVED_INFO => marks.saved.push(above.to_owned()),
+            SAVED_INFO => marks.saved.entry(above.into()).or_default().has_info = true,
+            SAVED_STATE => marks.saved.entry(above.into()).or_default().has_state = true,
             _ => marks.tables.extend(TableKind::of_file(above, name)),
         }
         if admits(path, true) {

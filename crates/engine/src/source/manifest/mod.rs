@@ -271,14 +271,12 @@ impl ManifestBuilder {
 
     /// Like [`Self::retain_listed`], from index `first` on, and with each folder's number.
     pub fn retain_from(&mut self, first: usize, mut keep: impl FnMut(usize, &str, Stat) -> bool) {
-        let mut index = 0;
-        self.records.retain(|record| {
+        let is_dropped = |record: &mut Record| {
             let entry = Entry::unpack(record);
-            index += 1;
-            index <= first
-                || matches!(self.roots[entry.root], Root::Store(_))
-                || keep(entry.root, entry.name(&self.chunks), entry.stat)
-        });
+            matches!(self.roots[entry.root], Root::Folder(_))
+                && !keep(entry.root, entry.name(&self.chunks), entry.stat)
+        };
+        self.records.extract_if(first.., is_dropped).for_each(drop);
     }
 
     pub fn finish(self) -> Manifest {

@@ -64,10 +64,12 @@ impl SequentialFormat for Text {
             };
             lines = lines.saturating_sub(chunk.lines());
             left = left.saturating_sub(chunk.bytes().max(chunk_bytes) as u64);
+            let name = stream.name.clone();
             Ok(Step::work(move || match chunk.infer() {
                 Err(fault) if !skipping => Err(Error::data(fault.message())),
-                Ok(inference) if is_lines => Ok(Evidence::Values(inference.of_json_lines())),
-                inference => Ok(Evidence::Values(inference.unwrap_or_default())),
+                inference => {
+                    Ok(Evidence::Values(inference.unwrap_or_default().of_file(&name, is_lines)))
+                }
             }))
         }))
     }
