@@ -58,6 +58,8 @@ def test_partitions_in_braces_stay_columns(tmp_path):
         ("en/train/0.csv", "en/validation/0.csv"),
         ("data/train-00000-of-00001.csv", "data/unsupervised-00000-of-00001.csv"),
         ("c4.train.csv", "c4_dev1.csv"),
+        ("train/a.csv", "test/train_constraints.csv"),
+        ("train.csv", "constraints_test.csv"),
     ],
 )
 def test_several_splits_are_named_with_a_pattern_that_picks_one(tmp_path, names):

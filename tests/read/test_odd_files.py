@@ -71,7 +71,7 @@ def test_rows_under_a_key_are_read_with_field(file, indent, encoding):
     wrapped = {"info": {"data": [1], "x": "]"}, "data": ROWS, "after": [{"n": 9}]}
     path = file("a.json", json.dumps(wrapped, indent=indent, ensure_ascii=False).encode(encoding))
     assert rows_of(sm.read_jsonl(path, field="data")) == ROWS
-    assert "pass --field data to read the 3 objects" in run("head", path).stderr
+    assert '3 objects under "data" are the rows, pass --field data' in run("head", path).stderr
     assert 'no key "rows" among ["info", "data", "after"]' in failure(
         "head", path, "--field", "rows"
     )
@@ -262,3 +262,40 @@ def test_a_line_of_utf8_among_others_is_not_changed(file, opening):
     assert "line 31: the byte 0xa0" in failure(
         "head", "-n", 99, file("a.txt", b"\xa35\n" * 30 + "café ".encode() + b"\xa0")
     )
+
+
+def test_quotes_that_swallow_rows_across_a_blank_line_are_named(file):
+    path = file("a.tsv", 'id\ttext\n1\t"Hello\n\n2\tplain\n3\tsize 5"\n4\tok\n')
+    with pytest.warns(sm.ShardmillWarning, match="quote=None"):
+        sm.read(path).count()
+    short = file("b.tsv", 'id\ta\tb\n1\t"Hello\tx\n2\ty\tbye"\n3\tx\t0\n')
+    assert "--quote none" in failure("head", short)
+
+
+@pytest.mark.parametrize("header", [",0,1", "country,2019,2020"])
+def test_numbered_columns_are_a_header(file, header):
+    assert sm.read(file("a.csv", f"{header}\nx,5,7\ny,6,9\n")).count() == 2
+
+
+def test_points_beside_decimal_commas_are_named_in_a_semicolon_file(file):
+    with pytest.warns(sm.ShardmillWarning, match='"b" is read as text, because its points'):
+        rows = list(sm.read(file("a.csv", "a;b\n12,5;1.500\n3,25;2.750\n")).iter_rows())
+    assert rows[0] == {"a": 12.5, "b": "1.500"}
+
+
+@pytest.mark.parametrize("name", ["cp932", "cp936", "cp949", "cp950", "cp874", "mac_roman"])
+def test_pythons_names_of_encodings_are_known(file, name):
+    text = {"cp874": "ไทย", "mac_roman": "café"}.get(name, "日本")
+    rows = sm.read_text(file("a.txt", text.encode(name)), text_encoding=name).iter_rows()
+    assert list(rows) == [{"text": text}]
+
+
+@pytest.mark.parametrize("field", [None, "hits"])
+def test_rows_two_keys_down_are_read_with_the_field_that_is_advised(file, field):
+    whole = {"took": 1, "hits": {"max": {"hits": 1}, "hits": ROWS, "total": "}"}, "end": []}
+    path = file("a.json", json.dumps(whole, indent=1))
+    with pytest.warns(sm.ShardmillWarning, match='field="hits.hits"'):
+        assert sm.read_jsonl(path, field=field).count() == 1
+    assert list(sm.read_jsonl(path, field="hits.hits").iter_rows()) == ROWS
+    dotted = file("b.json", json.dumps({"a": 1, "a.b": ROWS}))
+    assert list(sm.read_jsonl(dotted, field="a.b").iter_rows()) == ROWS

@@ -2,6 +2,14 @@
 
 use shardmill::Setting;
 
+/// Quotes a value that a shell would not take as it is.
+fn with(flag: &str, value: &str) -> String {
+    match value.chars().all(|it| it.is_alphanumeric() || "=._-".contains(it)) {
+        true => format!("{flag} {value}"),
+        false => format!("{flag} '{}'", value.replace('\'', r"'\''")),
+    }
+}
+
 pub fn flag(setting: &Setting) -> String {
     match setting {
         Setting::Append => "--append",
@@ -13,19 +21,21 @@ pub fn flag(setting: &Setting) -> String {
         Setting::DeltaVersion(Some(version)) => return format!("--delta-version {version}"),
         Setting::DropNulls => "--nulls drop",
         Setting::Encoding(None) => "--encoding",
-        Setting::Encoding(Some((column, name))) => return format!("--encoding {column}={name}"),
+        Setting::Encoding(Some((column, name))) => {
+            return with("--encoding", &format!("{column}={name}"));
+        }
         Setting::Escape => "--escape",
         Setting::EscapeFormulas => "--escape-formulas",
         Setting::Executor => "--executor",
         Setting::Field(None) => "--field",
-        Setting::Field(Some(key)) => return format!("--field {key}"),
+        Setting::Field(Some(key)) => return with("--field", key),
         Setting::FileColumn => "--file-column",
-        Setting::Fill(column) => return format!("--fill {column}=VALUE"),
+        Setting::Fill(column) => return with("--fill", &format!("{column}=VALUE")),
         Setting::ForbidNulls => "--nulls error",
         Setting::InferAll => "--infer-all",
         Setting::InputFormat(None) => "--from",
         Setting::InputFormat(Some(name)) => return format!("--from {name}"),
-        Setting::JsonColumn(column) => return format!("--schema {column}=json"),
+        Setting::JsonColumn(column) => return with("--schema", &format!("{column}=json")),
         Setting::KeepBlankRows => "--keep-blank-rows",
         Setting::MaxFileSize => "--max-file-size",
         Setting::Memory(None) => "--memory",

@@ -26,7 +26,17 @@ pub struct Encoding(&'static encoding_rs::Encoding);
 impl Encoding {
     /// Takes the labels that browsers take, and Python's spellings of them.
     pub fn named(label: &str) -> Option<Self> {
-        let plain = label.to_lowercase().replace("-sig", "");
+        let plain = match &*label.to_lowercase().replace("-sig", "") {
+            "cp932" => "shift_jis",
+            "cp936" => "gbk",
+            "cp949" => "euc-kr",
+            "cp950" => "big5",
+            "cp874" => "windows-874",
+            "mac_roman" | "macroman" => "macintosh",
+            "mac_cyrillic" => "x-mac-cyrillic",
+            other => other,
+        }
+        .to_owned();
         let spellings = [plain.clone(), plain.replace('_', "-"), plain.replace(['-', '_'], "")];
         let known =
             |label: &String| encoding_rs::Encoding::for_label_no_replacement(label.as_bytes());

@@ -224,16 +224,28 @@ impl Members {
         all(Seen::OBJECT) || all(Seen::LIST) || self.list.iter().any(|(_, shape)| holds(shape))
     }
 
-    /// For a file of one object that seems to hold rows: a column, and what to tell.
-    pub fn wrapped_rows(&self) -> Option<(String, Message)> {
-        let longest = self.list.iter().rev().max_by_key(|(_, shape)| shape.listed_objects());
-        let (key, shape) = longest.filter(|_| self.hold_rows())?;
-        let key = String::from_utf8_lossy(key).into_owned();
-        let remedy = match shape.listed_objects() {
-            count @ 2.. => {
-                let field = Setting::Field(Some(key.clone()));
-                message!["pass ", field, " to read the {count} objects under {key:?} as rows"]
+    /// The number of objects in the longest list, its column, and the dotted keys that lead to it.
+    fn longest_list(&self) -> Option<(u64, String, String)> {
+        let lists = self.list.iter().rev().map(|(key, shape)| {
+            let key = String::from_utf8_lossy(key).into_owned();
+            match shape.members.longest_list() {
+                Some((count @ 2.., _, below)) => (count, key.clone(), format!("{key}.{below}")),
+                _ => (shape.listed_objects(), key.clone(), key),
             }
+        });
+        lists.max_by_key(|(count, ..)| *count)
+    }
+
+    /// For a file of one object that seems to hold rows: a column, and what to tell. The object
+    /// lies under `field`, if that is given.
+    pub fn wrapped_rows(&self, field: Option<&str>) -> Option<(String, Message)> {
+        let (count, key, path) = self.longest_list().filter(|_| self.hold_rows())?;
+        let path = field.map_or(path.clone(), |field| format!("{field}.{path}"));
+        let remedy = match count {
+            2.. => message![
+                "if the {count} objects under {path:?} are the rows, pass ",
+                Setting::Field(Some(path.clone()))
+            ],
             _ => message![
                 "if it holds rows by id or by column, save them as JSON Lines, or as a list under \
                  one key for ",
@@ -260,8 +272,10 @@ pub struct Inference {
     pub(crate) from_cells: bool,
     /// Whether a cell that stays text looks like `12,5`.
     pub(crate) has_decimal_commas: bool,
+    /// Whether the records were one JSON object, and the whole file.
+    pub(crate) is_lone_object: bool,
     /// See [`Members::wrapped_rows`].
-    pub(crate) wrapped_rows: Option<(String, Message)>,
+    wrapped_rows: Option<(String, Message)>,
 }
 
 impl Inference {
@@ -273,10 +287,11 @@ impl Inference {
         self.wrapped_rows = self.wrapped_rows.take().or(later.wrapped_rows);
     }
 
-    /// Names the file in the note on a lone object. Drops it if the name says that lines are rows.
-    pub fn of_file(self, name: &str, is_lines: bool) -> Self {
+    /// Adds the note on a lone object, unless the file's name says that lines are rows.
+    pub fn of_file(self, name: &str, is_lines: bool, field: Option<&str>) -> Self {
         let place = if name.is_empty() { String::new() } else { format!("{name}: ") };
-        let note = self.wrapped_rows.filter(|_| !is_lines);
+        let note = (self.is_lone_object && !is_lines).then(|| self.columns.wrapped_rows(field));
+        let note = note.flatten();
         Self { wrapped_rows: note.map(|(key, note)| (key, message![place, note])), ..self }
     }
 
@@ -301,9 +316,10 @@ impl Inference {
                 declare.and(", and a declared string takes numbers too"),
             ),
         };
-        let unclear = self.columns.list.iter().filter(|(_, shape)| {
+        let is_unclear = |shape: &Shape| {
             self.has_decimal_commas && shape.may_hold_thousands() && shape.strings == 0
-        });
+        };
+        let unclear = self.columns.list.iter().filter(move |(_, shape)| is_unclear(shape));
         let unclear = unclear.map(|(name, _)| {
             let name = String::from_utf8_lossy(name).into_owned();
             let note = message![
@@ -317,8 +333,8 @@ impl Inference {
         let mixed = self.columns.list.iter().filter_map(move |(name, shape)| {
             // A CSV column that is mostly words is plain text.
             let weight = if self.from_cells { 2 } else { 1 };
-            let example =
-                shape.example.as_ref().filter(|_| weight * shape.strings < shape.values)?;
+            let is_odd = weight * shape.strings < shape.values && !is_unclear(shape);
+            let example = shape.example.as_ref().filter(|_| is_odd)?;
             let name = String::from_utf8_lossy(name).into_owned();
             let note = message![
                 "column {name:?} is read as {kept_as} because of values such as {example:?}; ",

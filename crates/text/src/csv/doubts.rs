@@ -36,6 +36,19 @@ fn look(text: &[u8]) -> Look {
     }
 }
 
+/// Whether the names after the first are years in a row, or pandas' numbers after its index.
+fn counts_columns(header: &[Cell]) -> bool {
+    let number = |cell: &Cell| str::from_utf8(cell.text).ok()?.parse::<u16>().ok();
+    let start = header.iter().take_while(|cell| number(cell).is_none()).count();
+    let names = &header[start..];
+    let first = names.first().and_then(number).filter(|&first| match first {
+        0 => start == 1 && header[0].is_blank(),
+        _ => start > 0 && names.len() > 1 && (1800..2200).contains(&first),
+    });
+    first
+        .is_some_and(|first| names.iter().zip(first..u16::MAX).all(|(it, n)| number(it) == Some(n)))
+}
+
 /// Whether some cell of the header is like those below it, and none is a name above other things.
 pub(super) fn is_like_the_rows<'a>(
     header: &[Cell],
@@ -43,6 +56,9 @@ pub(super) fn is_like_the_rows<'a>(
 ) -> bool {
     let is_header =
         |row: &&[Cell]| row.iter().map(|it| it.text).eq(header.iter().map(|it| it.text));
+    if counts_columns(header) {
+        return false;
+    }
     let mut is_like = false;
     for (column, name) in header.iter().enumerate().filter(|(_, name)| !name.is_blank()) {
         let below = rows.clone().filter(|row| !is_header(row)).filter_map(|row| row.get(column));
@@ -71,7 +87,8 @@ pub(super) fn swallowed_rows(record: &[u8], cells: &[Cell], table: &Table) -> Op
         delimiter != b'\t'
             && (cells.len() == 1 || memchr::memmem::find(record, &[delimiter, b' ']).is_some())
     };
-    let mut lines = record[first + 1..].split(|&byte| byte == newline);
+    let lines = record[first + 1..].split(|&byte| byte == newline);
+    let mut lines = lines.filter(|line| !matches!(line, [] | [b'\r']));
     (is_row(&record[..first]) && lines.all(is_row) && !is_prose()).then(|| {
         let cause = "a quoted cell spans lines that look like rows, and they are read as one";
         message!["{cause}; pass ", Setting::NoQuote, " if quotes are ordinary text"]

@@ -103,6 +103,12 @@ impl Table {
             excerpt(cells[0].text),
             cells.len()
         );
+        if cells.iter().any(|cell| cell.text.contains(&self.dialect.newline)) {
+            let remedy = |_: &Fault| {
+                message!["pass ", Setting::NoQuote, " if quotes are ordinary text, or fix the row"]
+            };
+            return Err(Fault::new(cause + ", and a quoted cell in it spans lines", remedy));
+        }
         let remedy = |_: &Fault| {
             message!["fix the row, check ", Setting::Delimiter, ", pass ", Setting::SkipLines].and(
                 message![" if a title stands above the header, or pass ", Setting::SkipBadRows],
@@ -231,7 +237,8 @@ pub(crate) fn infer(chunk: &Chunk, table: &Table) -> Inference {
     let mut shapes = vec![Shape::default(); table.names.len()];
     let mut records = Records::new(&chunk.text, table.dialect);
     let (mut unescaped, mut respelled) = (Vec::new(), Vec::new());
-    let mut inference = Inference { from_cells: true, ..Inference::default() };
+    let mut inference = Inference::default();
+    inference.from_cells = true;
     while let Some(range) = records.next() {
         let sound = records.flaw.is_none() && check_utf8(&chunk.text[range]).is_ok();
         if !sound || !matches!(table.classify(&records), Ok(Row::Values)) {
@@ -245,6 +252,10 @@ pub(crate) fn infer(chunk: &Chunk, table: &Table) -> Inference {
                     shape.example.get_or_insert_with(|| excerpt(text));
                     inference.has_decimal_commas |=
                         !table.is_mark_named && cells::has_decimal_comma(text);
+                    if !table.is_mark_named && cells::mark_of(text) == Some((b'.', true)) {
+                        inference.has_decimal_commas |= table.decimal_mark == DecimalMark::Comma;
+                        seen = seen | Seen::GROUPED;
+                    }
                 } else if seen == Seen::FLOAT && cells::mark_of(text) == Some((b'.', true)) {
                     seen = Seen::GROUPED;
                 }

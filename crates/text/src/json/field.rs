@@ -30,6 +30,8 @@ pub(crate) struct FieldFilter {
     key: Vec<u8>,
     /// The first keys of the current object, until the wanted one is found.
     others: Option<Vec<String>>,
+    /// Takes the value of the current key, where that key and a dot start the wanted one.
+    inner: Option<Box<Self>>,
 }
 
 fn misplaced(cause: String) -> Fault {
@@ -38,8 +40,17 @@ fn misplaced(cause: String) -> Fault {
 
 impl FieldFilter {
     pub fn new(wanted: &str) -> Self {
-        let (depth, quoted, escaped, key, others) = Default::default();
-        Self { wanted: wanted.into(), place: Place::Key, depth, quoted, escaped, key, others }
+        let (depth, quoted, escaped, key, others, inner) = Default::default();
+        Self {
+            wanted: wanted.into(),
+            place: Place::Key,
+            depth,
+            quoted,
+            escaped,
+            key,
+            others,
+            inner,
+        }
     }
 
     /// Reduces `text[start..]` to the rows, one after another, and to the line ends that number
@@ -74,6 +85,15 @@ impl FieldFilter {
 
     /// What stands for `byte` among the rows.
     fn step(&mut self, byte: u8) -> Result<Option<u8>, Fault> {
+        if let Some(inner) = &mut self.inner {
+            if inner.depth > 0 || byte == b'{' || byte.is_ascii_whitespace() {
+                self.others.take_if(|_| byte == b'{');
+                let kept = inner.step(byte);
+                self.inner.take_if(|inner| inner.depth == 0 && !byte.is_ascii_whitespace());
+                return kept;
+            }
+            self.inner = None;
+        }
         let in_rows = matches!(self.place, Place::List | Place::Row);
         if self.quoted || (byte == b'"' && self.depth > 0 && self.place != Place::Wanted) {
             self.quoted ^= byte == b'"' && !self.escaped;
@@ -127,6 +147,9 @@ impl FieldFilter {
             return;
         }
         self.place = Place::OtherValue;
+        let below =
+            self.wanted.as_bytes().strip_prefix(&key[..]).and_then(|it| it.strip_prefix(b"."));
+        self.inner = below.map(|below| Self::new(&String::from_utf8_lossy(below)).into());
         if let Some(others) = self.others.as_mut().filter(|others| others.len() < SHOWN_KEYS) {
             others.push(excerpt(&key));
         }

@@ -116,9 +116,7 @@ pub(crate) fn infer(chunk: &Chunk, framing: Framing) -> Result<Inference, Fault>
             }
         }
     }
-    if good == 1 && chunk.first && chunk.last && framing != Framing::Array {
-        inference.wrapped_rows = inference.columns.wrapped_rows();
-    }
+    inference.is_lone_object = good == 1 && chunk.first && chunk.last && framing != Framing::Array;
     first_fault.filter(|_| good == 0).map_or(Ok(inference), Err)
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use shardmill_mds::index::{ShardEntry, encode_schema};
 use shardmill_mds::{Codec, MdsError, Samples, encode};
 use shardmill_store::Location;
-use shardmill_values::{is_as_written, json_field};
+use shardmill_values::{indices_by_name, is_as_written, json_field};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::append::Base;
@@ -151,7 +151,10 @@ impl Sink for MdsSink {
             None => columns,
         };
         if !columns.schema.fields().is_empty() {
-            for name in columns.encodings(&self.options)?.0.widened() {
+            let (plan, _) = columns.encodings(&self.options)?;
+            // The path beside an image is commonly null, and no reason to drop or fill rows.
+            let own = indices_by_name(columns.schema.fields());
+            for name in plan.widened().into_iter().filter(|name| own.contains_key(name.as_str())) {
                 monitor.warn(message![
                     "column {name:?} holds nulls, so it is stored as json; pass ",
                     Setting::Fill(name.clone()),

@@ -22,12 +22,14 @@ fn choices(inside: &str, most: usize) -> Option<Vec<String>> {
         return Some(inside.split(',').map(String::from).collect());
     }
     let (from, to) = inside.split_once("..")?;
+    let (to, step) = to.split_once("..").unwrap_or((to, "1"));
+    let step = step.parse::<u64>().ok()?.max(1);
     let (first, last) = (from.parse::<u64>().ok()?, to.parse::<u64>().ok()?);
     let is_padded = [from, to].iter().any(|end| end.len() > 1 && end.starts_with('0'));
     let width = if is_padded { from.len().max(to.len()) } else { 0 };
-    let number = |step| if first <= last { first + step } else { first - step };
+    let number = |steps| if first <= last { first + steps * step } else { first - steps * step };
     Some(
-        (0..=first.abs_diff(last).min(most as u64))
+        (0..=(first.abs_diff(last) / step).min(most as u64))
             .map(|it| format!("{:0width$}", number(it)))
             .collect(),
     )
@@ -114,6 +116,7 @@ mod tests {
         for (text, names) in [
             ("s-{008..010}.tar", "s-008.tar s-009.tar s-010.tar"),
             ("{9..11}", "9 10 11"),
+            ("{00..11..5} {7..2..3}", "00 7 00 4 05 7 05 4 10 7 10 4"),
             ("{2..1}{b,a}", "2b 2a 1b 1a"),
             ("x{,.gz}", "x x.gz"),
             ("{a,b{1..2}}", "a b1 b2"),

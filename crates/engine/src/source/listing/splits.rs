@@ -35,26 +35,46 @@ fn named_by_layout(path: &str) -> Option<&str> {
     }
 }
 
-/// The split that a path names, and the innermost word that does.
+/// The split that a path names, and the word that does: a folder's name, or else the innermost.
 fn split_of(path: &str) -> Option<(Split<'_>, &str)> {
-    let mut words = path.rsplit(|c: char| c.is_ascii() && !c.is_ascii_alphabetic());
+    let mut words = path.rsplit('/').skip(1).chain(path.rsplit(is_separator));
     let known = words.find_map(|word| Some((Ok(usual(word)?), word)));
     known.or_else(|| named_by_layout(path).map(|name| (Err(name), name)))
 }
 
+fn is_separator(character: char) -> bool {
+    character.is_ascii() && !character.is_ascii_alphabetic()
+}
+
+/// Matches the paths that have `word`, a slice of `path`, between the same separators.
+fn pattern_for(path: &str, word: &str) -> String {
+    let start = word.as_ptr().addr() - path.as_ptr().addr();
+    let (before, after) = (&path[..start], &path[start + word.len()..]);
+    let literal = |separator: char| glob::Pattern::escape(&separator.to_string());
+    let left = before.chars().next_back().filter(|&it| it != '/');
+    let right = after.chars().next().filter(|&it| it != '/');
+    format!(
+        "**/{}{word}{}",
+        left.map_or(String::new(), |it| format!("*{}", literal(it))),
+        right.map_or(String::new(), |it| format!("{}*", literal(it))),
+    )
+}
+
 pub(super) fn warn_if_several(files: &ManifestBuilder, format: Format, monitor: &dyn Monitor) {
-    let mut found = BTreeMap::<usize, BTreeMap<Split, &str>>::new();
+    let mut found = BTreeMap::<usize, BTreeMap<Split, (&str, &str)>>::new();
     for (folder, path) in files.listed_from(0) {
         // The name of an image or a source file says nothing about the dataset.
         let path = if format == Format::Binary { folder_and_name(path).0 } else { path };
         if let Some((split, word)) = split_of(path) {
-            found.entry(folder).or_default().entry(split).or_insert(word);
+            found.entry(folder).or_default().entry(split).or_insert((path, word));
         }
     }
     for (number, folder) in files.folders() {
         if let Some(splits) = found.get(&number).filter(|splits| splits.len() > 1) {
-            let words = Vec::from_iter(splits.values().copied().take(MOST_NAMED));
-            let (names, pattern) = (words.join(", "), folder.join(&format!("**/*{}*", words[0])));
+            let (paths, words): (Vec<_>, Vec<_>) =
+                splits.values().copied().take(MOST_NAMED).unzip();
+            let (names, pattern) =
+                (words.join(", "), folder.join(&pattern_for(paths[0], words[0])));
             monitor.warn(message![
                 "{folder} holds several splits ({names}), which are read as one; to pick one, give \
                  a pattern such as '{pattern}'"

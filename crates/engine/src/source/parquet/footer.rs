@@ -5,7 +5,10 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+    ParquetStatisticsPolicy,
+};
 use shardmill_store::File;
 
 use super::thrift;
@@ -39,6 +42,15 @@ fn without_false_offsets(metadata: ParquetMetaData) -> parquet::errors::Result<P
         builder = builder.add_row_group(group);
     }
     Ok(builder.build())
+}
+
+/// Dremio puts a field of its own where Parquet has since put size statistics.
+fn decode(footer: &[u8]) -> parquet::errors::Result<ParquetMetaData> {
+    ParquetMetaDataReader::decode_metadata(footer).or_else(|_| {
+        let options =
+            ParquetMetaDataOptions::new().with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
+        ParquetMetaDataReader::decode_metadata_with_options(footer, Some(&options))
+    })
 }
 
 fn for_arrow(metadata: ParquetMetaData) -> parquet::errors::Result<ArrowReaderMetadata> {
@@ -81,7 +93,7 @@ impl Footer {
         if nesting > MOST_NESTING {
             return Err(too_deep("a column"));
         }
-        let arrow = ParquetMetaDataReader::decode_metadata(&encoded).and_then(for_arrow);
+        let arrow = decode(&encoded).and_then(for_arrow);
         let arrow = arrow.map_err(|error| match error.to_string().contains("DepthLimit") {
             true => too_deep("a column"),
             false => damaged(&error),

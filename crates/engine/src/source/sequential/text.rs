@@ -64,11 +64,12 @@ impl SequentialFormat for Text {
             };
             lines = lines.saturating_sub(chunk.lines());
             left = left.saturating_sub(chunk.bytes().max(chunk_bytes) as u64);
-            let name = stream.name.clone();
+            let (name, field) = (stream.name.clone(), options.field.clone());
             Ok(Step::work(move || match chunk.infer() {
                 Err(fault) if !skipping => Err(Error::data(fault.message())),
                 inference => {
-                    Ok(Evidence::Values(inference.unwrap_or_default().of_file(&name, is_lines)))
+                    let inference = inference.unwrap_or_default();
+                    Ok(Evidence::Values(inference.of_file(&name, is_lines, field.as_deref())))
                 }
             }))
         }))
@@ -208,6 +209,14 @@ impl Parser {
         if parsed.blank_rows > 0 {
             let remedy = message!["pass ", Setting::KeepBlankRows, " to read them as nulls"];
             warnings.push(message!["rows without any value were left out; ", remedy]);
+        }
+        if 2 * parsed.absent.len() >= self.columns.schema.fields().len().max(4) {
+            let cause = "its header lacks half of the columns or more";
+            warnings.push(message![
+                "{cause}; pass ",
+                Setting::NoHeader,
+                " if it is a row of values"
+            ]);
         }
         warnings.extend(parsed.absent.iter().map(|name| absent_column(name)));
         for cause in parsed.causes {
