@@ -15,6 +15,6 @@ pub use in_flight::{InFlight, Permit};
 pub use monitor::{Monitor, Progress, TICK, wait};
 pub use pipeline::{Allowance, Pipeline};
 pub use pool::{Pool, lock, waiting};
-pub use resources::{BLOCK_BYTES, Resources};
+pub use resources::{BLOCK_BYTES, Resources, block_bytes};
 pub use split::{Split, Step, Weigh, forks, mapped, tasks};
 pub use warnings::WarningFilter;

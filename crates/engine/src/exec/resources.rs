@@ -13,6 +13,11 @@ const MEMORY_PER_THREAD: usize = 224 << 20;
 const READING_FLOOR: usize = 16 << 20;
 const MOST_THREADS: usize = 1024;
 
+/// A block costs something for each column, so one of thousands of columns is larger.
+pub fn block_bytes(columns: usize) -> usize {
+    (256 * columns).clamp(BLOCK_BYTES, 8 * BLOCK_BYTES)
+}
+
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Resources {

@@ -18,7 +18,7 @@ use super::format::FileFormat;
 use super::options::Settings;
 use super::runs::Run;
 use super::types::in_column;
-use crate::exec::Pool;
+use crate::exec::{Pool, block_bytes};
 use crate::{Error, Result};
 
 pub(super) struct TextEncoder {
@@ -166,7 +166,8 @@ impl Encoder for TextEncoder {
     const TAKES_VIEWS: bool = true;
 
     fn run_bytes(&self) -> usize {
-        let most = if self.codec.family == Family::None { 2 << 20 } else { 4 << 20 };
+        let plain = 2 * block_bytes(self.keys.len());
+        let most = if self.codec.family == Family::None { plain } else { 4 << 20 };
         most / self.key_ratio
     }
 

@@ -27,6 +27,7 @@ fn usual(word: &str) -> Option<usize> {
 /// `NAME/data-00000-of-00002.arrow` give it.
 fn named_by_layout(path: &str) -> Option<&str> {
     let (above, name) = folder_and_name(path);
+    let name = Some(name).filter(|name| name.starts_with("data-") || above.ends_with("data/"))?;
     let (stem, _) = name.split_once("-00000-of-")?;
     let folder = above.trim_end_matches('/').rsplit('/').next().filter(|it| !it.is_empty())?;
     match stem {
@@ -61,10 +62,17 @@ fn pattern_for(path: &str, word: &str) -> String {
 }
 
 pub(super) fn warn_if_several(files: &ManifestBuilder, format: Format, monitor: &dyn Monitor) {
+    let (mut previous, is_no_digit) = ((usize::MAX, ""), |byte: &u8| !byte.is_ascii_digit());
     let mut found = BTreeMap::<usize, BTreeMap<Split, (&str, &str)>>::new();
     for (folder, path) in files.listed_from(0) {
         // The name of an image or a source file says nothing about the dataset.
         let path = if format == Format::Binary { folder_and_name(path).0 } else { path };
+        // Millions of paths may differ in their numbers alone.
+        let [own, last] = [path, previous.1].map(|path| path.bytes().filter(is_no_digit));
+        if folder == previous.0 && own.eq(last) {
+            continue;
+        }
+        previous = (folder, path);
         if let Some((split, word)) = split_of(path) {
             found.entry(folder).or_default().entry(split).or_insert((path, word));
         }

@@ -7,7 +7,7 @@ use arrow_schema::SchemaRef;
 use shardmill_mds::{Column, Decoder, Encoding, Shard};
 
 use super::{ShardLayout, Shards, check_columns, damaged};
-use crate::exec::{BLOCK_BYTES, Split, Step};
+use crate::exec::{Split, Step, block_bytes};
 use crate::source::{Block, InputFile, Reader, Survey, Wanted};
 use crate::{Error, Monitor, Resources, Result, message};
 
@@ -84,7 +84,8 @@ impl Split<Block> for ShardSplit {
             None => self.loaded.insert(Arc::new(self.load()?)).clone(),
         };
         let (shard, first) = (&loaded.0, self.samples.start);
-        let full = |&next: &usize| shard.offset(next + 1) - shard.offset(first) > BLOCK_BYTES;
+        let bytes = block_bytes(self.wanted.schema.fields().len());
+        let full = |&next: &usize| shard.offset(next + 1) - shard.offset(first) > bytes;
         self.samples.start = (first + 1..self.samples.end).find(full).unwrap_or(self.samples.end);
         let taken = first..self.samples.start;
         let input_bytes =
