@@ -45,6 +45,18 @@ install_servers() {
     fi
 }
 
+# The tests read these from a folder, since they talk to loopback only.
+install_tokenizers() {
+    (cd "$root" && HF_HUB_DISABLE_TELEMETRY=1 "$venv/bin/python" -m tests.support.models)
+}
+
+# Only its reader is tested, which needs none of its other dependencies.
+install_megatron() {
+    [ -d "$cache/megatron/megatron" ] ||
+        uv pip install --quiet --python "$venv/bin/python" --target "$cache/megatron" --no-deps \
+            'megatron-core==0.16.1'
+}
+
 install_actionlint() {
     if ! has actionlint && has micromamba; then
         micromamba create --quiet --yes --prefix "$cache/actionlint" -c conda-forge actionlint

@@ -11,6 +11,8 @@ from ._convert.write import Writable
 from ._errors import InvalidError
 from ._functions import Filter, Map
 from ._handle import Handle
+from ._native import Dataset as Native
+from ._operators import Transformable
 from ._options import BatchFormat, checked_format, checked_version, encoded, whole_number
 from ._paths import InputFiles
 from ._train.loadable import Loadable
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 _ROWS_AT_A_TIME = 256
 
 
-class Dataset(Loadable, Writable):
+class Dataset(Transformable, Loadable, Writable):
     """Rows in a fixed order, read only when they are needed. The `read` functions make one."""
 
     def __init__(self, state: _native.Dataset | Handle) -> None:
@@ -38,6 +40,9 @@ class Dataset(Loadable, Writable):
         if isinstance(self._state, Handle):
             self._state = self._state.open()
         return self._state
+
+    def _with_plan(self, plan: Native) -> Any:
+        return Dataset(plan)
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = self._state
@@ -75,18 +80,20 @@ class Dataset(Loadable, Writable):
 
     def filter(
         self,
-        predicate: pc.Expression | Callable[[Any], Any],
+        predicate: str | pc.Expression | Callable[[Any], Any],
         *,
         batch_format: BatchFormat = "numpy",
         version: str | None = None,
     ) -> Dataset:
-        """The rows that pass a pyarrow expression, or a function from a batch to a mask.
+        """The rows that pass SQL text, a pyarrow expression, or a function from a batch to a mask.
 
         A function needs a `version`, as in `map_batches`, for a job to be resumed.
         """
+        if isinstance(predicate, str):
+            return Dataset(_native.filter(self._native, predicate))
         if not callable(predicate) and type(predicate).__module__ != "pyarrow._compute":
             raise InvalidError(
-                'filter takes a function, or an expression such as pc.field("a") > 0'
+                'filter takes SQL text such as "a > 0", a pyarrow expression, or a function'
             )
         function = Filter(predicate, checked_format(batch_format), version=checked_version(version))
         return Dataset(self._native.apply(function))
@@ -173,23 +180,20 @@ class Dataset(Loadable, Writable):
             from ._batches.formats import converted
 
             # Tensors and frames can be written to, and an Arrow source's memory is the user's.
-            borrowed = _native.steps(self._native)[0][0] == "source"
+            borrowed = _native.lines(self._native)[0][0] == "source"
             writable = batch_format == "pandas" or (batch_format == "torch" and borrowed)
             while (batch := batches.next_batch()) is not None:
                 yield converted(batch, batch_format, writable)
 
     def __repr__(self) -> str:
-        (kind, source), *steps = _native.steps(self._native)
+        (kind, source), *steps = _native.lines(self._native)
         lines = [str(source) if kind == "source" else "standard input"]
         if kind == "files":
             files = self.input_files()
             count = f"{len(files):,} {source[0]} file{'' if len(files) == 1 else 's'}"
             lines = [f"{count}, {self._native.file_span()[2]:,} bytes: {files!r}"]
             steps = [("select", source[1]), *steps] if source[1] else steps
-        lines += [
-            str(value) if name == "apply" else f"{name.removeprefix('part_')}({value})"
-            for name, value in steps
-        ]
+        lines += [f"select({value})" if name == "select" else str(value) for name, value in steps]
         if columns := self._native.known_schema():
             lines.append(", ".join(f"{name}: {kind}" for name, kind in columns))
         return "Dataset(\n" + "".join(f"  {line}\n" for line in lines) + ")"

@@ -9,7 +9,7 @@ import pytest
 from tests.support import rust
 
 # Each may import those after it.
-LAYERS = ["info", "meter", "loader", "sink", "job", "plan", "ops", "source", "exec"]
+LAYERS = ["info", "stats", "meter", "loader", "sink", "job", "plan", "ops", "source", "exec"]
 LAYERS += ["tensor", "column_info", "retype", "size", "error"]
 USE = re.compile(r"(pub(?:\([^)]*\))? )?\buse ([^;]+);")
 

@@ -40,10 +40,12 @@ def test_every_setting_is_an_argument_that_exists(sources):
     dataset = sm.Dataset
     takers = [sm.read, sm.read_csv, sm.read_jsonl]
     takers += [dataset.map_batches, dataset.write_mds, dataset.write_csv]
+    takers += [dataset.tokenize, dataset.tokenize_chat, dataset.pack, dataset.shuffle]
     arguments = {f"{name}=" for taker in takers for name in inspect.signature(taker).parameters}
     arguments |= {"text_encoding=", "skip_lines="}
     # Python's writers each name their format, and "another encoding" is plain English.
-    assert spellings(sources, ARGUMENTS) - arguments <= {"--to", "encoding"}
+    # The last two are methods.
+    assert spellings(sources, ARGUMENTS) - arguments <= {"--to", "encoding", "filter", "tokenize"}
 
 
 def test_only_the_command_spells_a_flag(sources):
@@ -71,7 +73,7 @@ def test_a_remedy_keeps_its_values(tmp_path, out):
     file = tmp_path / "a.jsonl"
     file.write_text('{"a b": 1}\n{"a b": null}\n')
     remedy = "which {} forbids; pass {} to keep it, {} to leave such rows out, or {}"
-    flags = "--nulls error", "--encoding a b=json", "--nulls drop", "--fill a b=VALUE"
+    flags = "--nulls error", "--encoding 'a b=json'", "--nulls drop", "--fill 'a b=VALUE'"
     assert remedy.format(*flags) in failure("convert", file, "-o", out, "--nulls", "error")
     arguments = 'nulls="error"', 'encodings={"a b": "json"}', 'nulls="drop"', 'fill={"a b": VALUE}'
     with pytest.raises(ValueError, match=re.escape(remedy.format(*arguments))):

@@ -22,6 +22,7 @@ AREAS = [
     "_spark",
     "_readers",
     "_dataset",
+    "_operators",
     "_train",
     "_mosaic",
     "_convert",

@@ -31,7 +31,7 @@ def signatures(name, function):
     for form in typing.get_overloads(code) if takes_anything else [function]:
         parameters = []
         for parameter in inspect.signature(form).parameters.values():
-            if parameter.kind is parameter.VAR_KEYWORD:
+            if parameter.kind is parameter.VAR_KEYWORD and parameter.annotation != "str":
                 if parameter.annotation == "NoReturn":
                     continue
                 keys = re.fullmatch(r"Unpack\[(\w+)\]", parameter.annotation)[1]

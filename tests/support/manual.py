@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import shardmill as sm
-from tests.support import delta
+from tests.support import delta, models
 from tests.support.command import PROGRAM
 from tests.support.paths import ROOT
 
@@ -30,6 +30,7 @@ def examples(name):
 def follow(name, folder, s3=None):
     """Without `s3`, a folder stands for the bucket: a cluster's workers have no credentials."""
     _lay_out_files(folder)
+    _lay_out_tokenizers(folder, PAGES[name])
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setenv("PATH", str(PROGRAM.parent), prepend=os.pathsep)
@@ -64,6 +65,15 @@ def _lay_out_files(folder):
         folder / "events", pa.table({"id": [1], "day": ["2024-01-02"]}), partition_by=["day"]
     )
     (folder / "rows.csv.gz").write_bytes(gzip.compress(sales))
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    (folder / "chats.jsonl").write_text(json.dumps({"messages": chat}))
+
+
+def _lay_out_tokenizers(folder, page):
+    """A folder of a model's name stands for the Hub."""
+    for model, name in models.MODELS.items():
+        if name in page.read_text():
+            shutil.copytree(models.folder(model), folder / name)
 
 
 def _profile(folder, options):

@@ -28,10 +28,10 @@ pub enum Command {
     Convert(Box<convert::Convert>),
     /// Show the columns, rows and size of files or of a dataset
     #[command(after_help = "Example:\n  shardmill info out/ --json")]
-    Info(inspect::Info),
+    Info(Box<inspect::Info>),
     /// Show the first rows of files or of a dataset
     #[command(after_help = "Example:\n  shardmill head data/ -n 3 --select id,text --json")]
-    Head(inspect::Head),
+    Head(Box<inspect::Head>),
     /// Check the size, hashes and offsets of every shard of an MDS dataset
     #[command(after_help = "Example:\n  shardmill verify s3://bucket/mds")]
     Verify(maintain::Verify),

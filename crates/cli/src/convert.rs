@@ -5,6 +5,8 @@ use std::io::IsTerminal;
 use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
 use shardmill::job::{Address, Cluster, Executor, Existing, JobOptions, Part};
+use shardmill::ops::Op;
+use shardmill::plan::StepReport;
 use shardmill::sink::Target;
 use shardmill::sink::file::{Destination, FileFormat, FileOptions};
 use shardmill::sink::mds::MdsOptions;
@@ -14,10 +16,12 @@ use shardmill::{Error, Report, Result, Size, counted};
 
 use crate::args::{ResourceFlags, StoreFlags, column_and_kind, pair};
 use crate::input::InputFlags;
+use crate::operators::{OperatorFlags, applied};
 use crate::output;
 use crate::terminal::Terminal;
 
 const MDS: &str = "mds";
+const MEGATRON: &str = "megatron";
 const RAY: &str = "ray";
 
 const EXAMPLES: &str = "\
@@ -26,6 +30,7 @@ Examples:
   shardmill convert 'data/*.parquet' -o out/ --select id,text --compression zstd:3
   shardmill convert data/ -o out/ --encoding label=uint8 --fill score=0 --dry-run
   shardmill convert s3://bucket/raw -o s3://bucket/mds --resume
+  shardmill convert raw/ -o tokens/ --where 'score > 0.5' --tokenize gpt2 --pack 2048 --shuffle
   shardmill convert today/ -o out/ --append --resume
   shardmill convert data/ -o out/ --part $SLURM_ARRAY_TASK_ID/8
   shardmill convert data/ -o all.parquet
@@ -42,11 +47,8 @@ pub struct Convert {
     output: String,
     /// The output's format [default: by its extension, and mds without a known one]
     #[arg(long, value_name = "FORMAT")]
-    #[arg(value_parser = PossibleValuesParser::new([MDS].into_iter().chain(FileFormat::names())))]
+    #[arg(value_parser = PossibleValuesParser::new([MDS, MEGATRON].into_iter().chain(FileFormat::names())))]
     to: Option<String>,
-    /// Stop after this many rows
-    #[arg(long, value_name = "N")]
-    limit: Option<u64>,
     /// none, zstd, gz, br, bz2, snappy or lz4, as the format allows, with :LEVEL where there are
     /// levels [default: zstd for Parquet, by the extension for text, otherwise none]
     #[arg(long, value_name = "NAME[:LEVEL]")]
@@ -66,7 +68,7 @@ pub struct Convert {
     /// Where the work is done: on this machine, or on the Ray cluster that RAY_ADDRESS names
     #[arg(long, value_name = "NAME", value_parser = ["local", RAY], default_value = "local")]
     executor: String,
-    /// Show the columns as they would be written, and write nothing
+    /// Show the plan and the columns as they would be written, and write nothing
     #[arg(long)]
     dry_run: bool,
     /// Print the report as JSON
@@ -76,6 +78,8 @@ pub struct Convert {
     progress: crate::progress::ProgressFlags,
     #[command(flatten)]
     input: InputFlags,
+    #[command(flatten)]
+    operators: OperatorFlags,
     #[command(flatten)]
     mds: MdsFlags,
     #[command(flatten)]
@@ -182,6 +186,23 @@ impl Convert {
         let storage_options = self.store.output_options(&self.output_option)?;
         let out = Destination::parse(&self.output, &storage_options)?;
         let FileFlags { max_file_size, escape_formulas } = self.file;
+        if self.to.as_deref() == Some(MEGATRON) {
+            let own = [
+                ("-o -", out.location().is_none()),
+                ("--max-file-size", max_file_size.is_some()),
+                ("--escape-formulas", escape_formulas),
+                ("--compression", self.compression.is_some()),
+            ];
+            refuse_stray(
+                &[&own[..], &self.mds.given()].concat(),
+                "does not apply to Megatron's format; leave it out",
+            )?;
+            return Ok((
+                Target::megatron(&self.output, &storage_options, job)?,
+                out.location().cloned(),
+                "file",
+            ));
+        }
         let is_mds = match (self.to.as_deref(), out.location()) {
             (Some(to), _) => to == MDS,
             (None, folder) => folder.is_some() && FileFormat::of_name(out.name()).is_none(),
@@ -231,29 +252,62 @@ pub fn convert(
     let Convert { inputs, store, json, .. } = arguments;
     let (storage, resources) =
         (store.options(&arguments.input_option)?, arguments.resources.resources());
-    let mut dataset = arguments.input.open(&inputs, storage, resources, terminal)?;
-    if let Some(rows) = arguments.limit {
-        dataset = dataset.limit(rows);
-    }
+    let ops = arguments.operators.ops(arguments.input.select.take(), &storage, terminal)?;
+    let plan = Vec::from_iter(ops.iter().map(Op::line));
+    let has_steps = ops.iter().any(|op| !matches!(op, Op::Select(_) | Op::Limit(_)));
+    let dataset = applied(arguments.input.open(&inputs, storage, resources, terminal)?, ops)?;
 
     if arguments.dry_run {
         let columns = target.dry_run(&dataset, terminal)?;
-        return match json {
-            true => output::json(terminal, &serde_json::json!({ "columns": columns })),
-            false => output::columns(terminal, &columns),
+        return match (json, has_steps) {
+            (true, false) => output::json(terminal, &serde_json::json!({ "columns": columns })),
+            (true, true) => {
+                output::json(terminal, &serde_json::json!({ "plan": plan, "columns": columns }))
+            }
+            (false, _) => {
+                let mut lines = (1..).zip(&plan).filter(|_| has_steps);
+                lines.try_for_each(|(number, step)| {
+                    output::line(terminal, &format!("{number}. {step}"))
+                })?;
+                output::columns(terminal, &columns)
+            }
         };
     }
     let executor = cluster.as_deref().map_or(Executor::Local, Executor::Cluster);
     let report = target.write(&dataset, executor, terminal)?;
     match out {
         Some(_) if json => output::json(terminal, &report),
-        Some(out) => output::line(terminal, &summary(&report, &out, noun, arguments.part)),
-        None if report.skipped_rows > 0 => {
-            terminal.tell("warning", &format!("{} skipped", counted(report.skipped_rows, "row")));
+        Some(out) => {
+            output::line(terminal, &summary(&report, &out, noun, arguments.part))?;
+            steps(&report).iter().try_for_each(|line| output::line(terminal, line))
+        }
+        None => {
+            let dropped = report.tokens.map_or(0, |tokens| tokens.dropped_tokens);
+            let losses = [(report.skipped_rows, "row", "skipped"), (dropped, "token", "dropped")];
+            for (count, noun, what) in losses.into_iter().filter(|loss| loss.0 > 0) {
+                terminal.tell("warning", &format!("{} {what}", counted(count, noun)));
+            }
             Ok(())
         }
-        None => Ok(()),
     }
+}
+
+/// A line for each step, and one for the tokens.
+fn steps(report: &Report) -> Vec<String> {
+    let step = |it: &StepReport| {
+        format!(
+            "  {}: {} in, {} out",
+            it.name,
+            counted(it.rows_in, "row"),
+            counted(it.rows_out, "row")
+        )
+    };
+    let tokens = report.tokens.map(|it| {
+        let [written, padded, dropped] =
+            [it.tokens, it.padded_tokens, it.dropped_tokens].map(|count| counted(count, "token"));
+        format!("  {written} written, {padded} of them padded; {dropped} dropped")
+    });
+    report.steps.iter().map(step).chain(tokens).collect()
 }
 
 fn summary(report: &Report, out: &Location, file: &str, part: Option<Part>) -> String {

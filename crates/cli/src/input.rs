@@ -17,7 +17,7 @@ pub struct InputFlags {
     from: Option<Format>,
     /// Read only these columns
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    select: Option<Vec<String>>,
+    pub select: Option<Vec<String>>,
     /// Read part.2 before part.10
     #[arg(long)]
     natural_order: bool,

@@ -3,21 +3,36 @@
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
 use clap::Args;
 use shardmill::job::{self, Unfinished};
+use shardmill::ops::{Limit, Op};
 use shardmill::source::Consumer;
 use shardmill::store::Location;
 use shardmill::values::json::{Dialect, json_renderer};
 use shardmill::values::{ByteRows, is_binary, text_renderer};
-use shardmill::{Dataset, Error, ErrorKind, Format, Monitor, Result, Size, counted};
+use shardmill::{
+    ColumnInfo, ColumnStats, Dataset, Error, ErrorKind, Format, Monitor, Result, Size, counted,
+};
 
 use crate::args::{ResourceFlags, StoreFlags};
 use crate::input::InputFlags;
+use crate::operators::{OperatorFlags, applied};
 use crate::output;
 use crate::terminal::Terminal;
 
 const WIDEST_CELL: usize = 40;
+const SHUFFLED_BYTES: u64 = 64 << 20;
+const SHUFFLED_ROWS: u64 = 5000;
 
 #[derive(Args)]
 pub struct Info {
+    /// Read all rows, and show each column's nulls, range and lengths
+    #[arg(long)]
+    stats: bool,
+    #[command(flatten)]
+    source: Source,
+}
+
+#[derive(Args)]
+struct Source {
     /// Files, folders, patterns, URLs, MDS datasets, @list-file, or - for standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<String>,
@@ -38,10 +53,12 @@ pub struct Head {
     #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
     rows: u64,
     #[command(flatten)]
-    source: Info,
+    source: Source,
+    #[command(flatten)]
+    operators: OperatorFlags,
 }
 
-impl Info {
+impl Source {
     fn open(self, terminal: &Terminal) -> Result<Dataset> {
         self.input.open(&self.paths, self.store.options(&[])?, self.resources.resources(), terminal)
     }
@@ -56,10 +73,11 @@ fn state_of_parts(folder: &Location, missing: &[usize], count: usize) -> String 
     format!("{folder} holds an unfinished job of {}: {state}", counted(count as u64, "part"))
 }
 
-pub fn info(arguments: Info, terminal: &Terminal) -> Result<()> {
+pub fn info(Info { stats, source: arguments }: Info, terminal: &Terminal) -> Result<()> {
     let (json, paths, storage) =
         (arguments.json, arguments.paths.clone(), arguments.store.options(&[])?);
-    let info = arguments.open(terminal).and_then(|dataset| shardmill::Info::of(&dataset, terminal));
+    let dataset = arguments.open(terminal);
+    let info = dataset.clone().and_then(|dataset| shardmill::Info::of(&dataset, terminal));
     let is_output = info.as_ref().map_or(true, |info| info.format == Some(Format::Mds));
     if let ([path], true) = (&paths[..], is_output)
         && let Ok(folder) = Location::parse(path, &storage)
@@ -77,9 +95,18 @@ pub fn info(arguments: Info, terminal: &Terminal) -> Result<()> {
             (Err(_), _) => return Err(Error::new(ErrorKind::NotFound, state)),
         }
     }
-    let info = info?;
+    let (mut info, mut columns) = (info?, Vec::new());
+    if stats {
+        let rows;
+        (rows, columns) = shardmill::column_stats(&dataset?, terminal)?;
+        info.rows = Some(rows);
+    }
     if json {
-        return output::json(terminal, &info);
+        let mut all = serde_json::to_value(&info)?;
+        for (index, own) in columns.iter().enumerate() {
+            all["columns"][index]["stats"] = serde_json::to_value(own)?;
+        }
+        return output::json(terminal, &all);
     }
     let rows = info.rows.map(|rows| format!("{} in ", counted(rows, "row"))).unwrap_or_default();
     let files =
@@ -88,18 +115,61 @@ pub fn info(arguments: Info, terminal: &Terminal) -> Result<()> {
     let version = info.version.map(|version| format!(", version {version}")).unwrap_or_default();
     let format = info.format.map_or("", Format::name).to_owned() + &version;
     output::line(terminal, &format!("{format}: {rows}{files}, {}{compression}", Size(info.bytes)))?;
-    output::columns(terminal, &info.columns)
+    match stats {
+        true => output::table(terminal, &stats_table(&info.columns, &columns)),
+        false => output::columns(terminal, &info.columns),
+    }
 }
 
-pub fn head(arguments: Head, terminal: &Terminal) -> Result<()> {
-    let json = arguments.source.json;
-    let dataset =
-        arguments.source.open(terminal)?.limit(arguments.rows).as_written(Consumer::Values);
+fn stats_table(columns: &[ColumnInfo], stats: &[ColumnStats]) -> Vec<Vec<String>> {
+    let heading = ["column", "type", "nulls", "min", "max", "length: min / p50 / p90 / p99 / max"];
+    let plain =
+        |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    let row = |(column, own): (&ColumnInfo, &ColumnStats)| {
+        let [least, most] =
+            [&own.min, &own.max].map(|end| end.as_ref().map(plain).unwrap_or_default());
+        let lengths =
+            Vec::from_iter(own.length.iter().flat_map(|all| all.values().map(plain))).join(" / ");
+        vec![
+            column.name.clone(),
+            column.type_name.clone(),
+            own.nulls.to_string(),
+            least,
+            most,
+            lengths,
+        ]
+    };
+    [heading.map(String::from).to_vec()]
+        .into_iter()
+        .chain(columns.iter().zip(stats).map(row))
+        .collect()
+}
+
+/// A shuffle gives no row before it has read all, so that of a large input gets only its first rows.
+fn at_once(mut ops: Vec<Op>, input: &Dataset, terminal: &Terminal) -> Vec<Op> {
+    let is_large = input.scan().is_none_or(|scan| scan.bytes() > SHUFFLED_BYTES);
+    if let Some(at) = ops.iter().position(|op| matches!(op, Op::Shuffle(_))).filter(|_| is_large) {
+        terminal.warn(
+            format!("head shuffles only the first {SHUFFLED_ROWS} rows; convert shuffles all")
+                .into(),
+        );
+        ops.insert(at, Op::Limit(Limit(SHUFFLED_ROWS)));
+    }
+    ops
+}
+
+pub fn head(Head { rows, mut source, operators }: Head, terminal: &Terminal) -> Result<()> {
+    let ops = operators.ops(source.input.select.take(), &source.store.options(&[])?, terminal)?;
+    let (json, input) = (source.json, source.open(terminal)?);
+    let ops = at_once(ops, &input, terminal);
+    let dataset = applied(input, ops)?.limit(rows).as_written(Consumer::Values);
     let schema = dataset.schema(terminal)?;
     let mut table = vec![schema.fields().iter().map(|field| field.name().clone()).collect()];
     let mut batches = dataset.batches(terminal)?;
     while let Some(batch) = batches.next(terminal)? {
-        if !json {
+        if batch.num_rows() == 0 {
+            continue;
+        } else if !json {
             table.append(&mut cells(&batch)?);
         } else if !output::bytes(terminal, &json_lines(batch)?)? {
             return Ok(());

@@ -7,6 +7,7 @@ mod flags;
 mod input;
 mod inspect;
 mod maintain;
+mod operators;
 mod output;
 mod progress;
 mod terminal;
@@ -46,8 +47,8 @@ pub fn run_with(
     let terminal = Terminal::new();
     let outcome = guard(|| match command {
         Command::Convert(arguments) => convert::convert(*arguments, ray, &terminal),
-        Command::Info(arguments) => inspect::info(arguments, &terminal),
-        Command::Head(arguments) => inspect::head(arguments, &terminal),
+        Command::Info(arguments) => inspect::info(*arguments, &terminal),
+        Command::Head(arguments) => inspect::head(*arguments, &terminal),
         Command::Verify(arguments) => maintain::verify(arguments, &terminal),
         Command::MergeIndex(arguments) => maintain::merge_index(arguments, &terminal),
         Command::Clean(arguments) => maintain::clean(arguments, &terminal),

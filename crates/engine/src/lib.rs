@@ -15,6 +15,7 @@ mod retype;
 pub mod sink;
 mod size;
 pub mod source;
+mod stats;
 pub mod tensor;
 
 pub use column_info::ColumnInfo;
@@ -28,3 +29,4 @@ pub use shardmill_store as store;
 pub use shardmill_values as values;
 pub use size::{Size, counted};
 pub use source::{Format, ReadOptions};
+pub use stats::{ColumnStats, column_stats};

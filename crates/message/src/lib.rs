@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Setting {
     Append,
+    Bos,
     Comment,
     /// With a decimal mark.
     Decimal(Option<char>),
@@ -20,6 +21,7 @@ pub enum Setting {
     DropNulls,
     /// With a column and its encoding, or with neither.
     Encoding(Option<(String, String)>),
+    Eos,
     Escape,
     EscapeFormulas,
     Executor,
@@ -39,23 +41,33 @@ pub enum Setting {
     /// With a number of mebibytes.
     Memory(Option<usize>),
     NaturalOrder,
+    NoEos,
     NoHeader,
     NoQuote,
     NullValue,
     OutputFormat,
     Overwrite,
+    Pad,
     Part,
     Quote,
     Resume,
     Schema,
+    ScratchDir,
     Select,
     ShardSize,
     SkipBadRows,
     SkipLines,
+    Template,
+    TextColumn,
     TextEncoding,
     Threads,
+    Tokenize,
+    /// With the name of a type.
+    TokenType(String),
     /// The `version` of a Python function.
     Version,
+    /// With an expression.
+    Where(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

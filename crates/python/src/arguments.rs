@@ -6,6 +6,7 @@ use shardmill::{Error, Setting};
 pub fn argument(setting: &Setting) -> String {
     match setting {
         Setting::Append => "append=True",
+        Setting::Bos => "bos=",
         Setting::Comment => "comment=",
         Setting::Decimal(None) => "decimal=",
         Setting::Decimal(Some(mark)) => return format!("decimal=\"{mark}\""),
@@ -17,6 +18,7 @@ pub fn argument(setting: &Setting) -> String {
         Setting::Encoding(Some((column, name))) => {
             return format!("encodings={{{}: \"{name}\"}}", json!(column));
         }
+        Setting::Eos => "eos=",
         Setting::Escape => "escape=",
         Setting::EscapeFormulas => "escape_formulas=True",
         Setting::Executor => "executor=",
@@ -34,23 +36,31 @@ pub fn argument(setting: &Setting) -> String {
         Setting::Memory(None) => "memory=",
         Setting::Memory(Some(size)) => return format!("memory=\"{size}MiB\""),
         Setting::NaturalOrder => "natural_order=True",
+        Setting::NoEos => "eos=False",
         Setting::NoHeader => "header=False",
         Setting::NoQuote => "quote=None",
         Setting::NullValue => "null_values=",
         // Each of Python's writers names its format, so no message asks for one.
         Setting::OutputFormat => "--to",
         Setting::Overwrite => "overwrite=True",
+        Setting::Pad => "pad=",
         Setting::Part => "part=",
         Setting::Quote => "quote=",
         Setting::Resume => "resume=True",
         Setting::Schema => "schema=",
+        Setting::ScratchDir => "scratch_dir=",
         Setting::Select => "columns=",
         Setting::ShardSize => "shard_size=",
         Setting::SkipBadRows => "bad_rows=\"skip\"",
         Setting::SkipLines => "skip_lines=",
+        Setting::Template => "template=",
+        Setting::TextColumn => "column=",
         Setting::TextEncoding => "text_encoding=",
         Setting::Threads => "threads=",
+        Setting::Tokenize => "tokenize()",
+        Setting::TokenType(name) => return format!("dtype=\"{name}\""),
         Setting::Version => "version=",
+        Setting::Where(condition) => return format!("filter({})", json!(condition)),
     }
     .into()
 }

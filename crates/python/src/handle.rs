@@ -20,6 +20,16 @@ use crate::worker::Code;
 /// that is their format and the selected columns.
 #[pyfunction]
 pub fn steps(py: Python, dataset: &Dataset) -> PyResult<Vec<(String, Py<PyAny>)>> {
+    listed(py, dataset, false)
+}
+
+/// As [`steps`], for showing: an operator that may hold a whole tokenizer is a `line` of text.
+#[pyfunction]
+pub fn lines(py: Python, dataset: &Dataset) -> PyResult<Vec<(String, Py<PyAny>)>> {
+    listed(py, dataset, true)
+}
+
+fn listed(py: Python, dataset: &Dataset, as_lines: bool) -> PyResult<Vec<(String, Py<PyAny>)>> {
     let python = |function: &dyn Function| {
         (function as &dyn Any)
             .downcast_ref::<Code>()
@@ -37,6 +47,9 @@ pub fn steps(py: Python, dataset: &Dataset) -> PyResult<Vec<(String, Py<PyAny>)>
     for op in plan.steps() {
         steps.push(match op {
             Op::Apply(Apply(function)) => ("apply".into(), python(&*function)?),
+            other if as_lines && !matches!(other, Op::Select(_)) => {
+                ("line".into(), other.line().into_py_any(py)?)
+            }
             other => {
                 let json = serde_json::to_string(&other).map_err(raise)?;
                 let named = py.import("json")?.call_method1("loads", (json,))?;

@@ -17,11 +17,14 @@ pub fn write(
     dataset: &Dataset,
     out: &str,
     how: &str,
-    as_mds: bool,
+    sink: &str,
     on_ray: bool,
     on_progress: Option<Py<PyAny>>,
 ) -> PyResult<String> {
-    let target = if as_mds {
+    let target = if sink == "megatron" {
+        let WriteOptions::<()> { job, storage_options, .. } = options(how)?;
+        Target::megatron(out, &storage_options, job)
+    } else if sink == "mds" {
         let WriteOptions { sink, job, storage_options } = options(how)?;
         Address::parse(out, &storage_options).and_then(|out| Target::mds(out, sink, job))
     } else {

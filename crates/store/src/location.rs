@@ -33,6 +33,14 @@ impl Location {
         }
     }
 
+    /// The files of a model on the Hugging Face Hub, for reading. The environment gives the token.
+    pub fn of_model(name: &str) -> Result<Self> {
+        let shown = format!("hf://{name}");
+        parse::model(name)
+            .map(|place| Self::new(shown.clone(), place))
+            .map_err(|fault| fault.at(&shown))
+    }
+
     pub(crate) fn new(shown: String, place: Place) -> Self {
         Self(Arc::new(Inner { shown, place, mirror: None }))
     }

@@ -28,6 +28,12 @@ pub(crate) fn place(url: &str, options: &Options) -> Attempt<Place> {
     }
 }
 
+pub(crate) fn model(name: &str) -> Attempt<Place> {
+    let address = Address { root: format!("hf://{name}"), key: String::new(), query: None };
+    let hub = Hub::open(name, Settings::new(&Options::new()))?;
+    Ok(Place::Remote(Remote::new(address, Box::new(hub))))
+}
+
 fn backend(root: &str, settings: Settings) -> Attempt<Box<dyn Backend>> {
     if let Some(volume) = root.strip_prefix("dbfs:/Volumes/") {
         return Ok(Box::new(cloud::databricks::open(volume, settings)?));

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from .._errors import InvalidError
@@ -20,6 +20,12 @@ if TYPE_CHECKING:
 
 Executor = Literal["local", "ray"]
 Part = tuple[int, int]
+
+
+class Step(TypedDict):
+    name: str
+    rows_in: int
+    rows_out: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,10 @@ class Report:
     resumed_rows: int
     seconds: float
     missing_parts: tuple[int, ...] = ()
+    steps: tuple[Step, ...] = field(default=(), hash=False)
+    tokens: int = 0
+    padded_tokens: int = 0
+    dropped_tokens: int = 0
 
 
 class Writable:
@@ -81,7 +91,7 @@ class Writable:
             part=part,
             storage_options=storage_options,
         )
-        return self._write(out, how, executor, as_mds=True)
+        return self._write(out, how, executor, "mds")
 
     def write_parquet(
         self,
@@ -163,6 +173,21 @@ class Writable:
         job = _job_options(overwrite, resume, part)
         return self._write_file(path, how, job, storage_options, executor)
 
+    def write_megatron(
+        self,
+        prefix: Path,
+        *,
+        overwrite: bool = False,
+        resume: bool = False,
+        part: Part | None = None,
+        storage_options: StorageOptions | None = None,
+        executor: Executor = "local",
+    ) -> Report:
+        """Writes `tokens` as Megatron's `PREFIX.bin` and `PREFIX.idx`, the index last."""
+        job = _job_options(overwrite, resume, part)
+        how = encoded(sink=None, job=job, storage_options=storage(storage_options))
+        return self._write(prefix, how, executor, "megatron")
+
     def _write_file(
         self,
         path: Path,
@@ -172,15 +197,18 @@ class Writable:
         executor: Executor,
     ) -> Report:
         how = encoded(sink=sink, job=job, storage_options=storage(storage_options))
-        return self._write(path, how, executor, as_mds=False)
+        return self._write(path, how, executor, "file")
 
-    def _write(self, out: Path, how: str, executor: Executor, *, as_mds: bool) -> Report:
+    def _write(
+        self, out: Path, how: str, executor: Executor, sink: Literal["mds", "file", "megatron"]
+    ) -> Report:
         if executor not in ("local", "ray"):
             raise InvalidError(f'{executor!r} is no executor; pass "local" or "ray"')
         with self._rows_to_write() as native, meter() as progress:
-            report = write(native, os.fspath(out), how, as_mds, executor == "ray", progress)
+            report = write(native, os.fspath(out), how, sink, executor == "ray", progress)
         fields = json.loads(report)
-        return Report(missing_parts=tuple(fields.pop("missing_parts", ())), **fields)
+        steps = tuple(fields.pop("steps", ()))
+        return Report(missing_parts=tuple(fields.pop("missing_parts", ())), steps=steps, **fields)
 
     def _rows_to_write(self) -> AbstractContextManager[Native]:
         return nullcontext(self._native)

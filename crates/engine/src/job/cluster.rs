@@ -1,6 +1,6 @@
 //! Tasks on a cluster, which only carries their numbers out and their outcomes back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::claim::Attempt;
 use super::input;
 use super::sink::Sink;
+use super::stages::{Sorted, after_stages};
 use super::transaction::{Job, described};
 use crate::exec::{WarningFilter, lock};
-use crate::plan::Dataset;
+use crate::plan::{Dataset, Plan};
 use crate::{Error, ErrorKind, Message, Monitor, Progress, Result};
 
 /// Tasks grow from the least size to the most once there are this many.
@@ -32,16 +33,17 @@ pub type Outcomes = Box<dyn Iterator<Item = Result<Option<Outcome>>>>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
-    /// The attempt's name and rows, or an error that another attempt would meet again.
+    /// The attempt's name and rows or, in a stage, the JSON of its runs and its number. An error is one
+    /// that another attempt would meet again.
     result: Result<(String, u64), (ErrorKind, Message)>,
     warnings: Vec<Message>,
 }
 
 /// Follows from the input alone, so that a job can be resumed on a cluster of another size.
-pub(super) fn task_count(dataset: &Dataset, least_bytes: u64) -> usize {
-    let plan = dataset.plan();
+pub(super) fn task_count(plan: &Plan, least_bytes: u64) -> usize {
+    let plan = &after_stages(plan);
     let Some(scan) = plan.scan().filter(|_| plan.is_divisible()) else { return 1 };
-    let bytes = scan.span.end - scan.span.start;
+    let bytes = scan.bytes();
     let each = (bytes / AMPLE_TASKS).min(MOST_TASK_BYTES).max(least_bytes).max(1);
     let for_code = if plan.is_native() { 1 } else { scan.shares().take(TASKS_FOR_CODE).count() };
     (bytes.div_ceil(each) as usize).max(for_code).max(1)
@@ -60,9 +62,18 @@ pub fn run_described<S: Sink>(
     monitor: &dyn Monitor,
 ) -> Result<Outcome> {
     let monitor = WarningCollector { monitor, warnings: Mutex::default() };
-    let part =
-        input::for_sink(&job.sink, dataset).part(task, job.cluster_tasks.unwrap_or(1), &monitor);
-    let result = match part.and_then(|part| job.run(task, &part, &monitor)) {
+    let (dataset, output) = (input::for_sink(&job.sink, dataset), job.output());
+    let run = || match &job.stages.current {
+        Some(stage) => Ok((
+            serde_json::to_string(&job.stages.run_task(stage, task, &dataset, &output, &monitor)?)?,
+            task as u64,
+        )),
+        None => {
+            let whole = job.stages.apply(&dataset, &output);
+            job.run(task, &whole.part(task, job.cluster_tasks.unwrap_or(1), &monitor)?, &monitor)
+        }
+    };
+    let result = match run() {
         Ok(finished) => Ok(finished),
         Err(error) => match error.kind() {
             kind @ (ErrorKind::Data | ErrorKind::Usage | ErrorKind::Internal) => {
@@ -72,6 +83,22 @@ pub fn run_described<S: Sink>(
         },
     };
     Ok(Outcome { result, warnings: std::mem::take(&mut lock(&monitor.warnings)) })
+}
+
+/// Runs the current stage, and gives what each of its tasks has written.
+pub(super) fn run_stage<S: Sink>(
+    cluster: &dyn Cluster,
+    job: &Job<S>,
+    dataset: &Dataset,
+    monitor: &dyn Monitor,
+) -> Result<Vec<Sorted>> {
+    let (tasks, mut each) =
+        (job.stages.current.as_ref().map_or(0, |stage| stage.tasks), BTreeMap::new());
+    run_each(cluster, job, dataset, (tasks, Vec::from_iter(0..tasks)), monitor, |runs, task| {
+        each.insert(task as usize, serde_json::from_str(&runs)?);
+        Ok((Some(task as usize), 0))
+    })?;
+    Ok(each.into_values().collect())
 }
 
 /// Runs the tasks that `finished` lacks, and adds each one's attempt and rows to it.
@@ -84,28 +111,45 @@ pub(super) fn run_tasks<S: Sink>(
 ) -> Result<()> {
     let tasks = job.cluster_tasks.unwrap_or(1);
     let pending = Vec::from_iter((0..tasks).filter(|task| !finished.contains_key(task)));
-    let bytes = dataset.scan().map_or(0, |scan| scan.span.end - scan.span.start);
     let mut rows = finished.values().map(|(_, rows)| rows).sum();
+    run_each(cluster, job, dataset, (tasks, pending), monitor, |name, own_rows| {
+        let attempt = Attempt::parse(&name).filter(|it| !finished.contains_key(&it.task));
+        if let Some(attempt) = attempt {
+            finished.insert(attempt.task, (attempt, own_rows));
+            rows += own_rows;
+        }
+        Ok((attempt.map(|attempt| attempt.task), rows))
+    })
+}
+
+/// Runs the `pending` ones of so many tasks. `take` is given each result, and tells which task it
+/// has finished and the rows so far.
+fn run_each<S: Sink>(
+    cluster: &dyn Cluster,
+    job: &Job<S>,
+    dataset: &Dataset,
+    (tasks, pending): (usize, Vec<usize>),
+    monitor: &dyn Monitor,
+    mut take: impl FnMut(String, u64) -> Result<(Option<usize>, u64)>,
+) -> Result<()> {
+    let bytes = dataset.scan().map_or(0, |scan| scan.bytes());
+    let (mut missing, mut rows) = (BTreeSet::from_iter(pending.iter().copied()), 0);
     let mut filter = WarningFilter::default();
     for outcome in cluster.start(dataset, job.describe()?, pending)? {
         if let Some(Outcome { result, warnings }) = outcome? {
             warnings.into_iter().filter(|it| filter.admits(it)).for_each(|it| monitor.warn(it));
-            let (name, own_rows) = result.map_err(|(kind, message)| Error::new(kind, message))?;
-            if let Some(attempt) =
-                Attempt::parse(&name).filter(|it| !finished.contains_key(&it.task))
-            {
-                finished.insert(attempt.task, (attempt, own_rows));
-                rows += own_rows;
-            }
+            let (text, number) = result.map_err(|(kind, message)| Error::new(kind, message))?;
+            let task;
+            (task, rows) = take(text, number)?;
+            task.map(|task| missing.remove(&task));
         }
-        let done = (u128::from(bytes) * finished.len() as u128 / tasks as u128) as u64;
+        let done = (u128::from(bytes) * (tasks - missing.len()) as u128 / tasks as u128) as u64;
         monitor.progress(Progress::Reading { rows, done, total: Some(bytes) });
         monitor.check()?;
     }
-    match (0..tasks).find(|task| !finished.contains_key(task)) {
-        Some(task) => Err(Error::new(ErrorKind::Store, format!("task {task} was lost"))),
-        None => Ok(()),
-    }
+    missing
+        .first()
+        .map_or(Ok(()), |task| Err(Error::new(ErrorKind::Store, format!("task {task} was lost"))))
 }
 
 /// Keeps a task's warnings for the driver, where the user is.

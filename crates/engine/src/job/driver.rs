@@ -10,10 +10,11 @@ use super::input;
 use super::options::{JobOptions, Part};
 use super::report::Report;
 use super::sink::{Sink, TaskWriter};
+use super::stages::{Runner, Stages, after_stages};
 use super::status::without_receipt;
 use super::task::{self, Task};
 use super::transaction::{Job, Proposal};
-use crate::plan::Dataset;
+use crate::plan::{Dataset, Plan};
 use crate::source::Position;
 use crate::{Error, ErrorKind, Monitor, Result, Setting, message};
 
@@ -43,7 +44,9 @@ fn propose<'a, S: Sink>(
     let over = |dataset: &Dataset| {
         let cluster_tasks = match executor {
             Executor::Local => None,
-            Executor::Cluster(cluster) => Some(cluster::task_count(dataset, cluster.task_bytes())),
+            Executor::Cluster(cluster) => {
+                Some(cluster::task_count(dataset.plan(), cluster.task_bytes()))
+            }
         };
         Proposal {
             sink,
@@ -94,7 +97,12 @@ pub fn write<S: Sink>(
     let elsewhere = if has_cluster { report.retries } else { 0 };
     let (retries, seconds) =
         (retries() - earlier_retries + elsewhere, start.elapsed().as_secs_f64());
-    Ok(Report { retries, seconds, ..report })
+    let (steps, tokens) = proposal.dataset.plan().report(&report.counts);
+    // Where each part reads past the rows of others, their counts do not add up.
+    let is_sound = options.part.is_none_or(|part| part.count == 1)
+        || after_stages(proposal.dataset.plan()).is_divisible();
+    let (steps, tokens) = if is_sound { (steps, tokens) } else { Default::default() };
+    Ok(Report { retries, seconds, steps, tokens, ..report })
 }
 
 fn drive<S: Sink>(
@@ -104,7 +112,7 @@ fn drive<S: Sink>(
 ) -> Result<Report> {
     let (dataset, part) = (&proposal.dataset, proposal.options.part);
     let mut tries = 1..if proposal.options.is_done_once() { CLAIM_TRIES } else { 0 };
-    let (job, started) = loop {
+    let (mut job, started) = loop {
         match claim(proposal, monitor) {
             Err(error) if error.kind() == ErrorKind::Exists && tries.next().is_some() => {}
             Err(error) => return Err(error),
@@ -113,7 +121,7 @@ fn drive<S: Sink>(
         }
     };
     if let Some(part) = part {
-        return run_part(&job, dataset, part, monitor);
+        return run_part(&mut job, dataset, part, monitor);
     }
     let (mut finished, mut has_files, mut resumed_rows) = (BTreeMap::new(), job.resumed, 0);
     let run = || {
@@ -128,12 +136,28 @@ fn drive<S: Sink>(
         match executor {
             Executor::Cluster(cluster) => {
                 dataset.stop_peeking();
+                let (unstaged, output) = (job.clone(), job.output());
+                let task_count = |plan: &Plan| cluster::task_count(plan, cluster.task_bytes());
+                let run = |stages: &Stages| {
+                    let mut job = unstaged.clone();
+                    job.stages = stages.clone();
+                    cluster::run_stage(cluster, &job, dataset, monitor)
+                };
+                job.stages.run(
+                    dataset,
+                    &output,
+                    &Runner::Cluster(&task_count, &run),
+                    &mut has_files,
+                    monitor,
+                )?;
                 let outcome = cluster::run_tasks(cluster, &job, dataset, &mut finished, monitor);
-                has_files = !finished.is_empty();
+                has_files = !finished.is_empty() || has_files && dataset.plan().has_exchange();
                 outcome?;
             }
             Executor::Local if finished.is_empty() => {
-                let mut task = job.attempt(0, monitor)?;
+                let (output, mut task) = (job.output(), job.attempt(0, monitor)?);
+                let dataset =
+                    &job.stages.run(dataset, &output, &Runner::Alone, &mut has_files, monitor)?;
                 let outcome = run_here(&job, &mut task, dataset, started, monitor);
                 has_files |= !task.entries.is_empty();
                 resumed_rows = outcome?.resumed_rows;
@@ -141,6 +165,7 @@ fn drive<S: Sink>(
             }
             Executor::Local => {}
         }
+        job.stages.remove_scratch(monitor)?;
         job.publish(finished.values().map(|(attempt, _)| *attempt).collect(), monitor)
     };
     match run() {
@@ -161,7 +186,8 @@ fn claim<S: Sink>(
     let mut started = None;
     let claimed = proposal.apply(monitor, |applicant, found| {
         // Reading files takes nothing from anyone, so it need not wait for the claim.
-        if applicant.is_alone && dataset.plan().is_native() && !options.resumes() {
+        let plan = dataset.plan();
+        if applicant.is_alone && plan.is_native() && !plan.has_exchange() && !options.resumes() {
             applicant.check_vacancy(found, monitor)?;
             let columns = proposal.columns(monitor)?;
             started = Some(sink.writer(columns, dataset, Position::default(), monitor));
@@ -224,14 +250,14 @@ fn run_here<S: Sink>(
         );
     }
     let write = started.unwrap_or_else(|| job.writer(dataset, from, monitor))?;
-    let skipped_rows = write(task, monitor)?;
-    Ok(Report { resumed_rows, ..job.finish(task, skipped_rows, monitor)? })
+    let totals = write(task, monitor)?;
+    Ok(Report { resumed_rows, ..job.finish(task, totals, monitor)? })
 }
 
 /// Runs one part, and commits if it is the last to finish. A part that fails deletes nothing, since
 /// the others go on.
 fn run_part<S: Sink>(
-    job: &Job<S>,
+    job: &mut Job<S>,
     whole: &Dataset,
     part: Part,
     monitor: &dyn Monitor,
@@ -244,7 +270,9 @@ fn run_part<S: Sink>(
         let own = match earlier.transpose()?.and_then(|mut finished| finished.pop_first()) {
             Some((_, (_, report))) => Report { resumed_rows: report.rows, ..report },
             None => {
-                let dataset = whole.part(part.index, part.count, monitor)?;
+                let runner = Runner::Part { index: part.index, count: part.count };
+                let staged = job.stages.run(whole, &output, &runner, &mut false, monitor)?;
+                let dataset = staged.part(part.index, part.count, monitor)?;
                 if part.count > 1 {
                     whole.stop_peeking();
                 }
@@ -259,6 +287,7 @@ fn run_part<S: Sink>(
         let attempts: Vec<Attempt> =
             (0..part.count).map(|it| job.claim.shared_attempt(it)).collect();
         is_committing = true;
+        job.stages.remove_scratch(monitor)?;
         // Parts that finish together all commit, and one may get in another's way.
         let commit = || job.publish(attempts.clone(), monitor);
         let is_final =

@@ -11,7 +11,7 @@ use super::output::Output;
 use super::record::{self, CONCURRENT_READS};
 use super::report::Report;
 use crate::exec::wait;
-use crate::source::Position;
+use crate::source::{Position, Totals};
 use crate::{Error, ErrorKind, Monitor, Result};
 
 /// A sink's entry for one verified file.
@@ -38,7 +38,8 @@ pub(super) struct Checkpoint<E> {
 #[derive(Serialize, Deserialize)]
 pub struct Receipt<E> {
     pub entries: Vec<E>,
-    pub skipped_rows: u64,
+    #[serde(flatten)]
+    pub totals: Totals,
     pub retries: u64,
 }
 
@@ -96,7 +97,7 @@ impl<'a, E: StoredFile> Receipts<'a, E> {
                     Some(_) => format!("run part {} again", attempt.task),
                     None => "run the job again".into(),
                 };
-                let Receipt { entries, skipped_rows, retries } = receipt.ok_or_else(|| {
+                let Receipt { entries, totals, retries } = receipt.ok_or_else(|| {
                     let place = output.folder.join(&attempt.receipt());
                     Error::new(ErrorKind::Store, format!("{place} is lost; {}", remedy()))
                 })?;
@@ -106,7 +107,8 @@ impl<'a, E: StoredFile> Receipts<'a, E> {
                     required.map_err(|error| error.with_remedy(cause()))?;
                     report.add_file(entry.rows(), entry.file().1);
                 }
-                report.skipped_rows += skipped_rows;
+                report.skipped_rows += totals.skipped_rows;
+                report.counts.add(&totals.steps);
                 report.retries += retries;
                 visit(&attempt, entries)?;
                 next = wait(monitor, rest.next())?;

@@ -14,11 +14,7 @@ const VERSION: u32 = 1;
 /// How many records are fetched at once.
 pub(super) const CONCURRENT_READS: usize = 32;
 
-pub(super) async fn write(
-    place: &Location,
-    record: &impl Serialize,
-    condition: Condition,
-) -> Result<()> {
+pub async fn write(place: &Location, record: &impl Serialize, condition: Condition) -> Result<()> {
     place.put(seal(record)?, condition).await?;
     Ok(())
 }
@@ -29,7 +25,7 @@ pub fn seal(record: &impl Serialize) -> Result<Vec<Bytes>> {
     Ok(vec![head.into(), body.into()])
 }
 
-pub(super) enum Stored<T> {
+pub enum Stored<T> {
     Absent,
     /// A run died while the store held a bad copy.
     Damaged(Stat),
@@ -50,7 +46,7 @@ impl<T> Stored<T> {
     }
 }
 
-pub(super) async fn read<T: DeserializeOwned>(place: Location) -> Result<Stored<T>> {
+pub async fn read<T: DeserializeOwned>(place: Location) -> Result<Stored<T>> {
     let (bytes, stat) = match place.read().await {
         Err(error) if error.kind() == store::ErrorKind::NotFound => return Ok(Stored::Absent),
         outcome => outcome?,

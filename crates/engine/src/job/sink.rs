@@ -14,12 +14,12 @@ use super::report::Report;
 use super::task::Task;
 use crate::column_info::ColumnInfo;
 use crate::plan::Dataset;
-use crate::source::{AsWritten, Position};
+use crate::source::{AsWritten, Position, Totals};
 use crate::{Monitor, Result};
 
-/// Stores a task's rows as files, adds their entries to the task, and returns the number of rows
-/// that were left out. After an error, nothing of it is still on its way to the store.
-pub type TaskWriter<E> = Box<dyn FnOnce(&mut Task<E>, &dyn Monitor) -> Result<u64>>;
+/// Stores a task's rows as files, adds their entries to the task, and returns what it has
+/// counted. After an error, nothing of it is still on its way to the store.
+pub type TaskWriter<E> = Box<dyn FnOnce(&mut Task<E>, &dyn Monitor) -> Result<Totals>>;
 
 /// A destination with its options. It travels to a cluster's workers as JSON.
 pub trait Sink: Clone + Serialize + DeserializeOwned {

@@ -9,8 +9,11 @@ use super::claim::{Attempt, CLAIM, RECORDS};
 use super::folder::Reach;
 use super::inventory::{Names, each_file};
 use super::output::Output;
+use super::record;
+use super::stages::{SCRATCH_FOLDER, SCRATCH_RECORD};
 use crate::exec::wait;
-use crate::{Monitor, Result};
+use crate::ops::remove_scratch;
+use crate::{Monitor, Result, message};
 
 const CONCURRENT_DELETES: usize = 64;
 
@@ -52,6 +55,10 @@ impl Output {
         if reach != Reach::Everything {
             return Ok(doomed.len() as u64);
         }
+        let mut elsewhere = 0;
+        for (path, _) in records.iter().filter(|(path, _)| path.starts_with(SCRATCH_RECORD)) {
+            elsewhere += self.sweep_scratch(path, monitor)?;
+        }
         format.close(folder, published, &|| self.check_claim(&()))?;
         // The claim goes first: while there is one, a resumed run can count on the records.
         wait(monitor, folder.join(CLAIM).delete())??;
@@ -61,7 +68,29 @@ impl Output {
         if claim.made_folder {
             wait(monitor, folder.remove_folder())??;
         }
-        Ok((doomed.len() + receipts.len() + records.len()) as u64)
+        Ok((doomed.len() + receipts.len() + records.len()) as u64 + elsewhere)
+    }
+
+    /// Empties the scratch folder that a record names. It may be out of this process's reach.
+    fn sweep_scratch(&self, record: &str, monitor: &dyn Monitor) -> Result<u64> {
+        let Some(url) = wait(monitor, record::read::<String>(self.folder.join(record)))??.sound()
+        else {
+            return Ok(0);
+        };
+        let place =
+            self.folder.rebase(&url).or_else(|| Location::parse(&url, &Default::default()).ok());
+        let Some(place) = place.filter(|place| place.name().starts_with(SCRATCH_FOLDER)) else {
+            return Ok(0);
+        };
+        remove_scratch(&place, monitor).or_else(|error| {
+            monitor.check()?;
+            monitor.warn(message![
+                "scratch files may be left over (",
+                error.message().clone(),
+                "); delete {place}"
+            ]);
+            Ok(0)
+        })
     }
 }
 

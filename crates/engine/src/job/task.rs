@@ -12,7 +12,7 @@ use super::receipt::{self, Checkpoint, Receipt, StoredFile};
 use super::record::{self, CONCURRENT_READS};
 use super::report::Report;
 use crate::exec::wait;
-use crate::source::Position;
+use crate::source::{Position, Totals};
 use crate::{Monitor, Result};
 
 pub struct Task<E> {
@@ -101,13 +101,13 @@ impl<E: StoredFile> Task<E> {
     }
 
     /// Stores the receipt. Not to be interrupted, or it could land after the clean-up.
-    pub fn finish(&mut self, skipped_rows: u64) -> Result<Report> {
+    pub fn finish(&mut self, totals: Totals) -> Result<Report> {
         let (folder, entries) = (&self.output.folder, std::mem::take(&mut self.entries));
-        let receipt = Receipt { entries, skipped_rows, retries: folder.retries() };
+        let receipt = Receipt { entries, totals, retries: folder.retries() };
         let place = folder.join(&self.attempt.receipt());
         let written = wait(&(), record::write(&place, &receipt, Condition::Any));
         self.entries = receipt.entries;
-        written?.map(|()| Report { skipped_rows, ..self.report() })
+        written?.map(|()| self.report().with_totals(receipt.totals))
     }
 
     /// Removes what it has written, unless another run may count on it.
@@ -128,10 +128,10 @@ pub(super) fn finished<E: StoredFile>(
     let found = wait(monitor, Inventory::take(&output.folder, output.format.index(), visit))??;
     let (mut receipts, mut finished) = (receipt::fetch::<E>(output, &attempts), BTreeMap::new());
     while let Some((attempt, receipt)) = wait(monitor, receipts.next())?.transpose()? {
-        if let Some(Receipt { entries, skipped_rows, .. }) = receipt
+        if let Some(Receipt { entries, totals, .. }) = receipt
             && entries.iter().all(|entry| entry.is_in(&found))
         {
-            let mut report = Report { skipped_rows, ..Report::default() };
+            let mut report = Report::default().with_totals(totals);
             entries.iter().for_each(|entry| report.add_file(entry.rows(), entry.file().1));
             finished.insert(attempt.task, (attempt, report));
         }

@@ -14,11 +14,12 @@ use super::receipt::Receipts;
 use super::record;
 use super::report::Report;
 use super::sink::{Sink, TaskWriter};
+use super::stages::Stages;
 use super::takeover::{Applicant, Claimed};
 use super::task::Task;
 use crate::exec::wait;
 use crate::plan::Dataset;
-use crate::source::Position;
+use crate::source::{Position, Totals};
 use crate::{Error, ErrorKind, Monitor, Result, Setting, message};
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -35,6 +36,7 @@ pub struct Job<S: Sink> {
     pub(super) cluster_tasks: Option<usize>,
     /// Whether an earlier run, or another part, made the claim.
     pub(super) resumed: bool,
+    pub(super) stages: Stages,
 }
 
 /// A job over a dataset, before it has claimed anything.
@@ -128,7 +130,16 @@ impl<S: Sink> Proposal<'_, S> {
             None => self.columns.get().cloned(),
         };
         let (sink, cluster_tasks) = (self.sink.clone(), self.cluster_tasks);
-        Ok(Ok(Job { sink, claim, columns, tasks_agree: false, cluster_tasks, resumed }))
+        let job = Job {
+            sink,
+            claim,
+            columns,
+            tasks_agree: false,
+            cluster_tasks,
+            resumed,
+            stages: Stages::default(),
+        };
+        Ok(Ok(Job { stages: Stages::new(&self.dataset, &job.output())?, ..job }))
     }
 }
 
@@ -156,7 +167,15 @@ impl<S: Sink> Job<S> {
             return Err(Error::usage("only rows from files can be resumed"));
         };
         let cluster_tasks = (!is_alone).then_some(0);
-        Ok(Self { sink, claim, columns, tasks_agree, cluster_tasks, resumed: false })
+        Ok(Self {
+            sink,
+            claim,
+            columns,
+            tasks_agree,
+            cluster_tasks,
+            resumed: false,
+            stages: Stages::default(),
+        })
     }
 
     /// The text in which the job travels. Only the same release reads it.
@@ -196,10 +215,10 @@ impl<S: Sink> Job<S> {
     pub(crate) fn finish(
         &self,
         task: &mut Task<S::Entry>,
-        skipped_rows: u64,
+        totals: Totals,
         monitor: &dyn Monitor,
     ) -> Result<Report> {
-        let report = task.finish(skipped_rows)?;
+        let report = task.finish(totals)?;
         if self.is_distributed() {
             task.output.check_open(monitor)?;
         }
@@ -215,8 +234,8 @@ impl<S: Sink> Job<S> {
     ) -> Result<(String, u64)> {
         let mut task = self.attempt(task, monitor)?;
         let written = self.writer(dataset, Position::default(), monitor).and_then(|write| {
-            let skipped_rows = write(&mut task, monitor)?;
-            self.finish(&mut task, skipped_rows, monitor)
+            let totals = write(&mut task, monitor)?;
+            self.finish(&mut task, totals, monitor)
         });
         let name = task.attempt.name();
         written.map(|report| (name, report.rows)).inspect_err(|_| task.withdraw())
@@ -241,7 +260,7 @@ impl<S: Sink> Job<S> {
         }
         match columns {
             Some(columns) => self.sink.writer(&columns, dataset, from, monitor),
-            None => Ok(Box::new(|_, _| Ok(0))),
+            None => Ok(Box::new(|_, _| Ok(Totals::default()))),
         }
     }
 

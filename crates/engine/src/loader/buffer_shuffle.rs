@@ -28,10 +28,12 @@ pub(super) fn digest(dataset: &Dataset) -> Result<u128> {
             Op::Limit(Limit(rows)) | Op::PartLimit(Limit(rows)) => note("limit", &rows.to_string()),
             Op::Skip(Skip(rows)) | Op::PartSkip(Skip(rows)) => note("skip", &rows.to_string()),
             Op::Apply(_) => {}
+            other => note("op", &serde_json::to_string(&other.identity())?),
         }
     }
     if let Some(scan @ Scan { files, columns, .. }) = dataset.scan() {
         columns.iter().for_each(|names| note("select", &names.join("\0")));
+        scan.some_chunks().iter().for_each(|chunks| note("chunks", &format!("{chunks:?}")));
         // The order depends on the rows' sizes, and so on the whole path if it is a column.
         let has_paths = files.options.file_column.is_some();
         for (file, share) in scan.shares() {

@@ -45,7 +45,7 @@ impl ReaderInput {
             return Ok(Self { dataset, schema, stride: (reader, readers), in_parts: false });
         }
         let (dataset, shuffle) =
-            (whole.part(reader as usize, readers as usize, monitor)?, epoch.state.shuffle);
+            (whole.even_part(reader as usize, readers as usize, monitor)?, epoch.state.shuffle);
         if whole.plan().properties().shares_state {
             if shuffle {
                 epoch.warnings.add(

@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 
 use super::batcher::Batcher;
 use super::function::{Argument, Call, Caller, Function, Role};
-use super::operator::{Kernel, Needed, Operator, Properties};
+use super::operator::{Context, Kernel, Needed, Operator, Properties};
 use super::ordered::OrderedBlocks;
 use crate::exec::{Split, Step};
 use crate::source::{Block, Position, Scan, Tally};
@@ -44,6 +44,15 @@ impl Operator for Apply {
         }
     }
 
+    fn describe(&self) -> (&'static str, String) {
+        let name = match self.0.role() {
+            Role::Filter => "filter",
+            Role::Reader => "read_files",
+            _ => "map_batches",
+        };
+        (name, String::new())
+    }
+
     fn needs(&self, wanted: Needed, stored: &Schema) -> Needed {
         let mut needed = wanted.filter(|_| self.0.role() == Role::Filter)?;
         let names = stored.fields().iter().map(|field| field.name());
@@ -51,8 +60,8 @@ impl Operator for Apply {
         Some(needed)
     }
 
-    fn kernel(&self, files: Option<&Scan>) -> Kernel {
-        let (apply, scan) = (self.clone(), files.cloned());
+    fn kernel(&self, context: &Context) -> Kernel {
+        let (apply, scan) = (self.clone(), context.files.cloned());
         Kernel::Ordered(Box::new(move |input| {
             Box::new(Calls {
                 next_start: (input.position(input.next_row()), 0),
@@ -60,6 +69,7 @@ impl Operator for Apply {
                 input: Some(input),
                 batcher: Batcher::new(apply.0.batch_rows()),
                 tally: Tally::default(),
+                next_chunk: None,
                 scan,
                 caller: apply.0.start(),
                 has_state: apply.has_state(),
@@ -80,6 +90,8 @@ struct Calls {
     next_start: (Position, usize),
     /// The counts of what has been read since the last call.
     tally: Tally,
+    /// The first block of a chunk, which waits until the rows of the last have had their call.
+    next_chunk: Option<Block>,
     scan: Option<Scan>,
     caller: Arc<dyn Caller>,
     has_state: bool,
@@ -91,29 +103,32 @@ struct Calls {
 impl Calls {
     fn next_argument(&mut self, monitor: &dyn Monitor) -> Result<Option<RecordBatch>> {
         loop {
-            let batch = self.batcher.pop(self.input.is_none())?;
+            let batch = self.batcher.pop(self.input.is_none() || self.next_chunk.is_some())?;
             let Some(input) = self.input.as_mut().filter(|_| batch.is_none()) else {
                 return Ok(batch);
             };
-            let Some(Block { data, mut tally }) = input.next_rows(monitor)? else {
+            let block =
+                self.next_chunk.take().map_or_else(|| input.next_rows(monitor), |it| Ok(Some(it)));
+            let Some(Block { data, mut tally }) = block? else {
                 self.input = None;
                 continue;
             };
+            if tally.chunk != self.tally.chunk && !self.batcher.is_empty() {
+                self.next_chunk = Some(Block { data, tally });
+                continue;
+            }
             if self.batcher.is_empty() {
                 self.next_start = (input.position(self.rows_taken), tally.file);
             }
             self.batcher.push(data);
-            self.tally.file = tally.file;
-            self.tally.skipped += tally.skipped;
-            self.tally.input_bytes += tally.input_bytes;
-            self.tally.warnings.append(&mut tally.warnings);
+            self.tally.absorb(&mut tally);
         }
     }
 
     fn next_call(&mut self, monitor: &dyn Monitor) -> Result<Step<Block>> {
         let batch = self.next_argument(monitor)?;
         let file = self.tally.file;
-        let mut tally = mem::replace(&mut self.tally, Tally { file, ..Tally::default() });
+        let mut tally = self.tally.take();
         self.ended = batch.is_none();
         if self.ended && !self.has_state {
             return Ok(Step::ready(Block::of_counts(tally)));

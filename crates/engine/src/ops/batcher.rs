@@ -55,19 +55,26 @@ impl Batcher {
     }
 }
 
-/// Batches of the user's making may differ in their types.
 fn join(parts: Vec<RecordBatch>) -> Result<RecordBatch> {
-    let mut schema = parts[0].schema();
+    let schema = parts[0].schema();
     if parts.iter().all(|part| part.schema_ref().fields() == schema.fields()) {
         match concat_batches(&schema, &parts) {
             Err(ArrowError::DictionaryKeyOverflowError) => {}
             joined => return Ok(joined?),
         }
     }
-    for part in &parts[1..] {
+    let parts = in_one_schema(parts)?;
+    Ok(concat_batches(parts[0].schema_ref(), &parts)?)
+}
+
+/// Batches of the user's making may differ in their types, and dictionaries may outgrow their keys.
+pub(super) fn in_one_schema(parts: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
+    let mut schema = parts[0].schema();
+    for part in
+        parts.iter().filter(|part| part.schema_ref().fields() != parts[0].schema_ref().fields())
+    {
         schema = Arc::new(unify(&schema, part.schema_ref())?);
     }
     let wanted = Wanted::exactly(retyped_schema(&schema, with_wide_keys).into());
-    let conformed = parts.into_iter().map(|part| Ok(conform(Block::new(part, 0), &wanted)?.data));
-    Ok(concat_batches(&wanted.schema, &conformed.collect::<Result<Vec<_>>>()?)?)
+    parts.into_iter().map(|part| Ok(conform(Block::new(part, 0), &wanted)?.data)).collect()
 }

@@ -1,7 +1,7 @@
 //! The user's own code, and one call of it as a split.
 
 use std::any::Any;
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
@@ -9,7 +9,7 @@ use serde::Serialize;
 use shardmill_values::compacted;
 
 use crate::exec::{BLOCK_BYTES, Split, Step, Weigh};
-use crate::source::{BadRows, Block, InputFile, Scan, Tally, from_fn, take_block};
+use crate::source::{BadRows, Block, InputFile, Pieces, Portion, Scan, Tally, from_fn, take_block};
 use crate::{Error, ErrorKind, Monitor, Result, counted, message};
 
 /// A batch of the user's making stays in one piece up to this size.
@@ -153,7 +153,8 @@ impl Split<Block> for Call {
         };
         self.rows += batch.num_rows() as u64;
         let mut block = Block::new(batch, 0);
-        (block.tally.file, block.tally.position) = (self.tally.file, self.tally.position.take());
+        (block.tally.file, block.tally.chunk) = (self.tally.file, self.tally.chunk);
+        block.tally.position = self.tally.position.take();
         Ok(Step::ready(block))
     }
 }
@@ -164,19 +165,16 @@ pub fn read_source(function: &dyn Function) -> Box<dyn Split<Block>> {
 }
 
 /// What a [`Role::Reader`] gives for those of the scan's `files` that start in it.
-pub fn read_files(
-    function: &dyn Function,
-    scan: &Scan,
-    files: Range<usize>,
-) -> Box<dyn Split<Block>> {
+pub fn read_files(function: &dyn Function, scan: &Scan, files: Pieces) -> Box<dyn Split<Block>> {
     let (caller, scan) = (function.start(), scan.clone());
-    let mut whole =
-        scan.shares().filter(move |(file, bytes)| files.contains(file) && bytes.start == 0);
+    let mut whole = scan.portions().filter(move |it| {
+        files.contains(&(it.file, 0)) && (it.share.start, it.piece.index) == (0, 0)
+    });
     from_fn(0, move |_| {
-        let Some((file, _)) = whole.next() else { return Ok(Step::Done) };
+        let Some(Portion { file, chunk, .. }) = whole.next() else { return Ok(Step::Done) };
         let input_bytes = scan.files.manifest.stat(file).size;
         let argument = Argument::File(scan.files.file(file, 0..input_bytes)?);
-        let tally = Tally { file, input_bytes, ..Tally::default() };
+        let tally = Tally { file, chunk, input_bytes, ..Tally::default() };
         let call = Call::new(&caller, argument, tally, Some((scan.clone(), file..=file)));
         Ok(Step::fork(Call {
             skips_bad_data: scan.files.options.bad_rows == BadRows::Skip,

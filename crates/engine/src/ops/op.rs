@@ -5,9 +5,18 @@ use std::ops::Deref;
 use serde::{Deserialize, Serialize};
 
 use super::apply::Apply;
+use super::chat::TokenizeChat;
+use super::distinct::Distinct;
+use super::exchange::Exchange;
+use super::filter::Filter;
 use super::operator::Operator;
+use super::pack::Pack;
+use super::sample::Sample;
 use super::select::Select;
+use super::shuffle::Shuffle;
 use super::slice::{Limit, Skip};
+use super::tokenize::Tokenize;
+use super::with_columns::WithColumns;
 
 /// One operator with its arguments. Pickles and jobs' identities hold its JSON, so a name never
 /// changes.
@@ -20,9 +29,59 @@ pub enum Op {
     /// The start and the length of a part that `split` has cut by counting rows.
     PartSkip(Skip),
     PartLimit(Limit),
+    Filter(Filter),
+    WithColumns(WithColumns),
+    Sample(Sample),
+    Distinct(Distinct),
+    Tokenize(Tokenize),
+    TokenizeChat(TokenizeChat),
+    Pack(Pack),
+    Shuffle(Shuffle),
     /// Only Python can carry the function to another process.
     #[serde(skip_deserializing)]
     Apply(Apply),
+}
+
+impl Op {
+    /// The same without what has no bearing on the rows, and with a tokenizer's digest for its files.
+    pub(crate) fn identity(&self) -> Self {
+        let mut op = self.clone();
+        match &mut op {
+            Self::Tokenize(Tokenize { tokenizer, .. })
+            | Self::TokenizeChat(TokenizeChat { tokenizer, .. }) => {
+                *tokenizer = tokenizer.identity();
+            }
+            Self::Distinct(Distinct { exchange, .. }) | Self::Shuffle(Shuffle { exchange, .. }) => {
+                *exchange = Exchange::default();
+            }
+            _ => {}
+        }
+        op
+    }
+
+    pub(crate) fn exchange(&self) -> Option<&Exchange> {
+        match self {
+            Self::Distinct(Distinct { exchange, .. }) | Self::Shuffle(Shuffle { exchange, .. }) => {
+                Some(exchange)
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn with_exchange(mut self, change: impl FnOnce(&mut Exchange)) -> Self {
+        if let Self::Distinct(Distinct { exchange, .. }) | Self::Shuffle(Shuffle { exchange, .. }) =
+            &mut self
+        {
+            change(exchange);
+        }
+        self
+    }
+
+    /// As a line of a plan.
+    pub fn line(&self) -> String {
+        let (name, arguments) = self.describe();
+        format!("{name}({arguments})")
+    }
 }
 
 impl Deref for Op {
@@ -33,6 +92,14 @@ impl Deref for Op {
             Self::Select(operator) => operator,
             Self::Limit(operator) | Self::PartLimit(operator) => operator,
             Self::Skip(operator) | Self::PartSkip(operator) => operator,
+            Self::Filter(operator) => operator,
+            Self::WithColumns(operator) => operator,
+            Self::Sample(operator) => operator,
+            Self::Distinct(operator) => operator,
+            Self::Tokenize(operator) => operator,
+            Self::TokenizeChat(operator) => operator,
+            Self::Pack(operator) => operator,
+            Self::Shuffle(operator) => operator,
             Self::Apply(operator) => operator,
         }
     }

@@ -8,28 +8,15 @@ use arrow_schema::{Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 use shardmill_values::{batch_weight, compacted};
 
-use super::operator::{Kernel, Needed, Operator, Properties};
-use crate::source::{Scan, column_indices};
+use super::operator::{Context, Kernel, Needed, Operator, Properties};
+use crate::source::column_indices;
 use crate::{Error, Result};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Select(pub Vec<String>);
 
 impl Select {
-    pub(crate) fn check(&self) -> Result<()> {
-        let mut seen = HashSet::new();
-        match self.0.iter().find(|name| !seen.insert(*name)) {
-            Some(twice) => Err(Error::usage(format!("column {twice:?} is selected twice"))),
-            None if self.0.is_empty() => Err(Error::usage("select at least one column")),
-            None => Ok(()),
-        }
-    }
-
     fn apply(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        // A block without columns only carries counts.
-        if batch.num_columns() == 0 {
-            return Ok(batch);
-        }
         let kept = batch.project(&column_indices(batch.schema_ref(), &self.0)?)?;
         // The columns of a batch from Python are freed together, so one would keep all alive.
         Ok(if 2 * batch_weight(&kept) < batch_weight(&batch) { compacted(&kept)? } else { kept })
@@ -47,6 +34,19 @@ impl Operator for Select {
         }
     }
 
+    fn describe(&self) -> (&'static str, String) {
+        ("select", self.0.join(", "))
+    }
+
+    fn check(&self) -> Result<()> {
+        let mut seen = HashSet::new();
+        match self.0.iter().find(|name| !seen.insert(*name)) {
+            Some(twice) => Err(Error::usage(format!("column {twice:?} is selected twice"))),
+            None if self.0.is_empty() => Err(Error::usage("select at least one column")),
+            None => Ok(()),
+        }
+    }
+
     fn schema(&self, input: SchemaRef) -> Result<SchemaRef> {
         Ok(Arc::new(input.project(&column_indices(&input, &self.0)?)?))
     }
@@ -55,8 +55,8 @@ impl Operator for Select {
         Some(self.0.iter().cloned().collect())
     }
 
-    fn kernel(&self, _: Option<&Scan>) -> Kernel {
+    fn kernel(&self, _: &Context) -> Kernel {
         let select = self.clone();
-        Kernel::Map(Box::new(move |batch| select.apply(batch)))
+        Kernel::map(move |batch| select.apply(batch))
     }
 }

@@ -5,10 +5,10 @@ use std::ops::Range;
 use arrow_schema::Schema;
 use serde::{Deserialize, Serialize};
 
-use super::operator::{Kernel, Needed, Operator, Properties};
+use super::operator::{Context, Kernel, Needed, Operator, Properties};
 use super::ordered::OrderedBlocks;
 use crate::exec::{Split, Step};
-use crate::source::{Block, Scan};
+use crate::source::Block;
 use crate::{Monitor, Result};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -36,14 +36,28 @@ impl RowRange for Skip {
 impl<T: RowRange> Operator for T {
     fn properties(&self) -> Properties {
         let kept_rows = Some(self.rows());
-        Properties { kept_rows, keeps_values: true, is_native: true, ..Properties::default() }
+        let is_counted = self.rows().start > 0;
+        Properties {
+            kept_rows,
+            keeps_values: true,
+            is_native: true,
+            is_counted,
+            ..Properties::default()
+        }
+    }
+
+    fn describe(&self) -> (&'static str, String) {
+        match self.rows() {
+            Range { start, end: u64::MAX } => ("skip", start.to_string()),
+            Range { end, .. } => ("limit", end.to_string()),
+        }
     }
 
     fn needs(&self, wanted: Needed, _: &Schema) -> Needed {
         wanted
     }
 
-    fn kernel(&self, _: Option<&Scan>) -> Kernel {
+    fn kernel(&self, _: &Context) -> Kernel {
         let rows = self.rows();
         Kernel::Ordered(Box::new(move |input| Box::new(Slicer { input, rows })))
     }

@@ -6,13 +6,15 @@ use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 
 use super::definition::{Plan, Source};
-use super::execute::{Request, build};
+use super::execute::{Execution, Request, TakenOver};
 use super::peek::Peeked;
 use super::stream::Stream;
 use crate::exec::Weigh;
-use crate::ops::{Apply, Function, Limit, Op, Role};
+use crate::ops::{Apply, Function, Limit, MapBatch, Op, OrderedBlocks, Role, Select};
 use crate::retype::check_nesting;
-use crate::source::{AsWritten, Consumer, Files, Pipe, Provenance, ReadOptions, Scan};
+use crate::source::{
+    AsWritten, Block, Consumer, Files, Pipe, Provenance, ReadOptions, Scan, items,
+};
 use crate::{Format, Monitor, Resources, Result};
 
 const OPENING_ROWS: usize = 10_000;
@@ -74,17 +76,23 @@ impl Dataset {
         Self::node(plan, self.0.resources, Some(self.clone()))
     }
 
-    /// Adds an operator. A selection moves below limits and into the scan, and a [`Role::Reader`]
+    /// Adds an operator. A selection moves below limits and shuffles and into the scan, and a [`Role::Reader`]
     /// takes the scan's files in place of its rows. Loader checkpoints rest on this form.
     pub fn then(&self, op: Op) -> Result<Self> {
         let source = |source| Ok(Self::of_source(source, self.0.resources));
-        if let Op::Select(select) = &op {
-            select.check()?;
+        op.check()?;
+        // The whole plan reads by chunks, so that a pass begun for an earlier schema can be taken over.
+        if let Some(scan) =
+            self.scan().filter(|scan| scan.chunks.is_none() && op.properties().needs_chunks)
+        {
+            return self.with_scan(Scan { chunks: Some(0..u64::MAX), ..scan.clone() }).then(op);
         }
         match (&self.plan().source, self.last(), &op) {
-            (_, Some((parent, last @ (Op::Limit(_) | Op::PartLimit(_)))), Op::Select(_)) => {
-                Ok(parent.then(op)?.push(last.clone()))
-            }
+            (
+                _,
+                Some((parent, last @ (Op::Limit(_) | Op::PartLimit(_) | Op::Shuffle(_)))),
+                Op::Select(_),
+            ) => Ok(parent.then(op)?.push(last.clone())),
             (Source::Files(scan), None, Op::Select(select))
                 if let Some(selected) = scan.selecting(&select.0) =>
             {
@@ -94,6 +102,10 @@ impl Dataset {
                 if reader.role() == Role::Reader =>
             {
                 source(Source::ReadFiles(scan.clone(), reader.clone()))
+            }
+            (.., Op::TokenizeChat(chat)) => {
+                let always = chat.tools.iter().chain([&chat.column]).cloned().collect();
+                Ok(self.as_written(AsWritten { always, ..Consumer::Arrow.into() }).push(op))
             }
             _ => Ok(self.push(op)),
         }
@@ -106,10 +118,13 @@ impl Dataset {
         let Plan { source, ops } = self.plan();
         let skips = self.scan().is_some_and(|scan| scan.files.skips_json());
         let source = match source {
-            _ if !ops.iter().all(|op| op.properties().keeps_values) => None,
+            _ if !ops.iter().all(|op| op.properties().has_schema()) => None,
             _ if skips && !self.plan().is_native() => None,
             Source::Files(scan) if matches!(scan.files.format, Format::Jsonl | Format::Mds) => {
-                Some(Source::Files(Scan { as_written: Some(how.into()), ..scan.clone() }))
+                Some(Source::Files(Scan {
+                    as_written: Some(how.into().after(scan.as_written.as_ref())),
+                    ..scan.clone()
+                }))
             }
             Source::Pipe(pipe) => pipe.as_written(how.into()).map(|it| Source::Pipe(it.into())),
             _ => None,
@@ -124,6 +139,24 @@ impl Dataset {
         Self::of_plan(self.plan().clone().with_scan(|own| *own = scan), self.0.resources)
     }
 
+    /// The dataset of the first `ops` operators.
+    pub(crate) fn ancestor(&self, ops: usize) -> &Self {
+        self.last()
+            .filter(|_| self.plan().ops.len() > ops)
+            .map_or(self, |(parent, _)| parent.ancestor(ops))
+    }
+
+    /// The same plan with another operator at this index.
+    pub(crate) fn with_op(&self, index: usize, op: Op) -> Self {
+        let later = self.plan().ops[index + 1..].iter().cloned();
+        later.fold(self.ancestor(index).push(op), |dataset, op| dataset.push(op))
+    }
+
+    /// The same rows, whichever a selection in the scan would make bad, with only these columns.
+    pub(crate) fn narrowed(&self, columns: Vec<String>) -> Self {
+        self.push(Op::Select(Select(columns)))
+    }
+
     pub fn limit(&self, rows: u64) -> Self {
         self.push(Op::Limit(Limit(rows)))
     }
@@ -134,6 +167,11 @@ impl Dataset {
 
     pub fn scan(&self) -> Option<&Scan> {
         self.plan().scan()
+    }
+
+    /// Those that the input is read with.
+    pub fn storage_options(&self) -> shardmill_store::Options {
+        self.scan().map(|scan| scan.files.options.storage_options.clone()).unwrap_or_default()
     }
 
     pub fn resources(&self) -> &Resources {
@@ -151,8 +189,12 @@ impl Dataset {
             return Ok(schema);
         }
         let schema = match (self.last(), &self.plan().source) {
-            (Some((parent, op)), _) if op.properties().keeps_values => {
-                op.schema(parent.schema(monitor)?)?
+            (Some((parent, op)), _) if op.properties().has_schema() => {
+                match parent.schema(monitor)? {
+                    // The user's code has given no batch.
+                    none if none.fields().is_empty() && op.properties().is_counted => none,
+                    input => op.schema(input)?,
+                }
             }
             (None, Source::Files(scan)) => scan.schema(self.resources(), monitor)?,
             _ => self.peek(1, monitor)?.last().map_or(Schema::empty().into(), RecordBatch::schema),
@@ -210,13 +252,31 @@ impl Dataset {
         monitor: &dyn Monitor,
         map: impl Fn(RecordBatch) -> Result<T> + Send + Sync + 'static,
     ) -> Result<Stream<T>> {
-        if self.plan().is_native() && request.schema.is_some() {
+        // Only a plain scan is sure to give every block, even one without rows, in its schema.
+        if self.plan().properties().kept_rows.is_some() && request.schema.is_some() {
             let own = self.schema(monitor)?;
             request.schema.take_if(|wanted| wanted.fields() == own.fields());
         }
         let peeked = self.take_peeked().filter(|_| request.from.is_start());
-        let root = build(self.plan(), peeked, &request, monitor)?;
-        Ok(Stream::start(self.plan(), root, request, map))
+        let execution = Execution::new(self.plan(), &request, monitor)?;
+        let root = execution.root(self.plan().ops.len(), &request.from, peeked, monitor)?;
+        Ok(Stream::start(self.plan(), (&execution, root), request, map))
+    }
+
+    /// Starts a pass for a job's stage, with `map` applied to each block on all cores.
+    pub(crate) fn blocks(
+        &self,
+        request: &Request,
+        map: Option<MapBatch>,
+        monitor: &dyn Monitor,
+    ) -> Result<OrderedBlocks> {
+        let peeked = self.take_peeked().filter(|_| request.from.is_start());
+        Execution::new(self.plan(), request, monitor)?.blocks(
+            self.plan().ops.len(),
+            &request.from,
+            (peeked, map),
+            monitor,
+        )
     }
 
     /// The rows from which a writer plans. They do not depend on threads or memory.
@@ -225,6 +285,9 @@ impl Dataset {
     }
 
     fn peek(&self, rows: usize, monitor: &dyn Monitor) -> Result<Vec<RecordBatch>> {
+        if let Some(shuffle) = self.plan().first_shuffle() {
+            return self.peek_past(shuffle, rows, monitor);
+        }
         let is_kept = !self.plan().is_native();
         let mut pass = match self.take_peeked() {
             Some((done, pass)) if done == self.plan().ops.len() => pass,
@@ -232,7 +295,13 @@ impl Dataset {
                 let mut request = Request::reading(self.resources());
                 // A pass that is thrown away need not read ahead.
                 request.bytes = if is_kept { request.bytes } else { 0 };
-                Peeked::new(build(self.plan(), earlier, &request, monitor)?.0)
+                let execution = Execution::new(self.plan(), &request, monitor)?;
+                Peeked::new(execution.root(
+                    self.plan().ops.len(),
+                    &request.from,
+                    earlier,
+                    monitor,
+                )?)
             }
         };
         let batches = pass.first(rows, monitor)?;
@@ -242,8 +311,30 @@ impl Dataset {
         Ok(batches)
     }
 
+    /// A shuffle's first rows need all its input, so the first rows of that input stand in for them.
+    fn peek_past(
+        &self,
+        shuffle: usize,
+        rows: usize,
+        monitor: &dyn Monitor,
+    ) -> Result<Vec<RecordBatch>> {
+        let (mut plan, request) = (self.plan().clone(), Request::reading(self.resources()));
+        let stand_ins =
+            self.ancestor(shuffle).opening(monitor)?.into_iter().map(|batch| Block::new(batch, 0));
+        let later = plan.ops.split_off(shuffle).into_iter().filter(|op| op.exchange().is_none());
+        plan.ops.extend(later.filter(|op| !matches!(op, Op::Skip(_) | Op::PartSkip(_))));
+        let taken = Some((shuffle, Peeked::new((items(stand_ins), request.allowance(0, 0)))));
+        let root = Execution::new(&plan, &request, monitor)?.root(
+            plan.ops.len(),
+            &request.from,
+            taken,
+            monitor,
+        )?;
+        Peeked::new(root).first(rows, monitor)
+    }
+
     /// The nearest pass that was started for a schema, and how many operators it goes through.
-    fn take_peeked(&self) -> Option<(usize, Peeked)> {
+    fn take_peeked(&self) -> TakenOver {
         let own = self.0.peeked.try_lock().ok().and_then(|mut kept| kept.take());
         let own = own.filter(Peeked::is_of_this_process).map(|pass| (self.plan().ops.len(), pass));
         own.or_else(|| self.0.parent.as_ref()?.take_peeked())

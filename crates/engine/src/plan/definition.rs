@@ -40,6 +40,24 @@ impl Plan {
         reader.into_iter().chain(self.ops.iter().cloned()).collect()
     }
 
+    /// The source and so many operators.
+    pub(crate) fn first(&self, ops: usize) -> Self {
+        Self { source: self.source.clone(), ops: self.ops[..ops].to_vec() }
+    }
+
+    pub(crate) fn first_shuffle(&self) -> Option<usize> {
+        self.ops.iter().position(|op| matches!(op, Op::Shuffle(_)))
+    }
+
+    /// Whether a second pass gives the same rows.
+    pub(crate) fn is_repeatable(&self) -> bool {
+        self.fingerprint().is_some() && !self.properties().shares_state
+    }
+
+    pub fn has_exchange(&self) -> bool {
+        self.ops.iter().any(|op| op.exchange().is_some())
+    }
+
     /// The same operators on other bytes of the same files.
     pub(super) fn with_span(self, span: Range<u64>) -> Self {
         self.with_scan(|scan| scan.span = span)
@@ -66,13 +84,19 @@ impl Plan {
             let row = |offset: u64| outer.start.saturating_add(offset).min(outer.end);
             row(inner.start)..row(inner.end)
         };
-        self.ops.iter().map(|op| op.properties()).fold(source, |all, next| Properties {
+        let each = self.ops.iter().map(|op| (op.properties(), matches!(op, Op::Shuffle(_))));
+        each.fold(source, |all, (next, is_shuffle)| Properties {
             kept_rows: all.kept_rows.zip(next.kept_rows).map(within),
             keeps_values: all.keeps_values && next.keeps_values,
-            is_divisible: all.is_divisible && next.is_divisible,
+            // A shuffle's runs can be divided, however they came about.
+            is_divisible: next.is_divisible
+                && (all.is_divisible || is_shuffle && self.scan().is_some()),
             is_native: all.is_native && next.is_native,
             shares_state: all.shares_state || next.shares_state,
             replays: all.replays || next.replays,
+            needs_chunks: all.needs_chunks || next.needs_chunks,
+            makes_tokens: all.makes_tokens || next.makes_tokens,
+            is_counted: all.is_counted || next.is_counted,
         })
     }
 
@@ -102,8 +126,9 @@ impl Plan {
     /// for a function without a version. Credentials, threads and memory are no part of it.
     pub(crate) fn fingerprint(&self) -> Option<String> {
         let scan = self.scan()?;
+        let steps = Vec::from_iter(self.steps().iter().map(Op::identity));
         let versions = scan.files.store_versions().map(|digest| digest.to_string());
-        serde_json::to_string(&(scan.fingerprint()?, versions, self.steps())).ok()
+        serde_json::to_string(&(scan.fingerprint()?, versions, steps)).ok()
     }
 
     /// The fingerprint as the first release wrote it, for the plans that it could resume.

@@ -1,14 +1,17 @@
 //! Turns a plan into splits. Each ordered operator reads a pipeline of its own, on the same pool.
 
-use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 
+use super::counting::counted;
 use super::definition::{Plan, Source};
 use super::peek::Peeked;
-use crate::exec::{self, Allowance, Pool};
-use crate::ops::{Kernel, OrderedBlocks, Root, read_files, read_source};
-use crate::source::{BadRows, Block, Position, Scan, resumed};
+use super::pushdown::{narrowed, pruning};
+use crate::exec::{self, Allowance, Pool, Split};
+use crate::ops::{Context, Input, Kernel, MapBatch, Op, OrderedBlocks, Root, RowError};
+use crate::ops::{read_files, read_source};
+use crate::source::{Block, Failure, Pieces, Position, Pruning, Scan, resumed};
 use crate::{Monitor, Resources, Result};
 
 /// What the consumer of a pass asks for.
@@ -37,87 +40,187 @@ impl Request {
         }
     }
 
-    fn allowance(&self, bytes: usize, waiters: usize) -> Allowance {
+    pub fn allowance(&self, bytes: usize, waiters: usize) -> Allowance {
         Allowance { pool: self.pool.clone(), bytes, waiters, lead: bytes }
     }
 }
 
-/// The plan's blocks, and the number of its ordered operators. `peeked` is a pass through that many
-/// of the operators, which is taken over.
-pub(super) fn build(
-    plan: &Plan,
-    peeked: Option<(usize, Peeked)>,
-    request: &Request,
-    monitor: &dyn Monitor,
-) -> Result<(Root, usize)> {
-    let kernels = Vec::from_iter(plan.ops.iter().map(|op| op.kernel(plan.scan())));
-    let is_ordered = |kernel: &&Kernel| matches!(kernel, Kernel::Ordered(_));
-    let ordered = kernels.iter().filter(is_ordered).count();
-    // However many operators there are, the source has half of the memory.
-    let each = request.bytes / 2 / ordered.max(1);
-    let (done, mut root): (_, Root) = match peeked {
-        Some((done, pass)) => (done, (Box::new(pass), request.allowance(each / 2, 1))),
-        None => (0, source(plan, request, request.bytes - each * ordered, monitor)?),
-    };
-    let mut depth = kernels[..done].iter().filter(is_ordered).count();
-    for (op, kernel) in plan.ops.iter().zip(kernels).skip(done) {
-        root = match kernel {
-            Kernel::Map(map) => {
-                let map = move |block: Block| {
-                    Ok(map(block.data.clone())?).map(|new| block.with_rows(new))
-                };
-                (exec::mapped(root.0, map), root.1)
+/// A pass through so many operators, which is taken over.
+pub(super) type TakenOver = Option<(usize, Peeked)>;
+
+/// A plan, ready to be started at any position and up to any operator.
+#[derive(Clone)]
+pub(super) struct Execution {
+    /// With its scan narrowed.
+    plan: Arc<Plan>,
+    pruning: Option<Pruning>,
+    request: Request,
+    /// For each operator, whether it reads its input in order.
+    is_ordered: Vec<bool>,
+    /// The allowances of the source, of each ordered operator's blocks, and of each exchange.
+    bytes: (usize, usize, usize),
+}
+
+impl Execution {
+    pub fn new(plan: &Plan, request: &Request, monitor: &dyn Monitor) -> Result<Self> {
+        let (mut plan, mut request, mut pruned) = (plan.clone(), request.clone(), None);
+        if let Source::Files(scan) = &plan.source {
+            let scan = narrowed(scan, &plan, &request.resources, monitor)?;
+            pruned = pruning(&scan, &plan, &request.resources, monitor)?;
+            plan.source = Source::Files(scan);
+        }
+        let context = Context { files: None, step: 0 };
+        let is_ordered = Vec::from_iter(
+            plan.ops.iter().map(|op| !matches!(op.kernel(&context), Kernel::Map(_))),
+        );
+        let exchanges = plan.ops.iter().filter_map(Op::exchange).count();
+        // A shuffle would have to copy the text out of the views.
+        request.views &=
+            plan.is_native() && (plan.first_shuffle().is_none() || plan.properties().makes_tokens);
+        let all = if exchanges > 0 { request.bytes / 2 } else { request.bytes };
+        // However many operators there are, the source has half of the memory.
+        let ordered = is_ordered.iter().filter(|&&it| it).count();
+        let each = all / 2 / ordered.max(1);
+        let bytes = (all - each * ordered, each, request.resources.memory() / 4 / exchanges.max(1));
+        Ok(Self { plan: plan.into(), pruning: pruned, request, is_ordered, bytes })
+    }
+
+    /// The number of ordered operators among the first `ops`.
+    fn depth(&self, ops: usize) -> usize {
+        self.is_ordered[..ops].iter().filter(|&&it| it).count()
+    }
+
+    /// A reader of what the first `ops` operators give.
+    pub fn reader<T: exec::Weigh + Send + 'static>(
+        &self,
+        root: Root<T>,
+        ops: usize,
+        from: &Position,
+    ) -> OrderedBlocks<T> {
+        let steps = if self.plan.ops.is_empty() { 0 } else { ops + 1 };
+        OrderedBlocks::new(root, from, self.depth(ops), steps)
+    }
+
+    /// The blocks of the first `ops` operators, with `map` applied.
+    pub fn blocks(
+        &self,
+        ops: usize,
+        from: &Position,
+        (taken, map): (TakenOver, Option<MapBatch>),
+        monitor: &dyn Monitor,
+    ) -> Result<OrderedBlocks> {
+        let (split, allowance) = self.root(ops, from, taken, monitor)?;
+        let split = map.into_iter().fold(split, |split, map| self.mapped(split, ops, map));
+        Ok(self.reader((split, allowance), ops, from))
+    }
+
+    /// What the first `ops` operators give.
+    pub fn root(
+        &self,
+        ops: usize,
+        from: &Position,
+        taken: TakenOver,
+        monitor: &dyn Monitor,
+    ) -> Result<Root> {
+        let (plan, (_, each, _)) = (&self.plan, self.bytes);
+        let (split, allowance): Root = match (taken, ops.checked_sub(1)) {
+            (Some((done, pass)), _) if done == ops => {
+                (Box::new(pass), self.request.allowance(each / 2, 1))
             }
-            Kernel::Ordered(start) => {
-                let input = OrderedBlocks::new(root, &request.from, depth);
-                depth += 1;
-                // Without waiters, `threads` bounds the calls of a function that run at once.
-                (start(input), request.allowance(each, op.properties().is_native.into()))
+            (_, None) => self.source(from, monitor)?,
+            (taken, Some(last)) => {
+                match plan.ops[last].kernel(&Context { files: plan.scan(), step: ops }) {
+                    Kernel::Map(map) => {
+                        let (split, allowance) = self.root(last, from, taken, monitor)?;
+                        (self.mapped(split, last, map), allowance)
+                    }
+                    Kernel::Ordered(start) => {
+                        // Without waiters, `threads` bounds the calls of a function that run at once.
+                        let waiters = plan.ops[last].properties().is_native.into();
+                        (
+                            start(self.blocks(last, from, (taken, None), monitor)?),
+                            self.request.allowance(each, waiters),
+                        )
+                    }
+                    Kernel::Exchange(start) => {
+                        (start(self.input(last, from, taken)), self.request.allowance(each, 1))
+                    }
+                }
             }
         };
+        Ok((counted(split, plan, ops), allowance))
     }
-    Ok((root, depth))
-}
 
-fn source(plan: &Plan, request: &Request, bytes: usize, monitor: &dyn Monitor) -> Result<Root> {
-    let Request { from, resources, .. } = request;
-    Ok(match &plan.source {
-        Source::Files(scan) => {
-            let (scan, views) = (narrowed(scan, plan, resources, monitor)?, request.views);
-            let read = scan.reader(from.source, views && plan.is_native(), resources, monitor)?;
-            let allowance = scan.files.allowance(request.pool.clone(), bytes);
-            (resumed(from.source, &allowance, read), allowance)
+    fn input(&self, ops: usize, from: &Position, mut taken: TakenOver) -> Input {
+        let (execution, scan) = (self.clone(), self.plan.scan());
+        Input {
+            open: Box::new(move |from, map, monitor| {
+                execution.blocks(ops, from, (taken.take(), map), monitor)
+            }),
+            is_repeatable: self.plan.first(ops).is_repeatable(),
+            last_chunk: scan
+                .filter(|_| self.plan.first(ops).first_shuffle().is_none())
+                .map_or(u64::MAX, |scan| scan.chunk_numbers().end),
+            from: (from.clone(), self.depth(ops)),
+            allowance: self.request.allowance(self.bytes.2, 0),
+            stored_bytes: scan.map_or(0, Scan::bytes),
+            storage_options: scan
+                .map(|scan| scan.files.options.storage_options.clone())
+                .unwrap_or_default(),
         }
-        Source::ReadFiles(scan, function) => {
-            let read = |files: Range<usize>| read_files(&**function, scan, files);
-            let allowance = request.allowance(bytes, 0);
-            (resumed(from.source, &allowance, read), allowance)
-        }
-        Source::Pipe(pipe) => (pipe.open()?, request.allowance(bytes, 1)),
-        Source::Function(function) => (read_source(&**function), request.allowance(bytes, 1)),
-    })
-}
-
-/// The scan without the columns that neither an operator nor the consumer needs.
-fn narrowed(
-    scan: &Scan,
-    plan: &Plan,
-    resources: &Resources,
-    monitor: &dyn Monitor,
-) -> Result<Scan> {
-    // Which rows are bad depends on the columns that are read.
-    if plan.ops.is_empty() || scan.files.options.bad_rows == BadRows::Skip {
-        return Ok(scan.clone());
     }
-    let stored = scan.schema(resources, monitor)?;
-    // A wrong name in a selection is reported beside all the columns, not only the needed ones.
-    let mut checked = plan.ops.iter().take_while(|op| op.properties().keeps_values);
-    checked.try_fold(stored.clone(), |schema, op| op.schema(schema))?;
-    let needed = plan.ops.iter().rfold(None, |wanted, op| op.needs(wanted, &stored));
-    let names = stored.fields().iter().map(|field| field.name());
-    let kept =
-        Vec::from_iter(names.filter(|name| needed.as_ref().is_none_or(|it| it.contains(*name))));
-    let is_narrower = (1..stored.fields().len()).contains(&kept.len());
-    let columns = is_narrower.then(|| kept.into_iter().cloned().collect());
-    Ok(Scan { columns: columns.or_else(|| scan.columns.clone()), ..scan.clone() })
+
+    /// Applies `map` to what the first `ops` operators give.
+    fn mapped(
+        &self,
+        split: Box<dyn Split<Block>>,
+        ops: usize,
+        map: MapBatch,
+    ) -> Box<dyn Split<Block>> {
+        let (scan, is_filter) =
+            (self.plan.scan().cloned(), matches!(self.plan.ops.get(ops), Some(Op::Filter(_))));
+        let has_places = self.depth(ops) == 0 && scan.as_ref().is_none_or(Scan::is_whole);
+        exec::mapped(split, move |Block { data, mut tally }| {
+            tally.pruned = if is_filter { 0 } else { tally.pruned };
+            // A block without columns only carries counts.
+            if data.num_columns() == 0 {
+                return Ok(Block { data, tally });
+            }
+            match map(data, &mut tally.warnings) {
+                Ok(rows) => Ok(Block::of_counts(tally).with_rows(rows)),
+                Err(RowError(error, row)) => {
+                    let row = row.filter(|_| has_places && tally.rows == tally.source_rows);
+                    let file = scan
+                        .as_ref()
+                        .and_then(|scan| scan.locate(tally.file))
+                        .map(|it| it.to_string());
+                    (tally.failure, tally.rows) = (Some(Failure { error, file, row }.into()), 0);
+                    Ok(Block::of_counts(tally))
+                }
+            }
+        })
+    }
+
+    fn source(&self, from: &Position, monitor: &dyn Monitor) -> Result<Root> {
+        let (request, (bytes, ..)) = (&self.request, self.bytes);
+        Ok(match &self.plan.source {
+            Source::Files(scan) => {
+                let read = scan.reader(
+                    from.source,
+                    (request.views, self.pruning.clone()),
+                    &request.resources,
+                    monitor,
+                )?;
+                let allowance = scan.files.allowance(request.pool.clone(), bytes);
+                (resumed(from.source, &allowance, read), allowance)
+            }
+            Source::ReadFiles(scan, function) => {
+                let read = |files: Pieces| read_files(&**function, scan, files);
+                let allowance = request.allowance(bytes, 0);
+                (resumed(from.source, &allowance, read), allowance)
+            }
+            Source::Pipe(pipe) => (pipe.open()?, request.allowance(bytes, 1)),
+            Source::Function(function) => (read_source(&**function), request.allowance(bytes, 1)),
+        })
+    }
 }

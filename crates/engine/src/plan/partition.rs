@@ -7,8 +7,8 @@ use arrow_array::RecordBatch;
 use super::dataset::Dataset;
 use super::definition::Source;
 use crate::ops::{Limit, Op, Skip};
-use crate::source::{Manifest, Scan};
-use crate::{Error, Monitor, Result};
+use crate::source::{CHUNK_BYTES, Manifest, Scan};
+use crate::{Error, Monitor, Result, Setting, message};
 
 /// A cut moves to the edge of a file that is within this fraction of a part, so that parts of many
 /// files share none.
@@ -17,23 +17,81 @@ const MOST_PARTS: usize = 1 << 20;
 /// At how many places the files of a split dataset are sampled.
 const SAMPLED_PLACES: usize = 8;
 
+/// An input of up to this many chunks is cheap to read past, so even parts of it come first.
+const FEW_CHUNKS: u64 = 4;
+
+/// Where cuts may fall.
+#[derive(Clone, Copy, PartialEq)]
+enum Cuts {
+    /// Anywhere, as evenly as a small input allows.
+    Even,
+    /// Anywhere, but without reading past rows for the sake of evenness.
+    Cheap,
+    BetweenChunks,
+}
+
 impl Dataset {
     /// Files are divided by their bytes. After a limit, and without files, the rows are counted
     /// first, and each part reads past those before it.
     pub fn split(&self, parts: usize, monitor: &dyn Monitor) -> Result<Vec<Self>> {
-        self.parts(0..parts, parts, monitor)
+        self.parts(0..parts, parts, Cuts::Even, monitor)
     }
 
     /// One of the parts of [`Self::split`].
+    pub(crate) fn even_part(
+        &self,
+        index: usize,
+        parts: usize,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        self.one_part(index, parts, Cuts::Even, monitor)
+    }
+
+    /// One of so many tasks' parts. Where an operator needs whole chunks, some may be empty.
     pub fn part(&self, index: usize, parts: usize, monitor: &dyn Monitor) -> Result<Self> {
-        let part = self.parts(index..parts.min(index + 1), parts, monitor)?.pop();
+        self.one_part(index, parts, Cuts::Cheap, monitor)
+    }
+
+    /// A part of whole chunks, of a plan that is divisible.
+    pub(crate) fn part_of_chunks(
+        &self,
+        index: usize,
+        parts: usize,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        self.one_part(index, parts, Cuts::BetweenChunks, monitor)
+    }
+
+    fn one_part(
+        &self,
+        index: usize,
+        parts: usize,
+        how: Cuts,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        let part = self.parts(index..parts.min(index + 1), parts, how, monitor)?.pop();
         part.ok_or_else(|| Error::usage(format!("there is no part {index} of {parts}")))
+    }
+
+    /// Whether its parts can be made of whole chunks, and are better for it.
+    fn is_cut_by_chunks(&self, parts: usize, how: Cuts) -> bool {
+        let chunks = self.scan().map_or(0, |scan| scan.bytes().div_ceil(CHUNK_BYTES));
+        let is_uneven = how == Cuts::Even
+            && self.plan().is_native()
+            && chunks <= FEW_CHUNKS
+            && chunks != parts as u64;
+        let after_shuffle =
+            self.plan().ops.iter().rev().take_while(|op| !matches!(op, Op::Shuffle(_)));
+        self.scan().is_some()
+            && !is_uneven
+            && after_shuffle.into_iter().all(|op| op.properties().is_divisible)
     }
 
     fn parts(
         &self,
         wanted: Range<usize>,
         parts: usize,
+        how: Cuts,
         monitor: &dyn Monitor,
     ) -> Result<Vec<Self>> {
         if !(1..=MOST_PARTS).contains(&parts) {
@@ -41,11 +99,41 @@ impl Dataset {
                 "the number of parts must be from 1 to {MOST_PARTS}"
             )));
         }
+        let is_aligned = how == Cuts::BetweenChunks;
         Ok(match (self.last(), self.scan()) {
             _ if parts == 1 => wanted.map(|_| self.clone()).collect(),
-            (Some((parent, op)), _) if op.properties().is_divisible => {
-                let parts = parent.parts(wanted, parts, monitor)?;
+            (Some((parent, Op::Shuffle(shuffle))), Some(scan)) => {
+                if shuffle.exchange.staged.is_none() && !parent.plan().is_repeatable() {
+                    monitor.warn(message![
+                        "each part of a shuffle runs your functions on all rows, and rows are lost or \
+                         repeated unless they give the same each time; vouch for each with ",
+                        Setting::Version
+                    ]);
+                }
+                let part = |index| shuffle.part(index, parts, is_aligned.then(|| scan.bytes()));
+                wanted.map(|index| parent.push(Op::Shuffle(part(index)))).collect()
+            }
+            (Some((parent, op)), _)
+                if op.properties().is_divisible
+                    && (!op.properties().needs_chunks || parent.is_cut_by_chunks(parts, how)) =>
+            {
+                let how = if op.properties().needs_chunks { Cuts::BetweenChunks } else { how };
+                let parts = parent.parts(wanted, parts, how, monitor)?;
                 parts.iter().map(|part| part.push(op.clone())).collect()
+            }
+            (None, Some(scan)) if is_aligned => {
+                let Range { start, end } = scan.chunk_numbers();
+                let cut = |part: usize| {
+                    start + (u128::from(end - start) * part as u128).div_ceil(parts as u128) as u64
+                };
+                wanted
+                    .map(|part| {
+                        self.with_scan(Scan {
+                            chunks: Some(cut(part)..cut(part + 1)),
+                            ..scan.clone()
+                        })
+                    })
+                    .collect()
             }
             (None, Some(scan)) => {
                 let whole_files = matches!(self.plan().source, Source::ReadFiles(..));
@@ -66,15 +154,25 @@ impl Dataset {
         })
     }
 
-    /// The dataset that this is a part of. `None` if it is no part, or if it runs code without a
+    /// The rows that this is a part of, for planning. `None` if it is no part, or if it runs code without a
     /// version, which may have effects and so must not be given the rows of other parts.
     pub(crate) fn whole(&self) -> Option<Self> {
         let all = self.scan().map(|scan| Scan::new(scan.files.clone()).span);
-        let is_narrower = self.scan().map(|scan| &scan.span) != all.as_ref();
-        let mut plan = self.plan().clone().with_span(all.unwrap_or_default());
+        let is_narrower = self.scan().is_some_and(|scan| !scan.is_whole())
+            || self
+                .plan()
+                .ops
+                .iter()
+                .any(|op| matches!(op, Op::Shuffle(shuffle) if shuffle.is_part()));
+        let plan = self.plan().clone().with_span(all.unwrap_or_default());
+        let mut plan =
+            plan.with_scan(|scan| scan.chunks.iter_mut().for_each(|own| *own = 0..u64::MAX));
         plan.ops.retain(|op| !matches!(op, Op::PartSkip(_) | Op::PartLimit(_)));
         let is_part = is_narrower || plan.ops.len() < self.plan().ops.len();
-        let has_versions = serde_json::to_value(plan.steps()).is_ok();
+        let has_versions =
+            plan.steps().iter().all(|op| serde_json::to_value(op.identity()).is_ok());
+        // An exchange changes no value, and would have to read everything.
+        plan.ops.retain(|op| op.exchange().is_none());
         (is_part && has_versions).then(|| Self::of_plan(plan, *self.resources()))
     }
 
@@ -87,7 +185,8 @@ impl Dataset {
     ) -> Result<()> {
         self.stop_peeking();
         if self.plan().is_divisible() {
-            let mut parts = self.split(SAMPLED_PLACES, monitor)?.into_iter();
+            let mut parts =
+                self.parts(0..SAMPLED_PLACES, SAMPLED_PLACES, Cuts::Cheap, monitor)?.into_iter();
             return parts
                 .try_for_each(|part| part.opening(monitor)?.iter().try_for_each(&mut visit));
         }

@@ -38,6 +38,14 @@ impl Peeked {
                 self.seen.extend(self.rest.next(monitor)?);
             }
             let Some(block) = self.seen.get(batches.len()) else { break };
+            if let Some(failure) = block.tally.failure.clone() {
+                let earlier = self
+                    .seen
+                    .iter()
+                    .take(batches.len())
+                    .filter(|it| it.tally.file == block.tally.file);
+                return Err(failure.with_place(Some(earlier.map(|it| it.tally.source_rows).sum())));
+            }
             seen_rows += block.data.num_rows();
             seen_bytes += block.weight().max(1024);
             batches.push(block.data.clone());

@@ -4,11 +4,12 @@ use arrow_array::RecordBatch;
 use shardmill_store::Location;
 
 use super::definition::Plan;
-use super::execute::Request;
-use crate::exec::{self, WarningFilter, Weigh};
+use super::execute::{Execution, Request};
+use super::reporter::Reporter;
+use crate::exec::{self, Weigh};
 use crate::ops::{OrderedBlocks, Root};
-use crate::source::{Block, Position, Scan, Wanted, conform};
-use crate::{Error, Monitor, Progress, Result, message};
+use crate::source::{Block, Position, Scan, Totals, Wanted, conform};
+use crate::{Error, Monitor, Result};
 
 pub struct Stream<T> {
     blocks: OrderedBlocks<T>,
@@ -19,16 +20,14 @@ pub struct Stream<T> {
     file: (usize, Option<u64>),
     /// The number of the latest block's first row, and how many of its rows an earlier run wrote.
     latest: (u64, usize),
-    bytes_done: u64,
-    bytes_in_all: Option<u64>,
-    warnings: WarningFilter,
+    reporter: Reporter,
 }
 
 impl<T: Weigh + Send + 'static> Stream<T> {
     /// Starts the work. `map` runs on all cores, on each block while it is still in the cache.
     pub(super) fn start(
         plan: &Plan,
-        ((split, allowance), depth): (Root, usize),
+        (execution, (split, allowance)): (&Execution, Root),
         request: Request,
         map: impl Fn(RecordBatch) -> Result<T> + Send + Sync + 'static,
     ) -> Self {
@@ -47,14 +46,9 @@ impl<T: Weigh + Send + 'static> Stream<T> {
             }
             Ok(Block { data: map(block.data)?, tally: block.tally })
         });
-        let mut blocks = OrderedBlocks::new((split, allowance), &from, depth);
+        let mut blocks = execution.reader((split, allowance), plan.ops.len(), &from);
         blocks.start();
 
-        let (mut bytes_done, mut total) = (0, 0);
-        for (file, share) in plan.scan().into_iter().flat_map(Scan::shares) {
-            total += share.end - share.start;
-            bytes_done = if file < from.source.file { total } else { bytes_done };
-        }
         let keeps = |op: &crate::ops::Op| op.properties().kept_rows.is_some_and(|it| it.start == 0);
         let keeps_places = plan.steps().iter().all(keeps);
         let first_row = Some(from.source.rows_before).filter(|_| keeps_places || from.is_start());
@@ -64,31 +58,21 @@ impl<T: Weigh + Send + 'static> Stream<T> {
             keeps_places,
             file: (from.source.file, first_row),
             latest: (0, 0),
-            bytes_done,
-            bytes_in_all: plan.scan().map(|_| total),
-            warnings: WarningFilter::default(),
+            reporter: Reporter::new(plan, &from),
         }
     }
 
     /// The next block, which may have no rows.
     pub fn next(&mut self, monitor: &dyn Monitor) -> Result<Option<T>> {
         let first_wanted = self.rows();
-        let Some((Block { data, tally }, written)) = self.blocks.next(monitor)? else {
+        let Some((Block { data, mut tally }, written)) = self.blocks.next(monitor)? else {
             return Ok(None);
         };
         self.latest = (first_wanted - written as u64, written);
         if tally.file != self.file.0 {
             self.file = (tally.file, Some(self.latest.0));
         }
-        for warning in tally.warnings {
-            if self.warnings.admits(&warning) {
-                let place = self.location().map(|file| format!("{file}: ")).unwrap_or_default();
-                monitor.warn(message![place, warning]);
-            }
-        }
-        self.bytes_done += tally.input_bytes;
-        let (rows, done, total) = (self.rows(), self.bytes_done, self.bytes_in_all);
-        monitor.progress(Progress::Reading { rows, done, total });
+        self.reporter.tell(&mut tally, self.blocks.next_row(), monitor);
         Ok(Some(data))
     }
 }
@@ -99,9 +83,8 @@ impl<T> Stream<T> {
         self.blocks.next_row()
     }
 
-    /// The bad rows left out so far.
-    pub(crate) fn skipped(&self) -> u64 {
-        self.blocks.skipped()
+    pub(crate) fn totals(&self) -> Totals {
+        self.blocks.totals()
     }
 
     /// How many of the latest block's first rows lie before the requested position.

@@ -2,6 +2,7 @@
 
 pub mod file;
 pub mod mds;
+mod megatron;
 mod parts;
 mod stored_schema;
 mod target;

@@ -4,6 +4,7 @@ use shardmill_store::{Location, Options};
 
 use super::file::{Destination, FileOptions, FileSink};
 use super::mds::{MdsOptions, MdsSink};
+use super::megatron::{MegatronSink, job_folder};
 use super::parts::PartsSink;
 use crate::column_info::ColumnInfo;
 use crate::exec::wait;
@@ -18,6 +19,7 @@ enum AnySink {
     Mds(MdsSink),
     File(FileSink),
     Parts(PartsSink),
+    Megatron(MegatronSink),
 }
 
 macro_rules! with_sink {
@@ -26,6 +28,7 @@ macro_rules! with_sink {
             AnySink::Mds($sink) => $body,
             AnySink::File($sink) => $body,
             AnySink::Parts($sink) => $body,
+            AnySink::Megatron($sink) => $body,
         }
     };
 }
@@ -61,6 +64,10 @@ impl Target {
         Self::new(sink, job)
     }
 
+    pub fn megatron(prefix: &str, storage: &Options, job: JobOptions) -> Result<Self> {
+        Self::new(AnySink::Megatron(MegatronSink::new(prefix, storage, &job)?), job)
+    }
+
     fn new(sink: AnySink, job: JobOptions) -> Result<Self> {
         job.check().map(|()| Self { sink, job })
     }
@@ -93,6 +100,9 @@ pub fn run_task(job: &str, task: usize, rows: &Dataset, monitor: &dyn Monitor) -
     match job::format_of(job)? {
         name if name == FileSink::FORMAT.name() => run::<FileSink>(job, task, rows, monitor),
         name if name == PartsSink::FORMAT.name() => run::<PartsSink>(job, task, rows, monitor),
+        name if name == MegatronSink::FORMAT.name() => {
+            run::<MegatronSink>(job, task, rows, monitor)
+        }
         _ => run::<MdsSink>(job, task, rows, monitor),
     }
 }
@@ -102,13 +112,19 @@ pub fn run_task(job: &str, task: usize, rows: &Dataset, monitor: &dyn Monitor) -
 pub fn clean(folder: &Location, monitor: &dyn Monitor) -> Result<Option<u64>> {
     let found = wait(monitor, Inventory::take(folder, UNFINISHED, |_, _| {}))??;
     let claim = found.is_claimed.then(|| job::held_claim(folder, monitor)).transpose()?.flatten();
-    let formats = [MdsSink::FORMAT, FileSink::FORMAT, PartsSink::FORMAT];
+    let formats = [MdsSink::FORMAT, FileSink::FORMAT, PartsSink::FORMAT, MegatronSink::FORMAT];
     let claimed =
         claim.and_then(|it| formats.into_iter().find(|f| f.name() == it.format.as_deref()));
     let format = match claimed {
         Some(format) => format,
         None if found.index.is_some() => PartsSink::FORMAT,
         None if found.has_records => MdsSink::FORMAT,
+        // It may be the prefix of a Megatron pair.
+        None if found.content.is_none() && !folder.name().starts_with('_') => {
+            let own = job_folder(folder)
+                .filter(|own| job::held_claim(own, monitor).is_ok_and(|it| it.is_some()));
+            return own.map_or(Ok(None), |own| clean(&own, monitor));
+        }
         None => return Ok(None),
     };
     job::clean(folder, format, &found, monitor).map(Some)

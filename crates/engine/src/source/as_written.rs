@@ -22,6 +22,8 @@ pub enum Consumer {
     Mds,
     /// Makes tensors of lists of numbers at any depth.
     Loader,
+    /// Takes every column in its type.
+    Arrow,
 }
 
 #[derive(Clone)]
@@ -29,15 +31,23 @@ pub struct AsWritten {
     pub consumer: Consumer,
     /// The columns whose type the consumer does need.
     pub except: Vec<String>,
+    /// The columns that an operator takes as they are written, whatever the consumer.
+    pub always: Vec<String>,
 }
 
 impl From<Consumer> for AsWritten {
     fn from(consumer: Consumer) -> Self {
-        Self { consumer, except: Vec::new() }
+        Self { consumer, except: Vec::new(), always: Vec::new() }
     }
 }
 
 impl AsWritten {
+    /// The same, and also the columns that operators have asked of `earlier`.
+    pub(crate) fn after(mut self, earlier: Option<&Self>) -> Self {
+        self.always.extend(earlier.into_iter().flat_map(|earlier| earlier.always.clone()));
+        self
+    }
+
     pub(super) fn schema(
         &self,
         typed: &SchemaRef,
@@ -59,12 +69,12 @@ impl AsWritten {
                 Consumer::Csv => !data_type.is_null(),
                 Consumer::Mds => array != Some(1),
                 Consumer::Loader => array.is_none(),
+                Consumer::Arrow => false,
             };
             (data_type.is_nested() || data_type.is_null())
                 && is_text
-                && is_wanted
+                && (self.always.contains(name) || is_wanted && !self.except.contains(name))
                 && !declared.contains_key(name.as_str())
-                && !self.except.contains(name)
         };
         if !typed.fields().iter().any(|field| applies(field)) {
             return Ok(typed.clone());
@@ -180,8 +190,9 @@ pub fn typed_view(batch: &RecordBatch, reads: impl Fn(&str) -> bool) -> Result<R
         if let Some(&row) = unfit.first() {
             ColumnBuilder::new(&typed)?.push_document(text.value(row).as_bytes()).map_err(
                 |cause| {
-                    let cause =
-                        format!("column {name:?}: {cause}, so the filter cannot be given it");
+                    let cause = format!(
+                        "column {name:?}: {cause}, so a filter or an expression cannot be given it"
+                    );
                     let infer = message![
                         "pass ",
                         Setting::InferAll,

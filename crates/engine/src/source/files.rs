@@ -15,7 +15,9 @@ use super::listing::{Listed, TablePart};
 use super::parquet::Parquet;
 use super::path_columns::PathColumns;
 use super::sequential::{self, SequentialReader};
-use super::{BadRows, Format, InputFile, Manifest, ReadOptions, Reader, listing, mds, schema};
+use super::{
+    BadRows, Format, InputFile, Manifest, Piece, ReadOptions, Reader, listing, mds, schema,
+};
 use crate::exec::{Allowance, Pool};
 use crate::{Error, Monitor, Result};
 
@@ -201,6 +203,6 @@ impl Files {
         // A table's files are never rewritten, and its log knows no store's version of them.
         let stat = if self.tables.is_some() { Stat::immutable(stat.size) } else { stat };
         let deletions = self.tables.as_ref().and_then(|tables| tables.deletions(index));
-        Ok(InputFile { index, location, stat, share, deletions })
+        Ok(InputFile { index, location, stat, share, piece: Piece::WHOLE, deletions })
     }
 }

@@ -35,6 +35,9 @@ pub struct Handle {
     /// Only for Delta tables, whose logs stand in for the manifest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     tables: Vec<Pinned>,
+    /// Only for a part of a plan that depends on chunks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    chunks: Option<Range<u64>>,
 }
 
 impl Handle {
@@ -53,6 +56,7 @@ impl Handle {
             options: ReadOptions { format: Some(*format), ..options.clone() },
             columns: scan.columns.clone(),
             span: scan.span.clone(),
+            chunks: scan.some_chunks(),
             inferred: scan.inferred(for_tasks, monitor)?,
             store_versions: shards.as_ref().and_then(Shards::store_versions),
             tables: tables.as_ref().map(|tables| tables.pinned()).unwrap_or_default(),
@@ -151,7 +155,7 @@ impl Handle {
         }
         files.manifest.provenance = self.provenance.clone();
         let (columns, span) = (self.columns.clone(), self.span.clone());
-        Ok(Scan { columns, span, ..Scan::new(Arc::new(files)) })
+        Ok(Scan { columns, span, chunks: self.chunks.clone(), ..Scan::new(Arc::new(files)) })
     }
 
     /// The same manifest, mapped from the local cache so that processes share its memory.

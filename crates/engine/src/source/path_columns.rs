@@ -122,6 +122,18 @@ impl PathColumns {
         Wanted { schema: self.left_in_files(&wanted.schema), ..wanted.clone() }
     }
 
+    /// One row, of the wanted columns that a file's path gives.
+    pub fn values(
+        &self,
+        wanted: &Wanted,
+        file: &dyn Display,
+        listed: Option<&str>,
+    ) -> Result<RecordBatch> {
+        let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+        let row = RecordBatch::try_new_with_options(Schema::empty().into(), Vec::new(), &one_row)?;
+        Ok(self.append(Block::new(row, 0), wanted, file, listed)?.data)
+    }
+
     /// `listed` is the file's path below the folder that was listed.
     pub fn append(
         &self,

@@ -8,7 +8,7 @@ use arrow_schema::SchemaRef;
 use shardmill_delta::{DeletedRows, DeletionVector};
 use shardmill_store::{File, Location, Stat};
 
-use super::{Block, Evidence, steps};
+use super::{Block, Evidence, Piece, Pruning, steps};
 use crate::Result;
 use crate::exec::{Split, waiting};
 
@@ -23,6 +23,8 @@ pub struct InputFile {
     pub stat: Stat,
     /// The part to read, in bytes. Shares that tile a file must give each of its rows once.
     pub(crate) share: Range<u64>,
+    /// The part of the share to read. Only Parquet and text by lines are given several.
+    pub(crate) piece: Piece,
     /// The rows that a Delta table has deleted from it. No count or number of rows includes them.
     pub(crate) deletions: Option<Arc<DeletionVector>>,
 }
@@ -72,6 +74,7 @@ pub(crate) struct Wanted {
     /// Only Parquet can leave rows undecoded; see [`super::Tally::passed`].
     pub start: Start,
     pub resources: crate::Resources,
+    pub pruning: Option<Pruning>,
 }
 
 impl Wanted {
@@ -84,6 +87,7 @@ impl Wanted {
             is_output: false,
             start: Start::At(0),
             resources: Default::default(),
+            pruning: None,
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::reader::Share;
+use arrow_array::RecordBatch;
+
 use super::steps::{self, Boxed};
-use super::{Block, Files, Wanted, conform};
+use super::{Block, Files, InputFile, Portion, Wanted, conform};
 use crate::exec::{self, BLOCK_BYTES, Split, Step};
 use crate::{Monitor, Result};
 
@@ -12,7 +13,7 @@ const MOST_FILES_IN_A_RUN: usize = 32;
 
 pub(super) fn runs(
     files: Arc<Files>,
-    shares: impl Iterator<Item = Share> + Send + 'static,
+    shares: impl Iterator<Item = Portion> + Send + 'static,
     wanted: Arc<Wanted>,
 ) -> Box<dyn Split<Block>> {
     // Each remote file gets a split of its own, so that their requests overlap.
@@ -20,8 +21,8 @@ pub(super) fn runs(
     let mut shares = shares.peekable();
     exec::forks(std::iter::from_fn(move || {
         let (mut run, mut bytes) = (Vec::new(), 0);
-        while let Some(share) = shares.next_if(|(_, share)| {
-            bytes += share.end - share.start;
+        while let Some(share) = shares.next_if(|portion| {
+            bytes += portion.bytes();
             run.is_empty() || (run.len() < longest && bytes <= BLOCK_BYTES as u64)
         }) {
             run.push(share);
@@ -38,28 +39,37 @@ pub(super) fn runs(
 struct Run {
     files: Arc<Files>,
     wanted: Arc<Wanted>,
-    shares: std::vec::IntoIter<Share>,
+    shares: std::vec::IntoIter<Portion>,
     current: Option<Boxed<Block>>,
 }
 
 impl Run {
     fn open_next(&mut self) -> Result<Option<Boxed<Block>>> {
-        let Some((index, share)) = self.shares.as_slice().first().cloned() else { return Ok(None) };
-        let file = self.files.file(index, share)?;
+        let Some(portion) = self.shares.as_slice().first().cloned() else { return Ok(None) };
+        let Portion { file: index, piece, chunk, .. } = portion;
+        let file = InputFile { piece, ..self.files.file(index, portion.share.clone())? };
         self.shares.next();
         let (files, wanted) = (self.files.clone(), self.wanted.clone());
         let added = files.settled.get().map(|(added, _)| added);
-        let own =
+        let mut own =
             added.map_or_else(|| Wanted::clone(&wanted), |added| added.left_to_reader(&wanted));
         let place = Arc::new(file.location.clone());
-        let split = files.reader.split(file, &own);
+        if let Some((pruning, added)) = own.pruning.as_mut().zip(added)
+            && let Ok(values) = added.values(&wanted, &place, files.manifest.listed_name(index))
+        {
+            *pruning = pruning.with_constants(values);
+        }
+        let split = match own.pruning.as_ref().is_none_or(|pruning| pruning.needs_file()) {
+            true => files.reader.split(file, &own),
+            false => steps::one(Block::new(RecordBatch::new_empty(own.schema), portion.bytes())),
+        };
         let location = place.clone();
         let finish = move |mut block: Block| {
             if let Some((added, _)) = files.settled.get() {
                 block =
                     added.append(block, &wanted, &location, files.manifest.listed_name(index))?;
             }
-            block.tally.file = index;
+            (block.tally.file, block.tally.piece, block.tally.chunk) = (index, piece.index, chunk);
             conform(block, &wanted)
         };
         Ok(Some(steps::with_file_name(exec::mapped(split, finish), place)))

@@ -14,7 +14,8 @@ use super::reader::{Share, Start};
 use super::schema::{SAMPLE_BYTES, SchemaResolver, column_indices};
 use super::steps::{self, Boxed};
 use super::{
-    AsWritten, Block, Cursor, Evidence, Files, InputFile, ReadOptions, Reader, Survey, Wanted, run,
+    AsWritten, Block, Cursor, Evidence, Files, InputFile, Piece, Pieces, Portion, Pruning,
+    ReadOptions, Reader, Survey, Wanted, run,
 };
 use crate::exec::{self, Pipeline, Pool, Split, Weigh};
 use crate::{Monitor, Resources, Result};
@@ -35,6 +36,8 @@ pub struct Scan {
     pub(crate) span: Range<u64>,
     /// Set by a consumer that takes nested JSON as text. It is no part of a handle or an identity.
     pub(crate) as_written: Option<AsWritten>,
+    /// Set once an operator depends on [chunks](super::chunks): the numbers of those to read.
+    pub(crate) chunks: Option<Range<u64>>,
 }
 
 struct Answer<T>(usize, T);
@@ -48,12 +51,17 @@ impl<T> Weigh for Answer<T> {
 impl Scan {
     pub(crate) fn new(files: Arc<Files>) -> Self {
         let span = 0..files.manifest.bytes().saturating_add(files.manifest.count() as u64);
-        Self { files, columns: None, span, as_written: None }
+        Self { files, columns: None, span, as_written: None, chunks: None }
     }
 
     /// Whether it covers all bytes of all files.
     pub(crate) fn is_whole(&self) -> bool {
-        self.span == Self::new(self.files.clone()).span
+        self.span == Self::new(self.files.clone()).span && self.some_chunks().is_none()
+    }
+
+    /// The numbers of its chunks, if it has only some.
+    pub(crate) fn some_chunks(&self) -> Option<Range<u64>> {
+        self.chunks.clone().filter(|chunks| *chunks != (0..u64::MAX))
     }
 
     /// The same columns of other files.
@@ -61,6 +69,7 @@ impl Scan {
         Self {
             columns: self.columns.clone(),
             as_written: self.as_written.clone(),
+            chunks: self.chunks.clone(),
             ..Self::new(files.into())
         }
     }
@@ -81,8 +90,9 @@ impl Scan {
         let (delta_version, output) = (None, None);
         let options =
             ReadOptions { format, storage_options, delta_version, output, ..options.clone() };
-        serde_json::to_string(&(manifest.digest().to_string(), options, &self.columns, &self.span))
-            .ok()
+        let facts = (manifest.digest().to_string(), options, &self.columns, &self.span);
+        let chunks = self.some_chunks().map(|chunks| format!(" chunks {chunks:?}"));
+        Some(serde_json::to_string(&facts).ok()? + &chunks.unwrap_or_default())
     }
 
     pub(crate) fn locate(&self, file: usize) -> Option<Location> {
@@ -91,6 +101,11 @@ impl Scan {
     }
 
     pub fn shares(&self) -> impl Iterator<Item = Share> + Send + use<> {
+        self.placed_shares().map(|(_, share)| share)
+    }
+
+    /// Each with the place in the span at which its file starts.
+    pub(super) fn placed_shares(&self) -> impl Iterator<Item = (u64, Share)> + Send + use<> {
         let (files, span) = (self.files.clone(), self.span.clone());
         let placed = (0..files.manifest.count()).scan(0u64, move |start, index| {
             let (first, size) = (*start, files.manifest.stat(index).size);
@@ -100,7 +115,7 @@ impl Scan {
         placed.filter_map(move |(index, first, size)| {
             let share = span.start.saturating_sub(first)..(span.end - first).min(size);
             (share.start < share.end || (size == 0 && span.start <= first))
-                .then_some((index, share))
+                .then_some((first, (index, share)))
         })
     }
 
@@ -242,14 +257,14 @@ impl Scan {
     pub(crate) fn reader(
         &self,
         from: Cursor,
-        views: bool,
+        (views, pruning): (bool, Option<Pruning>),
         resources: &Resources,
         monitor: &dyn Monitor,
-    ) -> Result<impl Fn(Range<usize>) -> Box<dyn Split<Block>>> {
+    ) -> Result<impl Fn(Pieces) -> Box<dyn Split<Block>>> {
         let (schema, chosen, resources) =
             (self.schema(resources, monitor)?, self.is_chosen(), *resources);
-        Ok(move |files: Range<usize>| {
-            let start = Start::Before(if files.start == from.file { from.row } else { 0 });
+        Ok(move |Range { start: first, end }: Pieces| {
+            let start = Start::Before(if first == (from.file, from.piece) { from.row } else { 0 });
             let wanted = Wanted {
                 schema: schema.clone(),
                 chosen,
@@ -257,13 +272,11 @@ impl Scan {
                 is_output: false,
                 start,
                 resources,
+                pruning: pruning.clone(),
             };
-            let shares = self.shares().skip_while(move |(file, _)| *file < files.start);
-            run::runs(
-                self.files.clone(),
-                shares.take_while(move |it| it.0 < files.end),
-                wanted.into(),
-            )
+            let portions = self.portions().skip_while(move |it| (it.file, it.piece.index) < first);
+            let portions = portions.take_while(move |it| (it.file, it.piece.index) < end);
+            run::runs(self.files.clone(), portions, wanted.into())
         })
     }
 
@@ -279,14 +292,13 @@ impl Scan {
         let size = self.files.manifest.stat(file).size;
         let end = (u128::from(rows.end) * u128::from(size)).div_ceil(total.into()) as u64;
         let wanted = Wanted {
-            schema,
             chosen: self.is_chosen(),
-            views: false,
-            is_output: false,
             start: Start::At(rows.start),
             resources,
+            ..Wanted::exactly(schema)
         };
-        run::runs(self.files.clone(), [(file, 0..end)].into_iter(), Arc::new(wanted))
+        let portion = Portion { file, share: 0..end, piece: Piece::WHOLE, chunk: 0 };
+        run::runs(self.files.clone(), [portion].into_iter(), Arc::new(wanted))
     }
 
     /// Whether the user has named the columns, so that others may be left out.

@@ -27,9 +27,7 @@ pub fn from_fn<T>(
     Box::new(Closure(footprint, step))
 }
 
-pub(super) fn items<T: Send + 'static>(
-    mut items: impl Iterator<Item = T> + Send + 'static,
-) -> Boxed<T> {
+pub fn items<T: Send + 'static>(mut items: impl Iterator<Item = T> + Send + 'static) -> Boxed<T> {
     from_fn(0, move |_| Ok(items.next().map_or(Step::Done, Step::ready)))
 }
 
@@ -42,7 +40,7 @@ pub(super) fn none<T>() -> Boxed<T> {
 }
 
 /// The split that `open` makes at the first step.
-pub(super) fn lazy<T: 'static>(
+pub fn lazy<T: 'static>(
     footprint: usize,
     open: impl FnOnce(&dyn Monitor) -> Result<Boxed<T>> + Send + 'static,
 ) -> Boxed<T> {

@@ -1,4 +1,4 @@
-//! Datasets on the Hugging Face Hub, for reading.
+//! Datasets and models on the Hugging Face Hub, for reading.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -40,7 +40,7 @@ struct Large {
 }
 
 impl Hub {
-    /// `dataset` is `datasets/ORG/REPO[@REVISION]`.
+    /// `dataset` is `datasets/ORG/REPO[@REVISION]`, or a model's name. A model cannot be listed.
     pub(crate) fn open(dataset: &str, mut settings: Settings) -> Attempt<Self> {
         let endpoint =
             settings.take(&["endpoint", "hf_endpoint"]).or_else(|| env(&["HF_ENDPOINT"]));
@@ -123,7 +123,7 @@ fn ambient_token() -> Option<String> {
 /// The Hub gives a stranger the same answer for a private dataset as for none.
 fn advise(mut fault: Fault) -> Fault {
     if fault.kind == ErrorKind::Denied {
-        fault.cause += " (set HF_TOKEN if the dataset is private or gated), and the dataset's name";
+        fault.cause += " (set HF_TOKEN if it is private or gated), and its name";
     }
     fault
 }

@@ -37,7 +37,7 @@ fn look(text: &[u8]) -> Look {
 }
 
 /// Whether the names after the first are years in a row, or pandas' numbers after its index.
-fn counts_columns(header: &[Cell]) -> bool {
+pub(super) fn counts_columns(header: &[Cell]) -> bool {
     let number = |cell: &Cell| str::from_utf8(cell.text).ok()?.parse::<u16>().ok();
     let start = header.iter().take_while(|cell| number(cell).is_none()).count();
     let names = &header[start..];
@@ -56,9 +56,6 @@ pub(super) fn is_like_the_rows<'a>(
 ) -> bool {
     let is_header =
         |row: &&[Cell]| row.iter().map(|it| it.text).eq(header.iter().map(|it| it.text));
-    if counts_columns(header) {
-        return false;
-    }
     let mut is_like = false;
     for (column, name) in header.iter().enumerate().filter(|(_, name)| !name.is_blank()) {
         let below = rows.clone().filter(|row| !is_header(row)).filter_map(|row| row.get(column));

@@ -177,7 +177,8 @@ fn describe(head: &Head, reading: &Reading, options: &CsvOptions) -> Result<Head
         length = header.end;
         let rows = reading.table()[1..].iter().map(|row| &row.cells[..]);
         let all_typed = header.typed() == header.filled().count();
-        if all_typed || doubts::is_like_the_rows(&header.cells, rows) {
+        let is_doubtful = all_typed || doubts::is_like_the_rows(&header.cells, rows);
+        if is_doubtful && !doubts::counts_columns(&header.cells) {
             let doubt = "its header looks like a row of values";
             notes.push(message!["{doubt}; pass ", Setting::NoHeader, " if it is one"]);
         }

@@ -11,7 +11,7 @@ use super::runs::{Run, RunCutter};
 use super::writer::{Files, Writer};
 use crate::exec::{InFlight, Permit, Pool};
 use crate::plan::{Dataset, Request, Stream};
-use crate::source::Position;
+use crate::source::{Position, Totals};
 use crate::{Error, ErrorKind, Message, Monitor, Result};
 
 /// Encoding is the slow side, so reading fills whatever it is given. More than this gains nothing.
@@ -64,8 +64,7 @@ impl<E: Encoder> Encoding<E> {
         })
     }
 
-    /// Returns the number of bad rows that were left out.
-    pub fn write(mut self, files: &mut dyn Files, monitor: &dyn Monitor) -> Result<u64> {
+    pub fn write(mut self, files: &mut dyn Files, monitor: &dyn Monitor) -> Result<Totals> {
         let written = files.rows();
         Writer::write(self.encoder.clone(), files, self.max_file_size, monitor, |writer| {
             let mut cutter = RunCutter::new(self.run_bytes, self.stream.rows());
@@ -83,7 +82,7 @@ impl<E: Encoder> Encoding<E> {
                 self.append(writer, self.allowance.saturating_sub(cutter.filling.weight), monitor)?;
             }
             cutter.take().into_iter().for_each(|run| self.launch(run, written));
-            self.append(writer, 0, monitor).map(|()| self.stream.skipped())
+            self.append(writer, 0, monitor).map(|()| self.stream.totals())
         })
     }
 

@@ -15,11 +15,11 @@ use super::writer::Files;
 use crate::column_info::ColumnInfo;
 use crate::plan::Dataset;
 use crate::sink::stored_schema;
-use crate::source::{Position, as_written};
+use crate::source::{Position, Totals, as_written};
 use crate::{Monitor, Result};
 
-/// Writes rows whose reading has begun, and returns the number of bad rows that were left out.
-pub type RowWriter = Box<dyn FnOnce(&mut dyn Files, &dyn Monitor) -> Result<u64>>;
+/// Writes rows whose reading has begun.
+pub type RowWriter = Box<dyn FnOnce(&mut dyn Files, &dyn Monitor) -> Result<Totals>>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FileColumns {
@@ -72,7 +72,7 @@ impl FileColumns {
         if let Some(plan) = self.copy {
             let copying = Copying::new(plan, dataset, schema, from.source)?;
             return Ok(Box::new(move |files, monitor| {
-                copying.write(files, limit, monitor).map(|()| 0)
+                copying.write(files, limit, monitor).map(|()| Totals::default())
             }));
         }
         with_encoder!(schema, settings, |encoder| {

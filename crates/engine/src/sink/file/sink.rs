@@ -106,8 +106,8 @@ impl Sink for FileSink {
             columns.start(&self.settings, dataset, Position::default(), monitor)?,
             self.the_file(),
         );
-        let skipped_rows = write(&mut file, monitor)?;
-        Ok(Some(Report { skipped_rows, ..file.report }))
+        let totals = write(&mut file, monitor)?;
+        Ok(Some(file.report.with_totals(totals)))
     }
 
     fn writer(
@@ -123,10 +123,10 @@ impl Sink for FileSink {
             let (out, report) = (Destination::Store(task.begin_file(&name)), Report::default());
             let mut file = OneFile { out, condition: Condition::Any, report };
             let number = task.attempt.task;
-            let skipped =
+            let totals =
                 write(&mut file, monitor).map_err(|error| error.at(format!("task {number}")))?;
             task.entries.push(FileEntry { name, bytes: file.report.bytes, rows: file.report.rows });
-            Ok(skipped)
+            Ok(totals)
         }))
     }
 

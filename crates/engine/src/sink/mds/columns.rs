@@ -9,6 +9,7 @@ use shardmill_mds::{EncodingPlan, Layout, NullPolicy, columns_with_nulls};
 
 use super::options::{MdsOptions, misuse};
 use crate::column_info::ColumnInfo;
+use crate::ops::Op;
 use crate::plan::{Dataset, widened};
 use crate::sink::stored_schema;
 use crate::source::as_written;
@@ -49,17 +50,25 @@ impl MdsColumns {
         let (mut columns, properties) =
             (Self::of_schema(dataset.settled_schema(monitor)?), dataset.plan().properties());
         let keeps_nulls = options.mapping.nulls == NullPolicy::Keep;
-        let scan = dataset.scan().filter(|_| keeps_nulls && properties.keeps_values);
+        let scan = dataset.scan().filter(|_| keeps_nulls && properties.has_schema());
         let survey = scan.map(|it| it.survey(MOST_SURVEYED_FILES, dataset.resources(), monitor));
         let survey = survey.transpose()?.flatten();
         let is_unsure = keeps_nulls && survey.as_ref().is_none_or(|survey| survey.unsure);
         columns.with_nulls = survey.map(|survey| survey.with_nulls).unwrap_or_default();
+        dataset.plan().ops.iter().for_each(|op| op.note_nulls(&mut columns.with_nulls));
+        // Packed rows hold no null, and those of a plan of the engine's own have its schema.
+        let is_packed = matches!(
+            dataset.plan().ops.iter().rfind(|op| !op.properties().keeps_values),
+            Some(Op::Pack(_))
+        );
+        let computes = dataset.plan().ops.iter().any(|op| matches!(op, Op::WithColumns(_)));
+        let is_unsure = (is_unsure || keeps_nulls && computes) && !is_packed;
 
         // A column that a batch lacks is null there.
         let mut batches_with: BTreeMap<String, usize> = BTreeMap::new();
         let mut batches = 0;
         let mut note = |batch: &RecordBatch| {
-            if !properties.keeps_values {
+            if !properties.has_schema() {
                 columns.schema = widened(columns.schema.clone(), batch)?;
             }
             if is_unsure && batch.num_rows() > 0 {
@@ -70,11 +79,11 @@ impl MdsColumns {
             }
             Ok(())
         };
-        if whole.is_some() && (is_unsure || !properties.keeps_values) {
+        if whole.is_some() && (is_unsure || !properties.has_schema()) {
             dataset.sample_throughout(monitor, &mut note)?;
         }
         // A null that the sample has missed would fail the job, which is worse than an odd part.
-        if is_unsure || (whole.is_some() && !properties.keeps_values) {
+        if is_unsure || (whole.is_some() && !properties.has_schema()) {
             rows.opening(monitor)?.iter().try_for_each(note)?;
         }
         let names = columns.schema.fields().iter().map(|field| field.name());

@@ -129,7 +129,12 @@ impl Commit<'_> {
         if let Some(schema) = stamp.schema.as_mut().filter(|_| !unfit_columns.is_empty()) {
             *schema = without_types(schema, &unfit_columns)?;
         }
-        let report = Report { skipped_rows: own.skipped_rows, retries: own.retries, ..report };
+        let report = Report {
+            skipped_rows: own.skipped_rows,
+            retries: own.retries,
+            counts: own.counts.clone(),
+            ..report
+        };
         if report.rows == 0 && !self.allows_empty {
             return Err(no_rows());
         }

@@ -92,7 +92,7 @@ impl SampleWriter {
         let (shards, task) = self.open.as_mut().ok_or_else(failed)?;
         let mut finish = || {
             shards.finish(task, monitor)?;
-            self.job.finish(task, 0, monitor)?;
+            self.job.finish(task, Default::default(), monitor)?;
             self.token.is_none().then(|| self.job.publish(vec![task.attempt], monitor)).transpose()
         };
         finish().map_err(|error| self.abort(error, monitor))?;

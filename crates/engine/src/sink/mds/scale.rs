@@ -37,7 +37,7 @@ fn finish_attempt(output: &Output, layout: &Layout, task: usize) -> Attempt {
     index.finish(&Stamp::new(String::new(), None, None), &mut text).unwrap();
     fs::write(folder.join(FILE_NAME), text).unwrap();
     entry.raw_data.basename.insert_str(0, &format!("{}/", attempt.name()));
-    let receipt = Receipt { entries: vec![entry], skipped_rows: 0, retries: 0 };
+    let receipt = Receipt { entries: vec![entry], totals: Default::default(), retries: 0 };
     fs::write(root.join(attempt.receipt()), seal(&receipt).unwrap().concat()).unwrap();
     attempt
 }

@@ -23,7 +23,7 @@ use crate::job::{
 };
 use crate::plan::{Dataset, Request, Stream};
 use crate::source::index_file::IndexFile;
-use crate::source::{AsWritten, Consumer, Format, Position, Scan, as_written};
+use crate::source::{AsWritten, Consumer, Format, Position, Scan, Totals, as_written};
 use crate::{Error, Monitor, Resources, Result, Setting, message};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -105,7 +105,11 @@ impl Sink for MdsSink {
     fn as_written(&self) -> Option<AsWritten> {
         let encoded = self.options.mapping.encodings.iter().filter(|(_, name)| *name != "json");
         let except = encoded.map(|(column, _)| column).chain(self.options.mapping.fill.keys());
-        Some(AsWritten { consumer: Consumer::Mds, except: except.cloned().collect() })
+        Some(AsWritten {
+            consumer: Consumer::Mds,
+            except: except.cloned().collect(),
+            always: Vec::new(),
+        })
     }
 
     fn fingerprint(&self, _: &Dataset) -> Result<Option<Value>> {
@@ -154,7 +158,7 @@ impl Sink for MdsSink {
             let (plan, _) = columns.encodings(&self.options)?;
             // The path beside an image is commonly null, and no reason to drop or fill rows.
             let own = indices_by_name(columns.schema.fields());
-            for name in plan.widened().into_iter().filter(|name| own.contains_key(name.as_str())) {
+            for name in plan.widened().iter().filter(|name| own.contains_key(name.as_str())) {
                 monitor.warn(message![
                     "column {name:?} holds nulls, so it is stored as json; pass ",
                     Setting::Fill(name.clone()),
@@ -180,7 +184,7 @@ impl Sink for MdsSink {
     ) -> Result<TaskWriter<ShardEntry>> {
         // Only an append of no rows gets here without columns.
         if columns.schema.fields().is_empty() {
-            return Ok(Box::new(|_, _| Ok(0)));
+            return Ok(Box::new(|_, _| Ok(Totals::default())));
         }
         let (plan, layout) = columns.encodings(&self.options)?;
         let (reading, bytes) = self.divide(dataset.resources(), layout.codec())?;
@@ -193,7 +197,7 @@ impl Sink for MdsSink {
                 && dataset.plan().is_native()
                 && !columns.schema.fields().iter().any(|field| is_as_written(field))
         });
-        let typed = typed.map(|scan| dataset.with_scan(Scan { as_written: None, ..scan.clone() }));
+        let typed = typed.map(|_| dataset.as_written(Consumer::Arrow));
         let mut stream =
             typed.as_ref().unwrap_or(dataset).stream(request, monitor, move |batch| {
                 Ok(Encoded(encode(&plan, &batch), as_written::unfit_columns(&batch)?))
@@ -203,7 +207,9 @@ impl Sink for MdsSink {
             let written = write_all(&mut stream, &mut shards, task, monitor);
             written.inspect_err(|error| shards.stop(task, error, monitor))?;
             // Rows that were dropped for their nulls count as skipped.
-            Ok(stream.skipped() + stream.rows().saturating_sub(task.report().rows))
+            let mut totals = stream.totals();
+            totals.skipped_rows += stream.rows().saturating_sub(task.report().rows);
+            Ok(totals)
         }))
     }
 

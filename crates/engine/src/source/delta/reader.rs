@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::Tables;
 use crate::exec::{self, Split};
 use crate::source::parquet::{Footer, Parquet};
-use crate::source::{Block, GroupStats, InputFile, Reader, Survey, Wanted, steps};
+use crate::source::{Block, GroupStats, InputFile, Pruning, Reader, Survey, Wanted, steps};
 use crate::{ErrorKind, Result};
 
 #[derive(Clone)]
@@ -42,6 +42,17 @@ impl DeltaReader {
             ),
             _ => error,
         })
+    }
+
+    fn pruning(&self, pruning: &Pruning, file: usize) -> Result<Pruning> {
+        let (columns, values) = self.tables.of_file(file);
+        let value = |(name, text): (&String, &Option<String>)| {
+            Ok((name.clone(), columns.partition_value(name, text.as_deref())?))
+        };
+        let constants =
+            columns.partition_names().iter().zip(values).map(value).collect::<Result<Vec<_>>>()?;
+        Ok(RecordBatch::try_from_iter(constants)
+            .map_or(pruning.clone(), |it| pruning.with_constants(it)))
     }
 
     /// Each wanted column's origin, and the columns to ask of the file.
@@ -109,10 +120,27 @@ impl Reader for DeltaReader {
     fn split(&self, file: InputFile, wanted: &Wanted) -> Box<dyn Split<Block>> {
         let (reader, wanted) = (self.clone(), wanted.clone());
         steps::lazy(0, move |_| {
+            let pruning =
+                wanted.pruning.as_ref().map(|it| reader.pruning(it, file.index)).transpose()?;
+            if pruning.as_ref().is_some_and(|pruning| !pruning.needs_file()) {
+                let nothing = RecordBatch::new_empty(wanted.schema.clone());
+                let bytes = file.piece.of(&file.share);
+                return Ok(steps::one(Block::new(nothing, bytes.end - bytes.start)));
+            }
             let footer = reader.footer(&file, false)?;
             let (origins, schema) = reader.origins(file.index, &footer, &wanted.schema)?;
-            let blocks =
-                Parquet::blocks(&footer, &file, &Wanted { schema, chosen: true, ..wanted })?;
+            // A mapped column has another name in the file, and so may its fields.
+            let is_stored = |(field, origin): (&FieldRef, &Origin)| match origin {
+                Origin::Stored(name) => name == field.name(),
+                _ => footer.schema().fields().find(field.name()).is_none(),
+            };
+            let pruning =
+                pruning.filter(|_| wanted.schema.fields().iter().zip(&origins).all(is_stored));
+            let blocks = Parquet::blocks(
+                &footer,
+                &file,
+                &Wanted { schema, chosen: true, pruning, ..wanted },
+            )?;
             Ok(exec::mapped(blocks, move |block: Block| {
                 let (columns, _) = reader.tables.of_file(file.index);
                 Ok(Block {

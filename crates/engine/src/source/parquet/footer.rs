@@ -5,10 +5,7 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::file::metadata::{
-    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
-    ParquetStatisticsPolicy,
-};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use shardmill_store::File;
 
 use super::thrift;
@@ -42,15 +39,6 @@ fn without_false_offsets(metadata: ParquetMetaData) -> parquet::errors::Result<P
         builder = builder.add_row_group(group);
     }
     Ok(builder.build())
-}
-
-/// Dremio puts a field of its own where Parquet has since put size statistics.
-fn decode(footer: &[u8]) -> parquet::errors::Result<ParquetMetaData> {
-    ParquetMetaDataReader::decode_metadata(footer).or_else(|_| {
-        let options =
-            ParquetMetaDataOptions::new().with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
-        ParquetMetaDataReader::decode_metadata_with_options(footer, Some(&options))
-    })
 }
 
 fn for_arrow(metadata: ParquetMetaData) -> parquet::errors::Result<ArrowReaderMetadata> {
@@ -89,11 +77,12 @@ impl Footer {
             Some(start) => tail.slice(start..tail.len() - 8),
             None => file.read_at(size - 8 - length..size - 8)?,
         };
-        let thrift::Hazards { nesting, encrypted } = thrift::hazards(&encoded);
+        let thrift::Hazards { nesting, encrypted, foreign_fields } = thrift::hazards(&encoded);
+        let encoded = thrift::with_unknown_ids(encoded, &foreign_fields);
         if nesting > MOST_NESTING {
             return Err(too_deep("a column"));
         }
-        let arrow = decode(&encoded).and_then(for_arrow);
+        let arrow = ParquetMetaDataReader::decode_metadata(&encoded).and_then(for_arrow);
         let arrow = arrow.map_err(|error| match error.to_string().contains("DepthLimit") {
             true => too_deep("a column"),
             false => damaged(&error),

@@ -1,6 +1,7 @@
 //! Cuts a file's row groups into splits, and sizes their batches from the footer.
 
 use std::collections::HashSet;
+use std::mem::replace;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use shardmill_values::indices_by_name;
 
 use super::decode::{LongList, OpenFile, RowGroupSplit, RowSpan};
 use super::footer::Footer;
-use super::{fetch, int96, lists};
+use super::{bounds, fetch, int96, lists};
 use crate::exec::{self, BLOCK_BYTES, Split};
 use crate::source::conform::with_views;
 use crate::source::reader::Start;
@@ -32,7 +33,21 @@ pub(super) fn splits(
     wanted: &Wanted,
 ) -> Result<Vec<Box<dyn Split<Block>>>> {
     let opened = Arc::new(open(footer, file, wanted)?);
-    let live = file.share_of(file.live_rows(footer.rows()));
+    let groups = footer.metadata().row_groups();
+    let share = file.share_of(file.live_rows(footer.rows()));
+    // A piece has whole row groups, so that no other piece has to read past its rows.
+    let edge = |row: u64| {
+        let starts =
+            groups.iter().scan(0, |end, it| Some(replace(end, *end + it.num_rows() as u64)));
+        let next =
+            starts.map(|start| opened.deleted.live_before(start)).find(|&start| start >= row);
+        if row == share.start { row } else { next.unwrap_or(share.end).min(share.end) }
+    };
+    let live = file.piece.of(&share);
+    let live = if file.piece.count > 1 { edge(live.start)..edge(live.end) } else { live };
+    let needed = wanted.pruning.as_ref().map(|pruning| {
+        pruning.needed(groups.len(), &|path| bounds::bounds(footer, pruning.columns.fields(), path))
+    });
     let (first_row, unwanted) = match wanted.start {
         Start::At(row) => (row, 0),
         Start::Before(row) => (0, row),
@@ -43,9 +58,12 @@ pub(super) fn splits(
     let share = stored(0)..stored(u64::MAX);
     let (rows, unwanted) = (stored(first_row)..share.end, stored(unwanted) - share.start);
     let bytes_of = |rows: u64| {
-        let part = rows as f64 / (share.end - share.start).max(1) as f64;
-        (part * (file.share.end - file.share.start) as f64) as u64
+        let (part, bytes) =
+            (rows as f64 / (share.end - share.start).max(1) as f64, file.piece.of(&file.share));
+        (part * (bytes.end - bytes.start) as f64) as u64
     };
+    let without_rows =
+        |rows: u64| Block::new(RecordBatch::new_empty(wanted.schema.clone()), bytes_of(rows));
 
     let (mut splits, mut passed) = (Vec::new(), rows.start - share.start);
     let (mut pending, mut end) = (SpanBuilder::default(), 0);
@@ -53,12 +71,19 @@ pub(super) fn splits(
         if splits.is_empty() && passed + pending.rows <= unwanted {
             return passed += pending.rows;
         }
+        if pending.is_pruned {
+            let (mut block, first) = (without_rows(pending.rows), pending.first_row);
+            let live_before = |row| opened.deleted.live_before(row);
+            block.tally.pruned = live_before(first + pending.rows) - live_before(first);
+            block.tally.source_rows = block.tally.pruned;
+            return splits.push(exec::tasks([block].into_iter(), Ok));
+        }
         let input_bytes = bytes_of(pending.rows);
         let split =
             |span| Box::new(RowGroupSplit::new(opened.clone(), span)) as Box<dyn Split<Block>>;
         splits.extend(pending.span(input_bytes, file.location.local_path().is_none()).map(split));
     };
-    for (index, group) in footer.metadata().row_groups().iter().enumerate() {
+    for (index, group) in groups.iter().enumerate() {
         let start = end;
         end += group.num_rows() as u64;
         let taken = rows.start.max(start)..rows.end.min(end);
@@ -67,15 +92,17 @@ pub(super) fn splits(
             let chunks = chunks.filter(|(leaf, _)| opened.mask.leaf_included(*leaf));
             let chunks: Vec<_> = chunks.map(|(_, chunk)| chunk).collect();
             let size = chunks.iter().map(|chunk| decoded_size(chunk)).fold(0, u64::saturating_add);
-            if pending.decoded.saturating_add(size) > SPLIT_BYTES {
-                flush(std::mem::take(&mut pending));
+            let is_pruned = needed.as_ref().is_some_and(|needed| !needed[index]);
+            let is_full = !is_pruned && pending.decoded.saturating_add(size) > SPLIT_BYTES;
+            if is_full || is_pruned != pending.is_pruned {
+                flush(replace(&mut pending, SpanBuilder { is_pruned, ..SpanBuilder::default() }));
             }
             pending.add(index, taken, start..end, &chunks);
         }
     }
     flush(pending);
     if passed > 0 {
-        let mut block = Block::new(RecordBatch::new_empty(wanted.schema.clone()), bytes_of(passed));
+        let mut block = without_rows(passed);
         block.tally.passed = opened.deleted.live_before(share.start + passed) - live.start;
         splits.insert(0, exec::tasks([block].into_iter(), Ok));
     }
@@ -160,6 +187,8 @@ struct SpanBuilder {
     decoded: u64,
     held: u64,
     huge: bool,
+    /// Whether the statistics rule these groups out.
+    is_pruned: bool,
     chunks: Vec<Range<u64>>,
 }
 

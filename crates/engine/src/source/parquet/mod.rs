@@ -1,5 +1,6 @@
 //! Parquet, a page at a time.
 
+mod bounds;
 mod decode;
 mod fetch;
 mod footer;

@@ -1,6 +1,8 @@
 //! What the `parquet` crate does not tell of a footer, or only after recursing into it: how deep
 //! its schema nests, and which columns are encrypted. The footer is in Thrift's compact protocol.
 
+use bytes::Bytes;
+
 /// Parquet's own structs nest less than half as deep.
 const MOST_DEPTH: usize = 16;
 /// Paths of field ids from `FileMetaData` on, as `parquet.thrift` numbers them.
@@ -10,6 +12,8 @@ const CHILD_COUNT: &[i64] = &[2, 5];
 const ROW_GROUP: &[i64] = &[4];
 const COLUMN_CHUNK: &[i64] = &[4, 1];
 const CRYPTO_METADATA: &[i64] = &[4, 1, 8];
+const BLOOM_FILTER_LENGTH: &[i64] = &[4, 1, 3, 15];
+const LIST: u8 = 9;
 const REPEATED: i64 = 2;
 
 #[derive(Default)]
@@ -18,6 +22,9 @@ pub(super) struct Hazards {
     pub nesting: usize,
     /// The encrypted leaf columns.
     pub encrypted: Vec<usize>,
+    /// How many bytes follow the header of each list that Dremio has put under an id which Parquet
+    /// has since given to a number.
+    pub foreign_fields: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -39,6 +46,16 @@ pub(super) fn hazards(footer: &[u8]) -> Hazards {
     walk.hazards.encrypted.sort_unstable();
     walk.hazards.encrypted.dedup();
     walk.hazards
+}
+
+/// Raises the ids of the [`Hazards::foreign_fields`] past those that the decoder knows.
+pub(super) fn with_unknown_ids(footer: Bytes, foreign_fields: &[usize]) -> Bytes {
+    if foreign_fields.is_empty() {
+        return footer;
+    }
+    let mut changed = footer.to_vec();
+    foreign_fields.iter().for_each(|after| changed[footer.len() - after - 1] |= 0xf0);
+    changed.into()
 }
 
 impl Walk<'_> {
@@ -71,6 +88,9 @@ impl Walk<'_> {
         while let header @ 1.. = self.byte()? {
             id = if header < 16 { self.signed()? } else { id.wrapping_add((header >> 4).into()) };
             self.path.push(id);
+            if self.path == BLOOM_FILTER_LENGTH && header & 15 == LIST && header >= 16 {
+                self.hazards.foreign_fields.push(self.rest.len());
+            }
             // A member's header holds its truth value.
             if !matches!(header & 15, 1 | 2) {
                 self.value(header & 15, depth + 1)?;

@@ -76,7 +76,12 @@ impl ByteStream {
     pub fn of_file(input: &InputFile, ahead: usize) -> Result<Option<Self>> {
         let (file, size, share) = (input.open()?, input.stat.size, input.share.clone());
         // A later share may need only the file's first bytes, so the rest is fetched on demand.
-        let first = if share.start > 0 { size.min(4 * BUFFER_BYTES as u64) } else { size };
+        let (piece, is_first) = (input.piece, share.start == 0 && input.piece.index == 0);
+        let first = if share.start > 0 || piece.count > 1 {
+            size.min(4 * BUFFER_BYTES as u64)
+        } else {
+            size
+        };
         let (opened, mut rest) = (file.clone(), None);
         let rest = FromFn(move |out: &mut [u8]| {
             rest.get_or_insert_with(|| opened.reader(first..size, ahead)).read(out)
@@ -86,17 +91,18 @@ impl ByteStream {
         let (bytes, compressed) = expand(stored, &name)?;
         if compressed {
             let whole = Self { bytes, part: 0..u64::MAX, meter, seekable: None, name };
-            return Ok((share.start == 0).then_some(whole));
+            return Ok(is_first.then_some(whole));
         }
         let step = size.div_ceil(MOST_PARTS).max(1);
         let edge = |byte: u64| if byte < size { byte.next_multiple_of(step) } else { u64::MAX };
-        let part = edge(share.start)..edge(share.end);
+        // Where a decoder cannot start in the middle, the first piece has the whole share.
+        let part = edge(share.start)..edge(if piece.index == 0 { share.end } else { share.start });
         meter.untold = part.start.min(size)..part.end.min(size);
         Ok(Some(Self {
             bytes,
             part,
             meter,
-            seekable: Some(SeekableFile { file, share, ahead }),
+            seekable: Some(SeekableFile { file, share: piece.of(&share), ahead }),
             name,
         }))
     }

@@ -61,7 +61,17 @@ struct Decompressor(&'static str, Box<dyn Read + Send>);
 
 impl Read for Decompressor {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        self.1.read(out).map_err(|error| {
+        // A format is known by its first bytes, so those must come in one piece.
+        let (least, mut count) = (out.len().min(MAGIC_BYTES as usize), 0);
+        let mut fill = || {
+            while count < least
+                && let more @ 1.. = self.1.read(&mut out[count..])?
+            {
+                count += more;
+            }
+            Ok(count)
+        };
+        fill().map_err(|error| {
             if is_ours(&error) {
                 return error;
             }

@@ -63,6 +63,7 @@ impl Pipe {
 
     /// The same pipe for this consumer, unless reading has begun.
     pub(crate) fn as_written(&self, how: AsWritten) -> Option<Self> {
+        let how = how.after(self.as_written.as_ref());
         (!self.opened.load(SeqCst)).then(|| Self { as_written: Some(how), ..self.clone() })
     }
 

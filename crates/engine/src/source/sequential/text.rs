@@ -19,6 +19,8 @@ use crate::{Error, Message, Monitor, Result, Setting, message};
 
 /// Short lines cost the most to infer, and a sample needs only so many.
 const SAMPLED_LINES: u64 = 10_000;
+/// Every piece of a file may have a warning, which is not worth reading all that lies before it.
+const MOST_COUNTED_BYTES: u64 = 64 << 20;
 
 impl From<text::Error> for Error {
     fn from(error: text::Error) -> Self {
@@ -220,7 +222,12 @@ impl Parser {
         }
         warnings.extend(parsed.absent.iter().map(|name| absent_column(name)));
         for cause in parsed.causes {
-            warnings.push(message!["skipped ", self.placed(cause)?.without_remedy()]);
+            warnings.push(match self.start.as_ref().map(|start| start.at) {
+                Some(at @ MOST_COUNTED_BYTES..) => {
+                    message!["skipped, counting lines from byte {at}, ", cause.without_remedy()]
+                }
+                _ => message!["skipped ", self.placed(cause)?.without_remedy()],
+            });
         }
         Ok(Some(block))
     }
