@@ -158,7 +158,7 @@ def test_several_threads_iterate_one_dataset(source):
         lambda dataset: dataset.split(0),
         lambda dataset: dataset.select(["id"]),
         lambda dataset: dataset.select("missing").schema,
-        lambda dataset: dataset.filter("id > 3"),
+        lambda dataset: dataset.filter("id >"),
         lambda dataset: dataset.map_batches(3),
     ],
 )

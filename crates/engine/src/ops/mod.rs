@@ -24,7 +24,7 @@ pub use apply::Apply;
 pub(crate) use batcher::Batcher;
 pub use chat::TokenizeChat;
 pub use distinct::Distinct;
-pub(crate) use distinct::sorted_duplicates;
+pub(crate) use distinct::{places_by_hash, sorted_duplicates};
 pub use exchange::Exchange;
 pub(crate) use exchange::{Run, Scratch, Sorter, Staged, StoredRun, remove_scratch};
 pub use filter::{Filter, Sql};

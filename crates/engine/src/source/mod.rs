@@ -22,6 +22,7 @@ mod options;
 mod pandas;
 pub(crate) mod parquet;
 mod path_columns;
+mod portions;
 mod position;
 mod provenance;
 mod pruning;

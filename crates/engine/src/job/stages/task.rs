@@ -10,7 +10,9 @@ use shardmill_store::{Condition, Location};
 use crate::exec::wait;
 use crate::job::output::Output;
 use crate::job::record::{self, Stored};
-use crate::ops::{Distinct, Op, PlacedBlocks, Run, Scratch, Sorter, StoredRun, sorted_duplicates};
+use crate::ops::{
+    Op, PlacedBlocks, Run, Scratch, Sorter, StoredRun, places_by_hash, sorted_duplicates,
+};
 use crate::plan::{Dataset, Reporter, Request};
 use crate::source::{Position, Totals};
 use crate::{ErrorKind, Monitor, Result};
@@ -170,7 +172,7 @@ impl StageTask<'_> {
             }
             sorter.push(match &plan.ops[op] {
                 Op::Shuffle(shuffle) => shuffle.keyed(block.data, place)?,
-                _ => Distinct::keyed(&block.data, place)?,
+                _ => places_by_hash(&block.data, place)?,
             })?;
         }
         let mut totals = blocks.blocks.totals();

@@ -20,6 +20,14 @@ pub(super) fn hashed_places(
     with_keys(of_keys(places)?, hashes)
 }
 
+/// The places of a batch's rows, from `first` on, keyed by the hashes in its last column.
+pub(crate) fn places_by_hash(hashed: &RecordBatch, first: u128) -> Result<RecordBatch> {
+    hashed_places(
+        keys_of(hashed).iter().map(|&hash| hash as u128),
+        (first..).take(hashed.num_rows()),
+    )
+}
+
 /// Sorts the places of all rows but the first of each hash, among `runs` of [`hashed_places`] and a
 /// range of their keys. `spill` is given the sorter whenever that is full.
 pub(crate) fn sorted_duplicates(

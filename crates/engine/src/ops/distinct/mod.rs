@@ -7,12 +7,11 @@
 mod duplicates;
 mod pass;
 
-use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
-pub(crate) use duplicates::sorted_duplicates;
+pub(crate) use duplicates::{places_by_hash, sorted_duplicates};
 use serde::{Deserialize, Serialize};
 
-use super::exchange::{Exchange, keys_of, with_keys};
+use super::exchange::{Exchange, with_keys};
 use super::key_hash::key_hashes;
 use super::operator::{Context, Kernel, MapBatch, Needed, Operator, Properties};
 use crate::source::{column_indices, lazy};
@@ -33,14 +32,6 @@ impl Distinct {
             let hashes = key_hashes(&batch, &columns)?;
             Ok(with_keys(batch, hashes)?)
         })
-    }
-
-    /// The places of the rows that [`Self::hasher`] gave, keyed by their hashes.
-    pub(crate) fn keyed(hashed: &RecordBatch, first: u128) -> Result<RecordBatch> {
-        duplicates::hashed_places(
-            keys_of(hashed).iter().map(|&hash| hash as u128),
-            (first..).take(hashed.num_rows()),
-        )
     }
 }
 
@@ -73,7 +64,9 @@ impl Operator for Distinct {
     fn kernel(&self, _: &Context) -> Kernel {
         let distinct = self.clone();
         Kernel::Exchange(Box::new(move |input| {
-            lazy(0, move |monitor| pass::start(distinct, input, monitor))
+            lazy(0, move |monitor| {
+                pass::start(&distinct.exchange, distinct.hasher(), input, monitor)
+            })
         }))
     }
 }

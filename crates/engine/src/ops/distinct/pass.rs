@@ -5,12 +5,13 @@ use std::hash::{BuildHasherDefault, Hasher};
 
 use arrow_array::BooleanArray;
 
-use super::Distinct;
-use super::duplicates::{Duplicates, hashed_places, sorted_duplicates};
+use super::duplicates::{Duplicates, hashed_places, places_by_hash, sorted_duplicates};
 use crate::exec::{Allowance, Split, Step};
-use crate::ops::exchange::{Run, RunWriter, Scratch, Sorter, keys_of, with_keys, without_keys};
+use crate::ops::exchange::{
+    Exchange, Run, RunWriter, Scratch, Sorter, keys_of, with_keys, without_keys,
+};
 use crate::ops::filter::kept;
-use crate::ops::operator::Input;
+use crate::ops::operator::{Input, MapBatch};
 use crate::ops::ordered::PlacedBlocks;
 use crate::source::{Block, Position, Tally, from_fn};
 use crate::{Monitor, Result};
@@ -47,12 +48,13 @@ fn passing(block: Block, firsts: BooleanArray) -> Step<Block> {
 }
 
 pub(super) fn start(
-    distinct: Distinct,
+    exchange: &Exchange,
+    hasher: MapBatch,
     mut input: Input,
     monitor: &dyn Monitor,
 ) -> Result<Box<dyn Split<Block>>> {
-    let (scratch, bytes) = (distinct.exchange.scratch_for(&input)?, input.allowance.bytes);
-    if let Some(staged) = &distinct.exchange.staged {
+    let (scratch, bytes) = (exchange.scratch_for(&input)?, input.allowance.bytes);
+    if let Some(staged) = &exchange.staged {
         let mut blocks = PlacedBlocks::new((input.open)(&input.from.0, None, monitor)?);
         let mut duplicates = Duplicates {
             last_chunk: input.last_chunk,
@@ -73,7 +75,7 @@ pub(super) fn start(
         }));
     }
     // Which rows come first depends on all before them, so a resumed pass reads those again.
-    let blocks = (input.open)(&Position::default(), Some(distinct.hasher()), monitor)?;
+    let blocks = (input.open)(&Position::default(), Some(hasher), monitor)?;
     let (start, first_wanted) = (blocks.position(0), input.from.0.offset(input.from.1).state);
     let most_seen = (1 << (bytes / BYTES_PER_SLOT).max(64).ilog2()) / 8 * 7;
     let (blocks, seen) = (Some(PlacedBlocks::new(blocks)), HashSet::default());
@@ -133,7 +135,7 @@ impl Pass {
         while let Some((Block { data, mut tally }, first)) = next {
             counts.absorb(&mut tally);
             if data.num_rows() > 0 {
-                own.add(Distinct::keyed(&data, first)?, &mut runs, scratch, monitor)?;
+                own.add(places_by_hash(&data, first)?, &mut runs, scratch, monitor)?;
                 if let Some(copy) = &mut copy {
                     let places = (first..).take(data.num_rows());
                     let rows = shardmill_values::compacted(&without_keys(data))?;
