@@ -10,7 +10,7 @@ from tests.support import rust
 
 # Each may import those after it.
 LAYERS = ["info", "stats", "meter", "loader", "sink", "job", "plan", "ops", "source", "exec"]
-LAYERS += ["tensor", "column_info", "retype", "size", "error"]
+LAYERS += ["tensor", "column_info", "retype", "size", "id", "error"]
 USE = re.compile(r"(pub(?:\([^)]*\))? )?\buse ([^;]+);")
 
 

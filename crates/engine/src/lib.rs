@@ -5,6 +5,7 @@
 mod column_info;
 mod error;
 pub mod exec;
+mod id;
 mod info;
 pub mod job;
 pub mod loader;

@@ -24,7 +24,7 @@ impl TokenizerSource {
             Some((definition, settings)) => {
                 Ok(Tokenizer::new(&self.name, definition, vec![settings]))
             }
-            None => Tokenizer::fetch(&self.name, &dataset.storage_options(), monitor),
+            None => Tokenizer::fetch(&self.name, &dataset.plan().storage_options(), monitor),
         }
     }
 }

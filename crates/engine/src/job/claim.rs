@@ -4,7 +4,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
+use crate::id::random;
 
 pub const RECORDS: &str = "_shardmill/";
 pub const CLAIM: &str = "_shardmill/claim";
@@ -55,18 +56,6 @@ pub struct Claim {
 pub struct Attempt {
     pub task: usize,
     pub id: u128,
-}
-
-pub fn new_id() -> Result<String> {
-    random().map(|id| format!("{id:032x}"))
-}
-
-fn random() -> Result<u128> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| {
-        Error::new(ErrorKind::Store, format!("the system gives no random numbers: {error}"))
-    })?;
-    Ok(u128::from_le_bytes(bytes))
 }
 
 impl Attempt {

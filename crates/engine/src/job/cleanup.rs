@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use shardmill_store::{Condition, Location};
 
-use super::claim::{Attempt, CLAIM, Claim, new_id};
+use super::claim::{Attempt, CLAIM, Claim};
 use super::folder::{FolderFormat, Reach};
 use super::inventory::{Inventory, Names, each_file};
 use super::output::{Output, read_claim};
 use super::record::Stored;
 use super::sweep::delete;
 use crate::exec::wait;
+use crate::id::new_id;
 use crate::{Error, ErrorKind, Monitor, Result, Setting, message};
 
 /// How long a failed job tries to tidy up in a store that does not answer.

@@ -23,7 +23,7 @@ mod task;
 mod transaction;
 
 pub use address::Address;
-pub(crate) use claim::{Attempt, CLAIM, Claim, RECORDS, new_id};
+pub(crate) use claim::{Attempt, CLAIM, Claim, RECORDS};
 pub(crate) use cleanup::clean;
 pub use cluster::{Cluster, Outcome, Outcomes};
 pub(crate) use cluster::{format_of, run_described};

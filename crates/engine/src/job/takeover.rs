@@ -3,7 +3,7 @@
 use serde_json::Value;
 use shardmill_store::Location;
 
-use super::claim::{Claim, new_id};
+use super::claim::Claim;
 use super::cleanup::clean;
 use super::folder::FolderFormat;
 use super::inventory::Inventory;
@@ -11,6 +11,7 @@ use super::options::{Existing, JobOptions};
 use super::output::{Output, occupied, read_claim};
 use super::record::Stored;
 use super::report::Report;
+use crate::id::new_id;
 use crate::{Error, ErrorKind, Message, Monitor, Result, Setting, message};
 
 /// A job that is about to claim its destination.

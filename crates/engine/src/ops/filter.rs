@@ -10,8 +10,7 @@ use shardmill_expr::Expression;
 use shardmill_values::compacted;
 
 use super::operator::{Context, Kernel, Needed, Operator, Properties};
-use crate::exec::{BLOCK_BYTES, Weigh};
-use crate::source::typed_view;
+use crate::source::{is_sparse, typed_view};
 use crate::{Error, Result};
 
 /// An expression, which travels as its text.
@@ -53,9 +52,8 @@ impl Sql {
 /// few rows are copied.
 pub(super) fn kept(batch: &RecordBatch, mask: &BooleanArray) -> Result<RecordBatch> {
     let kept = filter_record_batch(batch, mask)?;
-    let is_sparse = 4 * kept.num_rows() < batch.num_rows()
-        && kept.get_array_memory_size() > 2 * kept.weight() + BLOCK_BYTES / 16;
-    Ok(if is_sparse { compacted(&kept)? } else { kept })
+    let is_few = 4 * kept.num_rows() < batch.num_rows();
+    Ok(if is_few && is_sparse(&kept) { compacted(&kept)? } else { kept })
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -8,8 +8,10 @@ use arrow_array::RecordBatch;
 use serde::Serialize;
 use shardmill_values::compacted;
 
-use crate::exec::{BLOCK_BYTES, Split, Step, Weigh};
-use crate::source::{BadRows, Block, InputFile, Pieces, Portion, Scan, Tally, from_fn, take_block};
+use crate::exec::{Split, Step, Weigh};
+use crate::source::{
+    BadRows, Block, InputFile, Pieces, Portion, Scan, Tally, from_fn, is_sparse, take_block,
+};
 use crate::{Error, ErrorKind, Monitor, Result, counted, message};
 
 /// A batch of the user's making stays in one piece up to this size.
@@ -121,10 +123,7 @@ impl Call {
     fn next_batch(&mut self, monitor: &dyn Monitor) -> Result<Option<RecordBatch>> {
         if let Some(batches) = self.batches.as_mut().filter(|_| self.rest.is_none()) {
             let Some(batch) = batches.next(monitor)? else { return Ok(None) };
-            // String views that pass a filter keep the buffers of those that did not.
-            let is_sparse =
-                || batch.get_array_memory_size() > 2 * batch.weight() + BLOCK_BYTES / 16;
-            if self.argument_bytes > 0 && is_sparse() {
+            if self.argument_bytes > 0 && is_sparse(&batch) {
                 self.rest = Some(compacted(&batch)?);
             } else {
                 self.rest = Some(batch);

@@ -101,11 +101,12 @@ impl Tokenize {
         let (encoder, [bos, eos]) = (self.tokenizer.encoder()?, self.markers()?);
         let (texts, mut ids) =
             (arrow_cast::cast(array, &DataType::Utf8View)?, Ids::for_text_of(array_weight(array)));
+        // MDS stores text as JSON where some of it is null.
+        let is_quoted = is_json(field);
         for (row, text) in texts.as_string_view().iter().enumerate() {
             let mut add = || {
                 let text = text.ok_or_else(|| null_value(name))?;
-                // MDS stores text as JSON where some of it is null.
-                let unquoted = is_json(field).then(|| serde_json::from_str::<Option<String>>(text));
+                let unquoted = is_quoted.then(|| serde_json::from_str::<Option<String>>(text));
                 let unquoted = unquoted.transpose().map_err(|_| {
                     TokenError::new("a JSON value is no text; filter such rows out")
                 })?;

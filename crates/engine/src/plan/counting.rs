@@ -48,7 +48,7 @@ pub(super) fn counted(
     exec::mapped(split, move |mut block: Block| {
         let (rows, counts) = (block.tally.rows + block.tally.pruned, block.tally.steps.at(ops));
         counts.rows = rows;
-        if let Some(tokens) = items(&block.data, TOKENS).filter(|_| has_tokens) {
+        if has_tokens && let Some(tokens) = items(&block.data, TOKENS) {
             let lengths = items(&block.data, LENGTHS).filter(|_| is_packed);
             let lengths = lengths.as_ref().and_then(|it| it.as_primitive_opt::<Int32Type>());
             let used = lengths.map(|lengths| lengths.values().iter().map(|&it| it as u64).sum());

@@ -169,11 +169,6 @@ impl Dataset {
         self.plan().scan()
     }
 
-    /// Those that the input is read with.
-    pub fn storage_options(&self) -> shardmill_store::Options {
-        self.scan().map(|scan| scan.files.options.storage_options.clone()).unwrap_or_default()
-    }
-
     pub fn resources(&self) -> &Resources {
         &self.0.resources
     }

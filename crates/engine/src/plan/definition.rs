@@ -54,6 +54,11 @@ impl Plan {
         self.fingerprint().is_some() && !self.properties().shares_state
     }
 
+    /// Those that the input is read with.
+    pub fn storage_options(&self) -> shardmill_store::Options {
+        self.scan().map(|scan| scan.files.options.storage_options.clone()).unwrap_or_default()
+    }
+
     pub fn has_exchange(&self) -> bool {
         self.ops.iter().any(|op| op.exchange().is_some())
     }

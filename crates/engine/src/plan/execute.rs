@@ -164,9 +164,7 @@ impl Execution {
             from: (from.clone(), self.depth(ops)),
             allowance: self.request.allowance(self.bytes.2, 0),
             stored_bytes: scan.map_or(0, Scan::bytes),
-            storage_options: scan
-                .map(|scan| scan.files.options.storage_options.clone())
-                .unwrap_or_default(),
+            storage_options: self.plan.storage_options(),
         }
     }
 

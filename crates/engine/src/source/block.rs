@@ -122,3 +122,8 @@ pub fn take_block(rest: &mut Option<RecordBatch>) -> Option<RecordBatch> {
     *rest = (rows < batch.num_rows()).then(|| batch.slice(rows, batch.num_rows() - rows));
     Some(if rest.is_some() { batch.slice(0, rows) } else { batch })
 }
+
+/// Whether a batch keeps far more bytes alive than its rows take, as string views do after a filter.
+pub fn is_sparse(batch: &RecordBatch) -> bool {
+    batch.get_array_memory_size() > 2 * batch.weight() + BLOCK_BYTES / 16
+}

@@ -35,7 +35,7 @@ mod sequential;
 mod steps;
 
 pub use as_written::{AsWritten, Consumer, typed_view};
-pub(crate) use block::{Block, Failure, Tally, take_block};
+pub(crate) use block::{Block, Failure, Tally, is_sparse, take_block};
 pub(crate) use chunks::{CHUNK_BYTES, Piece, Portion};
 pub(crate) use conform::conform;
 pub use counts::{StepCounts, Totals};

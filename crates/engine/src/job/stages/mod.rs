@@ -73,7 +73,7 @@ pub(super) fn after_stages(plan: &Plan) -> Plan {
 impl Stages {
     pub fn new(dataset: &Dataset, output: &Output) -> Result<Self> {
         let chosen = dataset.plan().ops.iter().find_map(|op| op.exchange()?.scratch_dir.as_ref());
-        let options = dataset.storage_options();
+        let options = dataset.plan().storage_options();
         let own = |parent: &String| -> Result<Address> {
             let parent = Address::parse(parent, &options)?;
             Ok(Address::of(

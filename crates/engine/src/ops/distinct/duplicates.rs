@@ -73,6 +73,10 @@ impl Duplicates {
         rows: usize,
         monitor: &dyn Monitor,
     ) -> Result<BooleanArray> {
+        // A block without rows has no place to open the runs at.
+        if rows == 0 {
+            return Ok(BooleanArray::new_null(0));
+        }
         let merge = match self.merge.take() {
             Some(merge) => merge,
             None => Merge::new(

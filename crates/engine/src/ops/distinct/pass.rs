@@ -66,11 +66,7 @@ pub(super) fn start(
         return Ok(from_fn(0, move |monitor| {
             let Some((block, first)) = blocks.next(monitor)? else { return Ok(Step::Done) };
             let rows = block.data.num_rows();
-            let firsts = if rows == 0 {
-                BooleanArray::new_null(0)
-            } else {
-                duplicates.firsts(first, rows, monitor)?
-            };
+            let firsts = duplicates.firsts(first, rows, monitor)?;
             Ok(passing(block, firsts))
         }));
     }
@@ -203,14 +199,7 @@ impl Pass {
         let Some((blocks, duplicates)) = &mut self.rest else { return Ok(None) };
         let Some((block, first)) = blocks(monitor)? else { return Ok(None) };
         let rows = block.data.num_rows();
-        Ok(Some((
-            block,
-            if rows == 0 {
-                BooleanArray::new_null(0)
-            } else {
-                duplicates.firsts(first, rows, monitor)?
-            },
-        )))
+        Ok(Some((block, duplicates.firsts(first, rows, monitor)?)))
     }
 }
 

@@ -18,8 +18,9 @@ use serde::{Deserialize, Serialize};
 use shardmill_store::{Condition, Location, Stat, Upload};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::scratch::{Scratch, random_name};
+use super::scratch::Scratch;
 use crate::exec::wait;
+use crate::id::new_id;
 use crate::{Error, ErrorKind, Monitor, Result};
 
 const KEY_COLUMN: &str = "shardmill:key";
@@ -184,7 +185,7 @@ pub(in crate::ops) struct RunWriter {
 
 impl RunWriter {
     pub fn new(scratch: &Scratch) -> Result<Self> {
-        let facts = StoredRun { name: random_name()?, frames: 0, bytes: 0, rows: 0, weight: 0 };
+        let facts = StoredRun { name: new_id()?, frames: 0, bytes: 0, rows: 0, weight: 0 };
         Ok(Self {
             upload: Some(scratch.file(&facts.name).upload(Condition::Any)),
             facts,

@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use shardmill_store::{Location, Options};
 
 use crate::exec::wait;
+use crate::id::new_id;
 use crate::{Error, ErrorKind, Monitor, Result, Setting, message};
 
 /// The start of the name of every scratch file.
@@ -22,11 +23,6 @@ struct Folder {
     owner: Option<u32>,
 }
 
-pub(super) fn random_name() -> Result<String> {
-    let half = || getrandom::u64().map_err(|error| Error::new(ErrorKind::Store, error));
-    Ok(format!("{:016x}{:016x}", half()?, half()?))
-}
-
 impl Scratch {
     /// A folder that a job looks after.
     pub fn of_job(place: Location) -> Self {
@@ -37,7 +33,7 @@ impl Scratch {
     pub(super) fn temporary(parent: Option<&str>, options: &Options) -> Result<Self> {
         let usual = std::env::temp_dir();
         let parent = Location::parse(parent.unwrap_or(&usual.to_string_lossy()), options)?;
-        let place = parent.join(&format!("_shardmill-{}", random_name()?));
+        let place = parent.join(&format!("_shardmill-{}", new_id()?));
         Ok(Self(Folder { place, owner: Some(std::process::id()) }.into()))
     }
 

@@ -14,9 +14,10 @@ use super::rows::FileColumns;
 use super::writer::{FileEntry, Files};
 use crate::column_info::ColumnInfo;
 use crate::exec::wait;
+use crate::id::new_id;
 use crate::job::{
     Address, FolderFormat, Inventory, JobOptions, Names, Output, Published, Reach, Receipts,
-    Report, Sink, TaskWriter, new_id,
+    Report, Sink, TaskWriter,
 };
 use crate::plan::Dataset;
 use crate::source::{AsWritten, Position};
