@@ -30,6 +30,12 @@ def test_large_row_group_converts_and_reads_back_within_the_budget(large, out, t
     assert sm.read_mds(tmp_path / "again").count() == 40_000
 
 
+def test_a_shuffle_of_many_times_the_budget_stays_within_it(large, out):
+    flags = ("--memory", "32MiB", "--shard-size", "2MiB", "--threads", 2, "--compression", "zstd")
+    assert peak_mib("convert", large, "-o", out, "--shuffle", *flags) < 32 + 64
+    assert sm.read_mds(out).count() == 40_000
+
+
 def test_slow_store_slows_the_reader(large, open_bucket):
     store = open_bucket("gcs")
     store.proxy.inject(Throttle(8 << 20), path=r"\.mds", times=None)

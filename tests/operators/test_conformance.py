@@ -69,24 +69,22 @@ def test_rows_and_counts_do_not_depend_on_how_work_is_divided(read, name, tmp_pa
 
 @pytest.mark.parametrize("name", PLANS)
 def test_a_stopped_job_goes_on_with_the_same_rows_and_counts(read, name, tmp_path, out):
-    batches = []
+    how = {"batch_size": 50, "batch_format": "arrow", "version": "1"}
+    arguments = PLANS[name](read()).map_batches(lambda batch: batch, **how)
+    batches = list(arguments.iter_batches(batch_format="arrow"))
 
     def write(folder, fatal=None):
         def step(batch):
-            if fatal is None:
-                batches.append(batch)
-            elif batch.equals(fatal):
+            if fatal is not None and batch.equals(fatal):
                 raise OSError("stopped")
             # The copies take the job past the rows that it plans from.
             return pa.concat_batches([batch] * 20)
 
-        how = {"batch_size": 50, "batch_format": "arrow", "version": "1"}
         dataset = PLANS[name](read(threads=1)).map_batches(step, **how)
         return dataset.write_mds(folder, shard_size="256KiB", resume=True)
 
     whole = write(tmp_path / "whole")
-    calls = whole.rows // (20 * 50)
-    for left in (calls // 2, calls // 5):
+    for left in (len(batches) // 2, len(batches) // 5):
         with pytest.raises(OSError, match="stopped"):
             write(out, batches[-left])
     resumed = write(out)
@@ -154,3 +152,15 @@ def test_a_function_after_a_shuffle_gets_the_datasets_types(source, out):
     rows = sm.read(source, columns=["text"]).with_columns(copy="text")
     shuffled = rows.tokenize(models.folder("gpt2"), "copy").shuffle()
     assert shuffled.map_batches(check, batch_format="arrow").write_mds(out).rows == 1200
+
+
+def test_a_callable_object_after_distinct_sees_each_row_once(read, out):
+    class Counter:
+        rows = 0
+
+        def __call__(self, batch):
+            self.rows += len(batch)
+            return batch
+
+    counted = read().distinct("text").map_batches(counter := Counter(), batch_format="arrow")
+    assert counted.write_mds(out).rows == counter.rows

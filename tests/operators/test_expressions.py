@@ -110,6 +110,9 @@ def test_random_conditions_keep_duckdbs_rows(table, tmp_path, statistics):
         # Our own writer cuts bounds at 64 bytes, and keeps a small file's blocks as its parts.
         file = tmp_path / "parts"
         sm.from_arrow(table).write_parquet(file, max_file_size="8KiB")
+        groups = [pq.read_metadata(part).row_group(0) for part in file.glob("*.parquet")]
+        bounds = {group.column(6).statistics.max for group in groups}
+        assert len(groups) > 1 and bounds - {None, *WORDS}
     expected, rng = answer(table, "select id from data where {} order by id"), random.Random(1)
     dataset = sm.read(file)
     for text in (condition(rng) for _ in range(300)):

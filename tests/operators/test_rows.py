@@ -102,6 +102,20 @@ def test_a_shuffle_past_the_budget_is_uniform_and_the_same(tmp_path):
     assert ((counts - rows / 100) ** 2 / (rows / 100)).sum() < 140
 
 
+def test_a_shuffle_merges_more_runs_than_it_may_open_at_once(tmp_path):
+    def rows(**options):
+        wide = pa.array([bytes(10_000)] * 100)
+        batches = (pa.record_batch({"id": range(at, at + 100), "x": wide}) for at in starts)
+        schema = pa.schema({"id": pa.int64(), "x": pa.binary()})
+        return sm.from_arrow(pa.RecordBatchReader.from_batches(schema, batches), **options)
+
+    starts = range(0, 60_000, 100)
+    shuffled = rows(memory="16MiB").shuffle(scratch_dir=tmp_path)
+    batches = shuffled.iter_batches(batch_format="arrow")
+    order = [id for batch in batches for id in batch["id"].to_pylist()]
+    assert order == column(rows().select("id").shuffle())
+
+
 def test_flags_apply_in_their_own_order_and_each_step_is_counted(source, out):
     flags = "--limit", 3, "--skip", 2, "--select", "id", "--distinct", "k", "--where", "k > 0"
     flags += "--with", "k=id % 10"

@@ -155,3 +155,40 @@ def test_dataset_of_a_later_version_asks_for_an_upgrade(out):
     (out / "index.json").write_text(json.dumps(index))
     with pytest.raises(sm.ShardmillError, match="upgrade"):
         sm.read_mds(out)
+
+
+def recipe(dataset):
+    chosen = dataset.with_columns(key="id % 250").filter("id > 3").sample(0.9, seed=1)
+    return chosen.distinct("key").sample(0.9, key="id").pack(7, method="best_fit").shuffle(2)
+
+
+def packed(dataset, stop_at=None):
+    def check(batch):
+        if stop_at in batch["tokens"]:
+            raise OSError("stopped")
+        return {"tokens": batch["tokens"].repeat(60, axis=0)}
+
+    return dataset.pack(7).map_batches(check, batch_size=5, version="1")
+
+
+def test_version_1_scratch_files_are_read_and_operators_give_the_same_rows(restore):
+    fixture = VERSION_1 / "resumable-operators"
+    dataset, out = restore(fixture, "tokens")
+    assert recipe(dataset).write_mds(out, part=(1, 2)).missing_parts == ()
+    pickled = pickle.loads((fixture / "dataset.pickle").read_bytes())
+    for rows in (sm.read(out), pickled, recipe(dataset)):
+        assert pa.table(rows).to_pylist() == json.loads((fixture / "rows.json").read_text())
+
+
+def test_version_1_job_goes_on_among_packed_rows(restore):
+    dataset, out = restore(VERSION_1 / "resumable-packed", "tokens")
+    how = {"shard_size": 100_000, "compression": "zstd", "resume": True}
+    assert packed(dataset).write_mds(out, **how).resumed_rows > 0
+    assert pa.table(sm.read(out)).to_pylist() == pa.table(packed(dataset)).to_pylist()
+
+
+def test_version_1_megatron_part_is_joined_with_a_new_one(restore, s3):
+    dataset, out = restore(VERSION_1 / "resumable-megatron", "tokens")
+    dataset.select("tokens").write_megatron(f"{out}/corpus", part=(1, 2))
+    dataset.select("tokens").write_megatron(s3.url("unbroken/corpus"))
+    assert s3.files("unbroken").items() < s3.files("out").items()

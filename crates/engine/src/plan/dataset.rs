@@ -146,8 +146,12 @@ impl Dataset {
             .map_or(self, |(parent, _)| parent.ancestor(ops))
     }
 
-    /// The same plan with another operator at this index.
+    /// The same plan with another operator at this index. Passes that were begun through the old
+    /// one stop, since the new dataset cannot take them over.
     pub(crate) fn with_op(&self, index: usize, op: Op) -> Self {
+        for ops in index + 1..=self.plan().ops.len() {
+            drop(self.ancestor(ops).0.peeked.try_lock().ok().and_then(|mut kept| kept.take()));
+        }
         let later = self.plan().ops[index + 1..].iter().cloned();
         later.fold(self.ancestor(index).push(op), |dataset, op| dataset.push(op))
     }

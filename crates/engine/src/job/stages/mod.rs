@@ -108,8 +108,9 @@ impl Stages {
                     Arc::new(Staged { runs, totals: totals.clone() })
                 },
             );
-            // A new dataset would lose the rows that this one has taken from a pipe for its schema.
-            if staged.is_none() && plan.first(index).fingerprint().is_none() {
+            // A new dataset would lose the pass that this one has begun for its schema, and with it
+            // the rows taken from a pipe or given to the user's code.
+            if staged.is_none() && !plan.is_repeatable() {
                 return dataset;
             }
             let scratch = Some(scratch.clone());
