@@ -194,3 +194,45 @@ def test_an_earlier_column_of_tokens_is_replaced_with_a_warning():
     with pytest.warns(sm.ShardmillWarning, match='"tokens" is replaced'):
         rows = pa.table(dataset.tokenize(models.folder("gpt2"))).to_pylist()
     assert rows == [{"tokens": [64, 50256]}]
+
+
+def test_a_special_token_that_t5_finds_in_ordinary_text_is_told_of():
+    with pytest.warns(sm.ShardmillWarning, match="spell a special token"):
+        sm.from_arrow(pa.table({"text": ["<s>10</s>"]})).tokenize(models.folder("t5")).count()
+
+
+def test_tools_that_the_template_leaves_out_or_a_struct_has_changed_are_told_of(chats):
+    with pytest.warns(sm.ShardmillWarning, match="no place for tools"):
+        chats.tokenize_chat(models.folder("smollm2"), tools="tools").count()
+    calls = [{"function": {"a": 1}}, {"function": {"b": 2}}]
+    chat = [
+        {"role": "user", "content": ""},
+        {"role": "assistant", "content": "", "tool_calls": calls},
+    ]
+    structs = sm.from_arrow(pa.table({"messages": [chat]}))
+    with pytest.warns(sm.ShardmillWarning, match="a struct may have added"):
+        structs.tokenize_chat(models.folder("smollm2"), template=WITH_TOOLS).count()
+
+
+def test_a_templates_file_reads_alike_however_it_is_saved(chats, tmp_path):
+    plain = WITH_TOOLS.replace("{% generation %}", "").replace("{% endgeneration %}", "")
+    file = tmp_path / "chat.jinja"
+
+    def head(text, encoding="utf-8", **options):
+        file.write_bytes(text.encode(encoding))
+        flags = "--tokenize", models.folder("smollm2"), "--chat-column", "messages", "--json"
+        return run("head", tmp_path / "a.jsonl", *flags, "--chat-template", file, **options)
+
+    expected = head(plain).stdout
+    assert head(plain.replace("\n", "\r\n"), "utf-16").stdout == expected
+    assert head(plain.replace("\n", "\r"), "utf-8-sig").stdout == expected
+    assert "blank lines" in head(plain + "\n\n\n", status=1).stderr
+    assert "not UTF-8" in head(plain + "é", "cp1252", status=2).stderr
+    assert "holds JSON" in head(json.dumps({"chat_template": plain}), status=2).stderr
+
+
+def test_true_and_none_are_no_tokens_and_a_comparison_is_no_name(source):
+    flags = "--select", "text", "--tokenize", models.folder("gpt2"), "-n", 1, "--json"
+    ids = json.loads(run("head", source, *flags, "--bos", "true", "--eos", "none").stdout)["tokens"]
+    assert ids == [50256, *json.loads(run("head", source, *flags).stdout)["tokens"][:-1]]
+    assert "names no column" in run("head", source, "--with", "id >= 3", status=2).stderr

@@ -4,7 +4,9 @@ use clap::{Args, ValueEnum};
 use shardmill::ops::{
     Distinct, Exchange, Filter, Marker, Op, Pack, PackMethod, Sample, Select, Shuffle, Skip,
 };
-use shardmill::ops::{Sql, TokenType, Tokenize, TokenizeChat, Tokenizer, WithColumns};
+use shardmill::ops::{
+    Sql, TokenType, Tokenize, TokenizeChat, Tokenizer, WithColumns, read_template,
+};
 use shardmill::store::Options;
 use shardmill::{Dataset, Error, Monitor, Result};
 
@@ -46,7 +48,7 @@ pub struct OperatorFlags {
     /// A file with a chat template, in the place of the model's
     #[arg(long, value_name = "FILE", requires = "chat_column")]
     chat_template: Option<String>,
-    /// A token, or its id, to put before each text
+    /// A token or its id to put before each text, or true for the tokenizer's own
     #[arg(long, value_name = "TOKEN", requires = "tokenize")]
     bos: Option<String>,
     /// A token, or its id, to put after each text [default: the tokenizer's own]
@@ -96,14 +98,21 @@ enum Method {
     BestFit,
 }
 
+/// `true` and `false` mean what they do in Python, though most vocabularies have such words.
 fn marker(token: Option<String>, otherwise: bool) -> Marker {
-    token.map_or(Marker::Own(otherwise), |token| {
-        token.parse().map_or(Marker::Token(token), Marker::Id)
+    token.map_or(Marker::Own(otherwise), |token| match &*token.to_lowercase() {
+        "true" => Marker::Own(true),
+        "false" | "none" => Marker::Own(false),
+        _ => token.parse().map_or(Marker::Token(token), Marker::Id),
     })
 }
 
 fn new_column(flag: &str) -> Result<(String, Sql)> {
-    let (name, text) = flag.split_once('=').ok_or_else(|| {
+    // The first equals sign may belong to a comparison.
+    let is_named = |(name, text): &(&str, &str)| {
+        !name.ends_with(['<', '>', '!']) && !name.contains(['(', '\'']) && !text.starts_with('=')
+    };
+    let (name, text) = flag.split_once('=').filter(is_named).ok_or_else(|| {
         Error::usage(format!(
             "--with {flag:?} names no column; write it like --with 'chars=length(text)'"
         ))
@@ -133,7 +142,9 @@ impl OperatorFlags {
         );
         ops.extend(select.map(|columns| Op::Select(Select(columns))));
         if let Some(source) = self.tokenize.take() {
-            ops.push(self.tokenizing(Tokenizer::fetch(&source, storage, monitor)?)?);
+            let template = self.chat_template.take().map(|it| read_template(&it, storage, monitor));
+            let tokenizer = Tokenizer::fetch(&source, storage, monitor)?;
+            ops.push(self.tokenizing(tokenizer, template.transpose()?)?);
         }
         let method = match self.pack_method {
             None | Some(Method::Concat) => PackMethod::Concat,
@@ -146,15 +157,9 @@ impl OperatorFlags {
         ops.iter().try_for_each(|op| op.check()).map(|()| ops)
     }
 
-    fn tokenizing(&mut self, tokenizer: Tokenizer) -> Result<Op> {
+    fn tokenizing(&mut self, tokenizer: Tokenizer, template: Option<String>) -> Result<Op> {
         let dtype = self.token_type.unwrap_or(TokenType::Int32);
         if let Some(column) = self.chat_column.take() {
-            let read = |file: String| {
-                std::fs::read_to_string(&file)
-                    .map_err(|error| Error::usage(format!("{file}: {error}")))
-            };
-            let template = self.chat_template.take().map(read).transpose()?;
-            let template = template.map(|text| text.trim_start_matches('\u{feff}').to_owned());
             return TokenizeChat::new(
                 tokenizer,
                 (column, self.tools_column.take()),

@@ -38,16 +38,20 @@ impl Fault {
     }
 
     pub fn within(self, text: &str) -> ExprError {
-        let shown = match text.char_indices().nth(SHOWN_CHARACTERS) {
-            Some((end, _)) => format!("{}…", &text[..end]),
-            None => text.into(),
-        };
+        let shown = shortened(text);
         let place = match self.at {
             None => String::new(),
             Some(Location { line: 1, column }) => format!(", at character {column}"),
             Some(Location { line, column }) => format!(", at line {line}, character {column}"),
         };
         ExprError(format!("the expression {shown:?}{place}: {}", self.cause))
+    }
+}
+
+fn shortened(text: &str) -> String {
+    match text.char_indices().nth(SHOWN_CHARACTERS) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
     }
 }
 
@@ -60,7 +64,7 @@ impl From<ArrowError> for Fault {
             }
             ArrowError::DivideByZero => "division by zero; test the divisor with case".into(),
             ArrowError::CastError(cause) | ArrowError::ParseError(cause) => {
-                format!("{cause}; use try_cast, which gives null for such a value")
+                format!("{}; use try_cast, which gives null for such a value", shortened(&cause))
             }
             other => other.to_string(),
         })

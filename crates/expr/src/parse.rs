@@ -294,9 +294,14 @@ impl Lowering {
             Binary::Modulo => Kind::Arithmetic(Operation::Remainder),
             Binary::StringConcat => Kind::Call("||"),
             other => {
-                let cause = format!(
-                    "{other} is no operator here; conditions are joined by and, or and not"
-                );
+                let remedy = match other {
+                    Binary::PGRegexMatch => "use regexp_matches(text, 'pattern')",
+                    Binary::BitwiseAnd | Binary::BitwiseOr | Binary::PGOverlap => {
+                        "conditions are joined by and, or and not"
+                    }
+                    _ => "there are + - * / // % || and the comparisons",
+                };
+                let cause = format!("{other} is no operator here; {remedy}");
                 return Err(Fault::new(cause).at(self.node(right)?.at));
             }
         };

@@ -85,6 +85,12 @@ impl<'a> Chat<'a> {
             through.strip_suffix(&self.template.eos_token).filter(|_| !text.starts_with(&through));
         let through = unclosed.unwrap_or(&through);
         if !text.starts_with(through) || !through.starts_with(&prompt) {
+            if text.starts_with(through.trim_end()) && through.starts_with(prompt.trim_end()) {
+                return Err(TokenError::new(
+                    "the chat template ends with spaces or blank lines, which it adds to every \
+                     conversation and prompt; remove them from its end",
+                ));
+            }
             return Err(unclear("writes a turn differently once more follows it"));
         }
         let own = &through[prompt.len()..];

@@ -25,6 +25,8 @@ pub struct Encoder {
     pub(crate) specials: HashMap<String, u32>,
     /// Whether what stands far from a word has no bearing on its tokens.
     has_words: bool,
+    /// The spellings of the special tokens that the model finds in ordinary text, as Unigram's does.
+    spelled_specials: Option<regex::Regex>,
 }
 
 pub(crate) fn failure(error: impl std::fmt::Display) -> TokenError {
@@ -54,10 +56,15 @@ impl Encoder {
         let added = definition["added_tokens"].as_array().cloned().unwrap_or_default();
         let entry =
             |it: &Value| Some((it["content"].as_str()?.to_owned(), it["id"].as_u64()? as u32));
-        let specials =
+        let specials: HashMap<_, _> =
             added.iter().filter(|token| token["special"] == true).filter_map(entry).collect();
         let splitter = definition["pre_tokenizer"].to_string();
         let has_words = splitter != "null" && !splitter.contains("FixedLength");
+        let spellings = Vec::from_iter(specials.keys().map(|token| regex::escape(token))).join("|");
+        let spelled_specials = definition["model"]["vocab"]
+            .is_array()
+            .then(|| regex::Regex::new(&spellings).ok().filter(|_| !specials.is_empty()))
+            .flatten();
         let missing_bytes = MissingBytes::fill_in(&mut definition, &splitter);
         let tokenizer = build(definition).map_err(|cause| unusable(&cause))?;
         let known = tokenizer.get_added_vocabulary();
@@ -69,7 +76,7 @@ impl Encoder {
                 "some bytes have no token, and {token:?} is not in its vocabulary"
             )));
         }
-        Ok(Self { tokenizer, missing_bytes, specials, has_words })
+        Ok(Self { tokenizer, missing_bytes, specials, has_words, spelled_specials })
     }
 
     /// The id of a token as it is spelled in the vocabulary, or in a text.
@@ -98,7 +105,7 @@ impl Encoder {
             padding: Override::Off,
             truncation: Override::Off,
         };
-        let mut rest = text;
+        let (mut rest, first) = (text, ids.tokens.len());
         while !rest.is_empty() {
             let (piece, after) = rest.split_at(self.piece_end(rest, &options));
             let start = ids.tokens.len();
@@ -111,6 +118,11 @@ impl Encoder {
                 ids.has_lost_bytes = true;
             }
             rest = after;
+        }
+        if let Some(spellings) = self.spelled_specials.as_ref().filter(|_| !parse_special) {
+            let mut spelled = spellings.find_iter(text).map(|found| self.specials[found.as_str()]);
+            ids.has_spelled_special |=
+                spelled.next().is_some_and(|id| ids.all()[first..].contains(&id));
         }
         Ok(())
     }
@@ -143,6 +155,8 @@ pub struct Ids {
     row_start: usize,
     /// Whether a text held a byte for which the tokenizer has no token.
     pub has_lost_bytes: bool,
+    /// Whether ordinary text got the id of a special token.
+    pub has_spelled_special: bool,
 }
 
 impl Ids {

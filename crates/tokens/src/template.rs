@@ -52,7 +52,7 @@ impl Template {
         });
         let eos_token = tokens.get("eos_token").cloned().unwrap_or_default();
         tokens.into_iter().for_each(|(name, token)| environment.add_global(name, token));
-        let plain = tag.replace_all(source, as_filter).replace("\r\n", "\n");
+        let plain = tag.replace_all(source, as_filter).replace("\r\n", "\n").replace('\r', "\n");
         environment.add_template_owned(NAME, plain).map_err(|error| {
             TokenError::new(message![
                 "the chat template cannot be read ({error}); pass another as ",
@@ -72,7 +72,7 @@ impl Template {
         let names =
             context! { messages, tools, documents => (), add_generation_prompt => is_prompt };
         self.environment.get_template(NAME).and_then(|template| template.render(names)).map_err(|error| {
-            TokenError::new(format!("the chat template fails on this conversation ({error}); mend it, or filter it out"))
+            TokenError::new(format!("the chat template fails on this conversation ({error}); mend it or filter it out, or use a template that expects such messages"))
         })
     }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use shardmill_tokens::{Chat, LOSS_MASK, TOKENS, Template, TokenError, TokenType};
 use shardmill_values::json::{Dialect, json_renderer};
-use shardmill_values::{list_item, plain_type, type_name};
+use shardmill_values::{excerpt, list_item, plain_type, type_name};
 
 use super::operator::{Context, Kernel, Needed, Operator, Properties, RowError};
 use super::tokenize::{in_row, null_value, source_column, warn_of_lost_bytes, with_tokens};
@@ -63,6 +63,14 @@ fn json_rows(
     })
 }
 
+fn holds_null(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(holds_null),
+        Value::Object(members) => members.values().any(holds_null),
+        other => other.is_null(),
+    }
+}
+
 impl TokenizeChat {
     /// Without a `template`, it takes the tokenizer's own.
     pub fn new(
@@ -77,9 +85,11 @@ impl TokenizeChat {
             tokenizer.misuse(TokenError::new(message!["it has no chat template; ", remedy]))
         })?;
         if !template.contains("messages") {
+            let cause =
+                format!("the chat template {:?} reads no messages", excerpt(template.as_bytes()));
             return Err(Error::usage(message![
-                Setting::Template,
-                " takes the text of a template that reads messages"
+                "{cause}; pass one that does as ",
+                Setting::Template
             ]));
         }
         let today = template
@@ -117,19 +127,32 @@ impl TokenizeChat {
             .map(|at| json_rows(batch.schema_ref().field(at), batch.column(at)))
             .transpose()?;
         let mut chat = Chat::new(&encoder, self.compiled()?);
+        let is_struct = list_item(plain_type(array.data_type())).is_some();
+        let (mut has_tools, mut has_merged_keys) = (false, false);
         for row in 0..batch.num_rows() {
             let mut add = || {
                 let messages = Some(conversations(row)?)
                     .filter(|it| !it.is_null())
                     .ok_or_else(|| null_value(name))?;
-                let tools = tools.as_mut().map(|tools| tools(row)).transpose()?;
-                chat.push(&messages, &tools.unwrap_or_default(), self.dtype)
+                let tools = tools.as_mut().map(|tools| tools(row)).transpose()?.unwrap_or_default();
+                let calls = messages.as_array().into_iter().flatten().map(|it| &it["tool_calls"]);
+                let mut used =
+                    calls.chain([&tools]).filter_map(Value::as_array).flatten().peekable();
+                has_tools |= used.peek().is_some();
+                has_merged_keys |= is_struct && used.any(holds_null);
+                chat.push(&messages, &tools, self.dtype)
             };
             add().map_err(|error| in_row(name, row, error))?;
         }
         warn_of_lost_bytes(&chat.ids, warnings);
         let no_turn = "some conversations have no message of the role \"assistant\", so their loss mask is all 0";
         warnings.extend(chat.has_empty_mask.then(|| no_turn.into()));
+        let unused =
+            "the chat template has no place for tools or their calls, so they are left out";
+        warnings.extend((has_tools && !self.template.contains("tool")).then(|| unused.into()));
+        let merged = "tools or their calls hold nulls, which a struct may have added for the keys of \
+                      other rows, and they are tokenized; read the conversations as JSON text";
+        warnings.extend(has_merged_keys.then(|| merged.into()));
         let [tokens, mask] = chat.finish(self.dtype);
         Ok(with_tokens(&batch, name, vec![(TOKENS, tokens), (LOSS_MASK, mask)], warnings)?)
     }

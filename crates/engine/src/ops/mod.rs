@@ -40,5 +40,5 @@ pub use shardmill_tokens::{Marker, TokenType};
 pub use shuffle::Shuffle;
 pub use slice::{Limit, Skip};
 pub use tokenize::Tokenize;
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{Tokenizer, read_template};
 pub use with_columns::WithColumns;

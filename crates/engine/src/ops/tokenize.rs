@@ -124,6 +124,9 @@ impl Tokenize {
             add().map_err(|error| in_row(name, row, error))?;
         }
         warn_of_lost_bytes(&ids, warnings);
+        let spelled = "some texts spell a special token, and this tokenizer's vocabulary gives them \
+                       its id even as ordinary text; filter them out if that matters";
+        warnings.extend(ids.has_spelled_special.then(|| spelled.into()));
         Ok(with_tokens(&batch, name, vec![(TOKENS, ids.finish(self.dtype))], warnings)?)
     }
 }

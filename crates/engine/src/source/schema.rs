@@ -143,7 +143,7 @@ pub(crate) fn column_indices(schema: &Schema, names: &[String]) -> Result<Vec<us
     let index = |name: &String| {
         indices.get(name.as_str()).copied().ok_or_else(|| {
             let all: Vec<_> = schema.fields().iter().map(|field| field.name()).collect();
-            Error::usage(format!("there is no column {name:?} to select; there are {all:?}"))
+            Error::usage(format!("there is no column {name:?}; there are {all:?}"))
         })
     };
     names.iter().map(index).collect()

@@ -85,7 +85,7 @@ async fn text_of(file: Location, is_needed: bool) -> Result<Option<String>> {
         .is_some_and(|it| it.len() > LARGEST_FILE)
     {
         return Err(Error::usage(format!(
-            "{file} is over 256 MiB, and so is no {DEFINITION}; name one"
+            "{file} is over 256 MiB, and so is no file of a tokenizer; name one"
         )));
     }
     let bytes = match file.read().await {
@@ -108,10 +108,18 @@ async fn text_of(file: Location, is_needed: bool) -> Result<Option<String>> {
     };
     let encoding = encoding_rs::Encoding::for_bom(&bytes).unwrap_or((encoding_rs::UTF_8, 0));
     let text = encoding.0.decode_without_bom_handling_and_without_replacement(&bytes[encoding.1..]);
-    let text = text.ok_or_else(|| {
-        Error::usage(format!("{file} is not UTF-8; name a {DEFINITION}, or save it as that"))
-    })?;
+    let text =
+        text.ok_or_else(|| Error::usage(format!("{file} is not UTF-8 text; save it as that")))?;
     Ok(Some(text.into_owned()))
+}
+
+/// The text of a chat template's file.
+pub fn read_template(path: &str, options: &Options, monitor: &dyn Monitor) -> Result<String> {
+    let text = wait(monitor, text_of(Location::parse(path, options)?, false))??;
+    let is_template = |text: &String| serde_json::from_str::<Value>(text).is_err();
+    text.filter(is_template).ok_or_else(|| {
+        Error::usage(format!("{path} is missing or holds JSON; name a file of Jinja text"))
+    })
 }
 
 fn read(definition: Location, folder: Option<Location>, monitor: &dyn Monitor) -> Result<Fetched> {

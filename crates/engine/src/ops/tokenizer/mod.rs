@@ -2,6 +2,8 @@
 
 mod fetch;
 
+pub use fetch::read_template;
+
 use std::sync::{Arc, Mutex, OnceLock};
 
 use serde::{Deserialize, Serialize};

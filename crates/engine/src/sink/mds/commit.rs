@@ -22,7 +22,8 @@ const CONCURRENT_WRITES: usize = 32;
 
 pub(super) fn no_rows() -> Error {
     Error::data(
-        "there are no rows to write, and mosaicml-streaming cannot open an empty dataset; check the input",
+        "there are no rows to write, and mosaicml-streaming cannot open an empty dataset; check the \
+         input, and whether a filter or packing without padding has left nothing of it",
     )
 }
 
