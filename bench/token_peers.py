@@ -10,6 +10,7 @@ PINS = {
     "tokenizers": ["--no-deps", "tokenizers==1.0.1"],
     "gigatoken": ["gigatoken==0.10.0"],
     "datatrove": ["--no-deps", "datatrove==0.10.1", "loguru==0.8.0", "humanize==4.17.0"],
+    "zephon": ["zephon==0.2.0"],
 }
 
 

@@ -1,12 +1,14 @@
 """Shuffled epochs from local MDS and from MinIO, each node's traffic, and a billion rows."""
 
 import json
+import os
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -41,11 +43,11 @@ def run(runner: Runner, report: Report) -> None:
 
 
 @contextmanager
-def _as_mds(workload: Workload, shard_size: int = 64 << 20) -> Iterator[Path]:
+def _as_mds(workload: Workload) -> Iterator[Path]:
     import shardmill as sm
 
     with tempfile.TemporaryDirectory(prefix="bench-mds-", dir=TMPFS) as folder:
-        sm.read_parquet(workload.files).write_mds(folder, shard_size=shard_size)
+        sm.read_parquet(workload.files).write_mds(folder)
         yield Path(folder)
 
 
@@ -100,38 +102,52 @@ def _epoch_check(workload: Workload) -> Check:
 
 
 def _traffic(runner: Runner, report: Report, server: Minio) -> None:
-    """A node fetches whole shards, so the ratio depends on their number, and not on their size."""
+    """The ratio depends on the number of shards, and hardly on their size."""
+    import shardmill as sm
+
     workload = workloads.load("tokens", runner.scale).head(1)
-    size = workload.rows * 8 << 10
-    for shards in (128, 16):
-        with _as_mds(workload, size // shards * 103 // 100) as folder:
-            minio.upload(server, folder.iterdir(), "nodes")
-            sizes = {file.name: file.stat().st_size for file in folder.glob("*.mds")}
+    size, rows = workload.rows * 8 << 10, workload.rows
+    for shards, tenths in [(128, [10]), (16, [10]), (128, [6, 9, 10])]:
+        counts, sizes = {}, {}
+        for end in tenths:
+            part = (
+                sm.read_parquet(workload.files).limit(rows * end // 10).skip(sum(counts.values()))
+            )
+            with tempfile.TemporaryDirectory(prefix="bench-mds-", dir=TMPFS) as folder:
+                prefix, files = f"nodes/{end}", Path(folder)
+                counts[prefix] = part.write_mds(files, shard_size=size // shards * 103 // 100).rows
+                minio.upload(server, files.iterdir(), prefix)
+                sizes |= {f"{end}/{file.name}": file.stat().st_size for file in files.glob("*.mds")}
         shares = {
             f"Fair shares, {nodes} nodes": nodes
-            * max(_fetched(server, sizes, node, nodes) for node in range(nodes))
+            * max(_fetched(server, counts, sizes, node, nodes) for node in range(nodes))
             / sum(sizes.values())
             for nodes in NODES
         }
-        report.bounds(
-            f"The busiest node's fetches, {len(sizes)} shards", shares, at_most=FAIR_SHARES
-        )
+        work = f"{len(sizes)} shards" + (" in a mix of three" if len(counts) > 1 else "")
+        report.bounds(f"The busiest node's fetches, {work}", shares, at_most=FAIR_SHARES)
         minio.remove(server, "nodes")
 
 
-def _fetched(server: Minio, sizes: dict[str, int], node: int, nodes: int) -> int:
-    """What a node of two ranks and an empty cache asks the store for."""
+def _fetched(
+    server: Minio, counts: dict[str, int], sizes: dict[str, int], node: int, nodes: int
+) -> int:
+    """What a node of two ranks and an empty cache asks for. `counts` has each source's rows."""
     import shardmill as sm
 
     with FaultProxy(server) as proxy, tempfile.TemporaryDirectory(dir=TMPFS) as folder:
-        dataset = sm.read(proxy.url("nodes"), storage_options=proxy.options)
+        sources = {name: sm.read(proxy.url(name), storage_options=proxy.options) for name in counts}
+        rows = sm.mix(sources, weights=counts) if len(counts) > 1 else sources[min(counts)]
+        steps = sum(counts.values()) // (2 * nodes * loader.BATCH)
         for rank in (2 * node, 2 * node + 1):
-            place = {"rank": rank, "world_size": 2 * nodes, "cache_dir": folder}
-            for _ in dataset.loader(batch_size=loader.BATCH, batch_format="numpy", **place):
-                pass
+            launcher = {"RANK": rank, "WORLD_SIZE": 2 * nodes, "LOCAL_WORLD_SIZE": 2}
+            with patch.dict(os.environ, {name: str(value) for name, value in launcher.items()}):
+                how = {"batch_size": loader.BATCH, "steps": steps, "cache_dir": folder}
+                for _ in rows.loader(batch_format="numpy", **how):
+                    pass
     total = 0
     for method, path, headers in proxy.requests:
-        if method == "GET" and (size := sizes.get(Path(path).name)):
+        if method == "GET" and (size := sizes.get(path.partition("/nodes/")[2])):
             bounds = re.fullmatch(r"bytes=(\d+)-(\d+)", headers.get("Range", ""))
             total += int(bounds[2]) + 1 - int(bounds[1]) if bounds else size
     return total

@@ -21,6 +21,8 @@ from ._readers.files import (
 )
 from ._readers.polars import from_polars
 from ._readers.sources import from_arrow, read_files
+from ._train.causal_lm import causal_lm
+from ._train.mix import mix
 
 __all__ = [
     "Dataset",
@@ -29,9 +31,11 @@ __all__ = [
     "ShardmillError",
     "ShardmillWarning",
     "__version__",
+    "causal_lm",
     "from_arrow",
     "from_polars",
     "merge_index",
+    "mix",
     "read",
     "read_files",
     "read_binary_files",

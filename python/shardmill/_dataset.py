@@ -15,6 +15,7 @@ from ._native import Dataset as Native
 from ._operators import Transformable
 from ._options import BatchFormat, checked_format, checked_version, encoded, whole_number
 from ._paths import InputFiles
+from ._rows import Indexable
 from ._train.loadable import Loadable
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 _ROWS_AT_A_TIME = 256
 
 
-class Dataset(Transformable, Loadable, Writable):
+class Dataset(Transformable, Indexable, Loadable, Writable):
     """Rows in a fixed order, read only when they are needed. The `read` functions make one."""
 
     def __init__(self, state: _native.Dataset | Handle) -> None:

@@ -15,6 +15,14 @@ class InvalidError(ShardmillError, ValueError):
     """The data or an argument is wrong."""
 
 
+class UnsupportedError(ShardmillError, TypeError):
+    """A dataset cannot be used in this way."""
+
+
+class MissingRowError(ShardmillError, IndexError):
+    """A row's number is past the end."""
+
+
 class NotFoundError(ShardmillError, FileNotFoundError):
     """An input or a shard is missing."""
 

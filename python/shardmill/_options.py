@@ -11,6 +11,7 @@ from typing import Any, Literal
 from ._errors import InvalidError
 
 BatchFormat = Literal["numpy", "arrow", "pandas", "torch"]
+Executor = Literal["local", "ray"]
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
 Size = int | str
@@ -52,6 +53,12 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     if not hasattr(value, "__index__") or not least <= value < 2**63:
         raise InvalidError(f"{name} is {value!r}; it must be a whole number, {least} or more")
     return operator.index(value)
+
+
+def is_on_ray(executor: Executor) -> bool:
+    if executor not in ("local", "ray"):
+        raise InvalidError(f'{executor!r} is no executor; pass "local" or "ray"')
+    return executor == "ray"
 
 
 def checked_version(version: str | None) -> str | None:

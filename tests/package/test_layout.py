@@ -9,8 +9,8 @@ import pytest
 from tests.support import rust
 
 # Each may import those after it.
-LAYERS = ["info", "stats", "meter", "loader", "sink", "job", "plan", "ops", "source", "exec"]
-LAYERS += ["tensor", "column_info", "retype", "size", "id", "error"]
+LAYERS = ["info", "stats", "meter", "loader", "index", "sink", "job", "plan", "ops", "source"]
+LAYERS += ["exec", "tensor", "column_info", "retype", "size", "id", "error"]
 USE = re.compile(r"(pub(?:\([^)]*\))? )?\buse ([^;]+);")
 
 

@@ -23,6 +23,7 @@ AREAS = [
     "_readers",
     "_dataset",
     "_operators",
+    "_rows",
     "_train",
     "_mosaic",
     "_convert",

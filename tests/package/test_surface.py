@@ -76,6 +76,8 @@ def test_python_names_and_signatures_are_those_of_the_reference(source, tmp_path
         ("ds", ds),
         ("loader", ds.loader(batch_format="numpy")),
         ("loader", ds.loader()),
+        ("mix", mix := sm.mix({"a": ds}, weights={"a": 1})),
+        ("loader", mix.loader(steps=1)),
         ("report", ds.write_mds(tmp_path / "mds")),
         ("writer", writer),
         ("sink", MDSDatasink(tmp_path / "sink")),
@@ -135,6 +137,7 @@ def test_json_keys_are_those_of_the_reference(source, out):
 
     for command, *arguments in [
         ("convert", source, "-o", out / "part"),
+        ("index", source),
         ("merge-index", out),
         ("info", out),
         ("info", source),

@@ -32,3 +32,12 @@ class Bucket:
         for name, data in files_of(local).items():
             self.put(f"{folder}/{name}", data)
         return self.url(folder)
+
+    def bytes_sent(self, suffix):
+        """What has been asked for from files with this suffix since the last call."""
+        requests, self.proxy.requests, total = self.proxy.requests, [], 0
+        for method, path, headers in requests:
+            if method == "GET" and path.endswith(suffix):
+                first, last = map(int, headers["Range"].removeprefix("bytes=").split("-"))
+                total += last + 1 - first
+        return total

@@ -1,12 +1,18 @@
 """What a loader fetches, and what it keeps on disk."""
 
+import gzip
+import itertools
+import json
 import re
+import signal
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+import xxhash
 
 import shardmill as sm
 from tests.support.folders import files_of
@@ -184,3 +190,94 @@ def test_a_batch_may_draw_on_more_pieces_than_a_process_may_open_files(out, cach
         "assert sorted(batch['id']) == list(range(600))"
     )
     subprocess.run([sys.executable, "-c", script, out, cache], check=True)
+
+
+def test_a_machine_fetches_ranges_of_the_few_shards_that_it_shares(open_bucket, out, tmp_path):
+    s3 = open_bucket("minio")
+    expected = on_ranks(as_mds(numbered(1500), out, shard_size="8KiB"), 8, drop_last=False)
+    stored = sum(file.stat().st_size for file in out.glob("*.mds"))
+    remote = sm.read(s3.upload(out, "data"))
+    for rank in range(8):
+        own = {"rank": rank, "world_size": 8, "cache_dir": tmp_path / f"{rank}"}
+        assert ids(loader_of(remote, drop_last=False, **own)) == expected[rank]
+        assert s3.bytes_sent(".mds") <= 1.25 * stored / 8
+
+
+def test_shards_of_one_size_and_one_short_hash_are_not_served_for_each_other(tmp_path, cache):
+    seen = {}
+    for number in itertools.count():
+        text = f"{number * 0x9E3779B97F4A7C15 % 2**64:016x}"
+        if number == 0:
+            as_mds(pa.table({"text": [text]}), tmp_path / "model", hashes=())
+            start = next((tmp_path / "model").glob("*.mds")).read_bytes()[:-16]
+        other = seen.setdefault(xxhash.xxh32_digest(start + text.encode()), text)
+        if other != text:
+            break
+    for own in (text, other):
+        (tmp_path / own).mkdir()
+        shard = start + own.encode()
+        (tmp_path / own / "shard.mds.gz").write_bytes(gzip.compress(shard))
+        index = json.loads((tmp_path / "model" / "index.json").read_text())
+        (entry,) = index["shards"]
+        entry["raw_data"].update(
+            basename="shard.mds", hashes={"xxh32": xxhash.xxh32_hexdigest(shard)}
+        )
+        entry["zip_data"] = {
+            "basename": "shard.mds.gz",
+            "bytes": len(gzip.compress(shard)),
+            "hashes": {},
+        }
+        entry.update(compression="gz", hashes=["xxh32"])
+        (tmp_path / own / "index.json").write_text(json.dumps(index))
+        (batch,) = loader_of(sm.read(tmp_path / own), batch_size=1, cache_dir=cache)
+        assert batch["text"] == [own]
+
+
+CHANGE_SHARD = """
+import faulthandler, pathlib, sys, shardmill as sm
+folder, how = pathlib.Path(sys.argv[1]), sys.argv[2]
+faulthandler.enable()
+batches = iter(sm.read(folder).loader(batch_size=4, batch_format="numpy"))
+next(batches)
+(shard,) = folder.glob("*.mds")
+with open(shard, "r+b") as file:
+    other = file.read().replace(b"row", b"new")
+    file.truncate(0) if how == "cut" else (file.seek(0), file.write(other))
+try:
+    assert all(text.startswith("row") for batch in batches for text in batch["text"])
+except OSError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize("how", ["cut", "copied over"])
+def test_a_mapped_shard_that_changes_is_named(out, how):
+    as_mds(numbered(ROWS), out, shard_size="1MiB")
+    line = [sys.executable, "-c", CHANGE_SHARD, out, how]
+    said = subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert re.search(r"shard\.00000\.mds: it changed while it was being read", said)
+
+
+def test_a_bus_error_of_other_code_still_ends_the_process(out, tmp_path):
+    as_mds(numbered(100), out)
+    code = f"""
+import mmap, shardmill as sm
+list(sm.read({str(out)!r}).loader(batch_format="numpy"))
+with open({str(tmp_path / "file")!r}, "w+b") as file:
+    file.truncate(1 << 16)
+    mapped = mmap.mmap(file.fileno(), 0)
+    file.truncate(0)
+    mapped[9999]
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == -signal.SIGBUS
+
+
+def test_many_lanes_need_few_descriptors(s3, out, cache):
+    as_mds(numbered(ROWS), out, shard_size="1KiB")
+    code = f"""
+import resource, shardmill as sm
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+options = dict(lanes=64, batch_size=64, batch_format="numpy", cache_dir={str(cache)!r})
+print(sum(len(batch["id"]) for batch in sm.read({s3.upload(out, "data")!r}).loader(**options)))
+"""
+    assert int(subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE).stdout) == ROWS

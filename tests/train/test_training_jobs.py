@@ -1,4 +1,4 @@
-"""The two training examples, as real jobs."""
+"""The training examples, as real jobs."""
 
 import contextlib
 import json
@@ -12,24 +12,24 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardmill as sm
+from tests.support import models
 from tests.support.paths import EXAMPLES
 from tests.support.training import ids, loader_of
 
 
 @contextlib.contextmanager
-def job(ranks, checkpoint, epochs):
+def job(ranks, example, *arguments):
     """Starts the processes as torchrun does. Gives the records of all ranks for each step."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [sys.executable, EXAMPLES / "train_distributed.py", EXAMPLES / "data", checkpoint]
+    command = [sys.executable, EXAMPLES / example, *arguments]
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
+    shared["OMP_NUM_THREADS"] = "1"
     with contextlib.ExitStack() as stack:
         outputs = []
         for rank in range(ranks):
             env = {**os.environ, **shared, "RANK": str(rank), "WORLD_SIZE": str(ranks)}
-            process = subprocess.Popen(
-                [*command, f"--epochs={epochs}"], env=env, stdout=subprocess.PIPE
-            )
+            process = subprocess.Popen(command, env=env, stdout=subprocess.PIPE)
             stack.enter_context(process)
             stack.callback(process.kill)
             outputs.append(map(json.loads, process.stdout))
@@ -40,7 +40,8 @@ def test_a_killed_job_resumes_on_one_and_on_three_processes(tmp_path):
     import torch
 
     checkpoint = tmp_path / "checkpoint.pt"
-    with job(2, checkpoint, epochs=10**6) as steps:
+    example = "train_distributed.py", EXAMPLES / "data", checkpoint
+    with job(2, *example, "--epochs=1000000") as steps:
         killed = [next(steps) for _ in range(15)]
     saved = torch.load(checkpoint)
     epochs = saved["loader"]["epoch"] + 2
@@ -54,11 +55,30 @@ def test_a_killed_job_resumes_on_one_and_on_three_processes(tmp_path):
     losses = []
     for ranks in (1, 3):
         torch.save(saved, checkpoint)
-        with job(ranks, checkpoint, epochs) as steps:
+        with job(ranks, *example, f"--epochs={epochs}") as steps:
             resumed = list(steps)
         assert rows(resumed) == unbroken[saved["step"] :]
         losses.append([sum(record["loss"] for record in step) / ranks for step in resumed])
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+
+
+def test_a_killed_job_on_a_mix_of_raw_text_resumes_on_three_and_on_one(tmp_path):
+    import torch
+
+    def rows(ranks, steps):
+        """The global batches of a job that is killed after so many."""
+        flags = "--tokenizer", models.folder("gpt2"), "--steps=1000000"
+        with job(ranks, "train_mix.py", "train", tmp_path, *flags) as run:
+            return [[row for it in next(run) for row in it["rows"]] for _ in range(steps)]
+
+    runpy.run_path(str(EXAMPLES / "train_mix.py"))["prepare"](tmp_path)
+    killed, saved = rows(2, 15), torch.load(tmp_path / "checkpoint.pt")
+    (tmp_path / "checkpoint.pt").unlink()
+    unbroken = rows(1, saved["step"] + 40)
+    assert killed == unbroken[:15]
+    for ranks in (3, 1):
+        torch.save(saved, tmp_path / "checkpoint.pt")
+        assert rows(ranks, 40) == unbroken[saved["step"] :]
 
 
 @pytest.mark.timeout(900)

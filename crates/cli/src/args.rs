@@ -4,7 +4,9 @@ use clap::{Args, Parser, Subcommand};
 use shardmill::store::Options;
 use shardmill::{Resources, Size};
 
-use crate::{completions, convert, inspect, maintain};
+use crate::{completions, convert, index, inspect, maintain};
+
+pub const RAY: &str = "ray";
 
 /// Streams any number of files, of any size, into MDS shards or one file, with verified writes.
 #[derive(Parser)]
@@ -26,6 +28,9 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 130 interrupted.";
 pub enum Command {
     /// Convert files to an MDS dataset, or to one file
     Convert(Box<convert::Convert>),
+    /// Count the rows of files after some operators, so that a loader can treat them like MDS
+    #[command(after_help = "Example:\n  shardmill index raw/ -o index/ --where 'score > 0.5'")]
+    Index(Box<index::Index>),
     /// Show the columns, rows and size of files or of a dataset
     #[command(after_help = "Example:\n  shardmill info out/ --json")]
     Info(Box<inspect::Info>),

@@ -14,7 +14,7 @@ use shardmill::sink::mds::format::NullPolicy;
 use shardmill::store::Location;
 use shardmill::{Error, Report, Result, Size, counted};
 
-use crate::args::{ResourceFlags, StoreFlags, column_and_kind, pair};
+use crate::args::{RAY, ResourceFlags, StoreFlags, column_and_kind, pair};
 use crate::input::InputFlags;
 use crate::operators::{OperatorFlags, applied};
 use crate::output;
@@ -22,7 +22,6 @@ use crate::terminal::Terminal;
 
 const MDS: &str = "mds";
 const MEGATRON: &str = "megatron";
-const RAY: &str = "ray";
 
 const EXAMPLES: &str = "\
 Examples:

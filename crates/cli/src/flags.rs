@@ -26,6 +26,8 @@ pub fn flag(setting: &Setting) -> String {
         Setting::FileColumn => "--file-column",
         Setting::Fill(column) => return with("--fill", &format!("{column}=VALUE")),
         Setting::ForbidNulls => "--nulls error",
+        Setting::Indexed => "shardmill index",
+        Setting::IndexPath => "-o or --index",
         Setting::InferAll => "--infer-all",
         Setting::InputFormat(None) => "--from",
         Setting::InputFormat(Some(name)) => return format!("--from {name}"),

@@ -2,7 +2,9 @@
 
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
 use clap::Args;
-use shardmill::job::{self, Unfinished};
+use shardmill::index::indexed;
+use shardmill::job::{self, Executor, Unfinished};
+use shardmill::loader::RandomAccess;
 use shardmill::ops::{Limit, Op};
 use shardmill::source::Consumer;
 use shardmill::store::Location;
@@ -19,6 +21,7 @@ use crate::output;
 use crate::terminal::Terminal;
 
 const WIDEST_CELL: usize = 40;
+const ROWS_AT_A_TIME: usize = 256;
 const SHUFFLED_BYTES: u64 = 64 << 20;
 const SHUFFLED_ROWS: u64 = 5000;
 
@@ -52,6 +55,9 @@ pub struct Head {
     /// The number of rows
     #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
     rows: u64,
+    /// The folder of an index, with which --skip reads no rows before those that are shown
+    #[arg(long, value_name = "PATH")]
+    index: Option<String>,
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
@@ -158,15 +164,39 @@ fn at_once(mut ops: Vec<Op>, input: &Dataset, terminal: &Terminal) -> Vec<Op> {
     ops
 }
 
-pub fn head(Head { rows, mut source, operators }: Head, terminal: &Terminal) -> Result<()> {
+pub fn head(Head { rows, index, mut source, operators }: Head, terminal: &Terminal) -> Result<()> {
     let ops = operators.ops(source.input.select.take(), &source.store.options(&[])?, terminal)?;
     let (json, input) = (source.json, source.open(terminal)?);
-    let ops = at_once(ops, &input, terminal);
-    let dataset = applied(input, ops)?.limit(rows).as_written(Consumer::Values);
-    let schema = dataset.schema(terminal)?;
+    let ops = if index.is_some() { ops } else { at_once(ops, &input, terminal) };
+    let is_far = index.is_some() || ops.iter().any(|op| matches!(op, Op::Skip(_)));
+    let mut dataset = applied(input, ops)?.limit(rows);
+    if index.is_some() {
+        dataset = indexed(&dataset, index.as_deref(), Executor::Local, terminal)?.0;
+    }
+    let open = || RandomAccess::of(&dataset, Consumer::Values, terminal);
+    let (schema, mut next): (_, Box<dyn FnMut() -> _>) = match is_far
+        .then(open)
+        .transpose()?
+        .flatten()
+    {
+        Some(all) => {
+            let mut starts = (0..all.rows()).step_by(ROWS_AT_A_TIME);
+            let numbers = |start: u64, end: u64| Vec::from_iter((start..end).take(ROWS_AT_A_TIME));
+            (
+                all.schema(),
+                Box::new(move || {
+                    starts.next().map(|at| all.take(&numbers(at, all.rows()), terminal)).transpose()
+                }),
+            )
+        }
+        None => {
+            let dataset = dataset.as_written(Consumer::Values);
+            let (schema, mut batches) = (dataset.schema(terminal)?, dataset.batches(terminal)?);
+            (schema, Box::new(move || batches.next(terminal)))
+        }
+    };
     let mut table = vec![schema.fields().iter().map(|field| field.name().clone()).collect()];
-    let mut batches = dataset.batches(terminal)?;
-    while let Some(batch) = batches.next(terminal)? {
+    while let Some(batch) = next()? {
         if batch.num_rows() == 0 {
             continue;
         } else if !json {

@@ -4,6 +4,7 @@ mod args;
 mod completions;
 mod convert;
 mod flags;
+mod index;
 mod input;
 mod inspect;
 mod maintain;
@@ -47,6 +48,7 @@ pub fn run_with(
     let terminal = Terminal::new();
     let outcome = guard(|| match command {
         Command::Convert(arguments) => convert::convert(*arguments, ray, &terminal),
+        Command::Index(arguments) => index::index(*arguments, ray, &terminal),
         Command::Info(arguments) => inspect::info(*arguments, &terminal),
         Command::Head(arguments) => inspect::head(*arguments, &terminal),
         Command::Verify(arguments) => maintain::verify(arguments, &terminal),

@@ -1,4 +1,4 @@
-//! The flags that say what to do to the rows, which `convert` and `head` share.
+//! The flags that say what to do to the rows, which `convert`, `index` and `head` share.
 
 use clap::{Args, ValueEnum};
 use shardmill::ops::{

@@ -6,6 +6,7 @@ mod column_info;
 mod error;
 pub mod exec;
 mod id;
+pub mod index;
 mod info;
 pub mod job;
 pub mod loader;

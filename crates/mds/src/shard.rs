@@ -43,9 +43,10 @@ impl Shard {
         u32_at(&self.bytes, 1 + sample).unwrap_or(self.bytes.len())
     }
 
+    /// Empty if the bytes are those of a mapped file that has changed since they were checked.
     #[inline]
     pub fn sample(&self, index: usize) -> &[u8] {
-        &self.bytes[self.offset(index)..self.offset(index + 1)]
+        self.bytes.get(self.offset(index)..self.offset(index + 1)).unwrap_or_default()
     }
 }
 

@@ -31,6 +31,9 @@ pub enum Setting {
     /// With the column to fill.
     Fill(String),
     ForbidNulls,
+    /// The way to count a dataset's rows.
+    Indexed,
+    IndexPath,
     InferAll,
     /// With a format's name.
     InputFormat(Option<String>),

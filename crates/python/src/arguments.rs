@@ -27,6 +27,8 @@ pub fn argument(setting: &Setting) -> String {
         Setting::FileColumn => "file_column=",
         Setting::Fill(column) => return format!("fill={{{}: VALUE}}", json!(column)),
         Setting::ForbidNulls => "nulls=\"error\"",
+        Setting::Indexed => "indexed()",
+        Setting::IndexPath => "path= of indexed()",
         Setting::InferAll => "infer_all=True",
         Setting::InputFormat(None) => "format=",
         Setting::InputFormat(Some(name)) => return format!("format=\"{name}\""),

@@ -92,7 +92,8 @@ pub fn default_encodings(schema: PyArrowType<Schema>) -> PyResult<Vec<(String, O
 #[pyfunction]
 pub fn run_dataset_task(py: Python, job: &str, task: usize, dataset: &Dataset) -> PyResult<String> {
     watch::run(py, None, |monitor| {
-        let outcome = shardmill::sink::run_task(job, task, &dataset.0, monitor)?;
+        let outcome = shardmill::index::run_task(job, task, &dataset.0, monitor)
+            .unwrap_or_else(|| shardmill::sink::run_task(job, task, &dataset.0, monitor))?;
         Ok(serde_json::to_string(&outcome)?)
     })
 }

@@ -8,6 +8,8 @@ use arrow_schema::{FieldRef, Schema};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use shardmill::exec::lock;
+use shardmill::index::is_indexed;
+use shardmill::loader::RandomAccess;
 use shardmill::ops::{Apply, Op};
 use shardmill::plan::BatchIterator;
 use shardmill::sink::mds::format::index::encode_schema;
@@ -65,7 +67,11 @@ impl Dataset {
     }
 
     fn count(&self, py: Python) -> PyResult<u64> {
-        watch::run(py, None, |monitor| self.0.count(monitor))
+        watch::run(py, None, |monitor| {
+            let open = || RandomAccess::of(&self.0, Consumer::Values, monitor);
+            let indexed = is_indexed(&self.0).then(open).transpose()?.flatten();
+            indexed.map_or_else(|| self.0.count(monitor), |all| Ok(all.rows()))
+        })
     }
 
     fn settled_schema(&self, py: Python) -> PyResult<PyArrowType<Schema>> {

@@ -10,8 +10,10 @@ mod exit;
 mod file;
 mod handle;
 mod loader;
+mod mix;
 mod operators;
 mod progress;
+mod rows;
 mod sink;
 mod tensor;
 mod watch;
@@ -75,6 +77,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(operators::with_columns, module)?)?;
     module.add_function(wrap_pyfunction!(operators::tokenize, module)?)?;
     module.add_function(wrap_pyfunction!(operators::tokenize_chat, module)?)?;
+    module.add_function(wrap_pyfunction!(rows::indexed, module)?)?;
     module.add_function(wrap_pyfunction!(sink::write, module)?)?;
     module.add_class::<batch::Batch>()?;
     module.add_class::<tensor::Tensor>()?;
@@ -83,6 +86,9 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<file::OpenFile>()?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<loader::LoaderBatches>()?;
+    module.add_class::<mix::Mix>()?;
+    module.add_class::<mix::MixLoader>()?;
+    module.add_class::<rows::Rows>()?;
     module.add_class::<worker::WorkerChannel>()?;
     module.add_class::<writer::RowWriter>()
 }

@@ -46,7 +46,24 @@ impl Loader {
         let place = options(place)?;
         let batches =
             watch::run(py, None, |monitor| self.0.batches(State::parse(state)?, &place, monitor))?;
-        Ok(LoaderBatches { batches: Mutex::new(Some(batches)), closed: AtomicBool::new(false) })
+        Ok(batches.into())
+    }
+
+    fn rows_at(
+        &self,
+        py: Python,
+        state: &str,
+        at: (Option<u64>, u64),
+        place: &str,
+    ) -> PyResult<Vec<u64>> {
+        let place = options(place)?;
+        watch::run(py, None, |_| self.0.rows_at(State::parse(state)?, at, &place))
+    }
+}
+
+impl From<loader::Batches> for LoaderBatches {
+    fn from(batches: loader::Batches) -> Self {
+        Self { batches: Mutex::new(Some(batches)), closed: AtomicBool::new(false) }
     }
 }
 
@@ -67,8 +84,7 @@ impl LoaderBatches {
         let next = watch::run(py, None, |monitor| {
             let mut batches = lock(&self.batches);
             let batches = batches.as_mut().ok_or_else(Error::interrupted)?;
-            let next = batches.next(&Closable(monitor, &self.closed))?;
-            next.map(|(columns, state)| Ok((columns, serde_json::to_string(&state)?))).transpose()
+            batches.next(&Closable(monitor, &self.closed))
         })?;
         let Some((columns, state)) = next else { return Ok(None) };
         let columns = columns.into_iter().map(|column| converted(py, column));

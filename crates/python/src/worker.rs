@@ -31,6 +31,8 @@ pub struct Code {
     role: Role,
     batch_rows: Option<usize>,
     version: Option<String>,
+    name: String,
+    code_digest: String,
     /// For a filter that is an expression: a text that names every column that it reads.
     column_text: Option<String>,
 }
@@ -48,8 +50,10 @@ impl Code {
         let batch_rows = function.getattr("batch_size")?.extract()?;
         let text = |name| function.getattr_opt(name)?.map_or(Ok(None), |text| text.extract());
         let (version, column_text) = (text("fingerprint")?, text("column_text")?);
+        let (name, code_digest) = (text("name")?, text("code_digest")?);
+        let (name, code_digest) = (name.unwrap_or_default(), code_digest.unwrap_or_default());
         let function = Arc::new(function.clone().unbind());
-        Ok(Arc::new(Self { function, role, batch_rows, version, column_text }))
+        Ok(Arc::new(Self { function, role, batch_rows, version, name, code_digest, column_text }))
     }
 }
 
@@ -64,6 +68,14 @@ impl Function for Code {
 
     fn version(&self) -> Option<&str> {
         self.version.as_deref()
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn code_digest(&self) -> &str {
+        &self.code_digest
     }
 
     fn may_read(&self, column: &str) -> bool {

@@ -143,6 +143,11 @@ def rows_of(batch: pa.RecordBatch, unpickle: bool) -> list[dict[str, Any]]:
 def _values(field: pa.Field, array: pa.Array, unpickle: bool) -> list[Any]:
     if isinstance(field.type, pa.FixedShapeTensorType):
         return list(_numpy_column(_native.Batch(pa.record_batch([array], [field.name])), 0))
+    decode, values = _decoder(field, unpickle), _python_list(array)
+    return list(map(decode, values)) if decode else values
+
+
+def _decoder(field: pa.Field, unpickle: bool) -> Callable[[Any], Any] | None:
     metadata = field.metadata or {}
     extension = (
         getattr(field.type, "extension_name", None)
@@ -150,8 +155,18 @@ def _values(field: pa.Field, array: pa.Array, unpickle: bool) -> list[Any]:
     )
     stored = pa.types.is_binary(field.type) or pa.types.is_string(field.type)
     encoding = metadata.get(ENCODING_KEY, b"").decode() if stored else ""
-    decode: Callable[[Any], Any] | None = decoder(
-        "json" if extension == "arrow.json" else encoding, unpickle=unpickle
-    )
-    values = _python_list(array)
-    return list(map(decode, values)) if decode else values
+    return decoder("json" if extension == "arrow.json" else encoding, unpickle=unpickle)
+
+
+def row_decoders(rows: _native.Rows) -> list[tuple[str, Callable[[Any], Any]]]:
+    """What makes the cells of `rows.row()` those of `rows_of`, for the columns that need it."""
+
+    def of(field: pa.Field, is_plain: bool) -> Callable[[Any], Any] | None:
+        if is_plain:
+            return _decoder(field, False)
+        if isinstance(field.type, pa.FixedShapeTensorType):
+            return lambda cell: _numpy_column(cell, 0)[0]
+        return lambda cell: _values(field, cell.arrow.column(0), False)[0]
+
+    columns = zip(_unique(rows.schema.names), map(of, rows.schema, rows.are_plain), strict=True)
+    return [(name, decode) for name, decode in columns if decode]

@@ -12,13 +12,22 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from .._errors import InvalidError
 from .._native import Dataset as Native
 from .._native import write
-from .._options import Path, Size, StorageOptions, encoded, name_list, storage, whole_number
+from .._options import (
+    Executor,
+    Path,
+    Size,
+    StorageOptions,
+    encoded,
+    is_on_ray,
+    name_list,
+    storage,
+    whole_number,
+)
 from .progress import meter
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Executor = Literal["local", "ray"]
 Part = tuple[int, int]
 
 
@@ -202,10 +211,9 @@ class Writable:
     def _write(
         self, out: Path, how: str, executor: Executor, sink: Literal["mds", "file", "megatron"]
     ) -> Report:
-        if executor not in ("local", "ray"):
-            raise InvalidError(f'{executor!r} is no executor; pass "local" or "ray"')
+        on_ray = is_on_ray(executor)
         with self._rows_to_write() as native, meter() as progress:
-            report = write(native, os.fspath(out), how, sink, executor == "ray", progress)
+            report = write(native, os.fspath(out), how, sink, on_ray, progress)
         fields = json.loads(report)
         steps = tuple(fields.pop("steps", ()))
         return Report(missing_parts=tuple(fields.pop("missing_parts", ())), steps=steps, **fields)

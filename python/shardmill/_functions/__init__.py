@@ -14,6 +14,7 @@ from .. import _native
 from .._errors import InvalidError, ShardmillError
 from .._options import BatchFormat
 from . import arrow_sources, expression
+from .identity import code_digest, name_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -26,27 +27,40 @@ class UnreadableFileError(Exception):
     """Tells the engine that a reader has failed on a file which may be skipped."""
 
 
-def _name(function: Any) -> str:
-    function = getattr(function, "func", function)
-    return str(getattr(function, "__name__", type(function).__name__))
-
-
 def _required(result: Any, function: Any) -> Any:
     if result is None:
         raise InvalidError(
-            f"{_name(function)} returned None, which would drop rows; return or yield batches, or "
-            "return an empty list"
+            f"{name_of(function)} returned None, which would drop rows; return or yield batches, "
+            "or return an empty list"
         )
     return result
 
 
+class _Named:
+    @property
+    def _code(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        return name_of(self._code)
+
+    @property
+    def code_digest(self) -> str:
+        return code_digest(self._code)
+
+
 @dataclass(frozen=True)
-class Reader:
+class Reader(_Named):
     reader: Callable[[Any], Any]
     role: Literal["reader"] = "reader"
     version: str | None = None
     skips: bool = False
     batch_size = None
+
+    @property
+    def _code(self) -> Any:
+        return self.reader
 
     @property
     def fingerprint(self) -> str | None:
@@ -72,15 +86,19 @@ class Reader:
             file._release()
 
     def __str__(self) -> str:
-        return f"read_files({_name(self.reader)})"
+        return f"read_files({name_of(self.reader)})"
 
 
 @dataclass(frozen=True)
-class Map:
+class Map(_Named):
     function: Callable[..., Any]
     batch_size: int | None
     batch_format: BatchFormat
     version: str | None = None
+
+    @property
+    def _code(self) -> Any:
+        return self.function
 
     @property
     def fingerprint(self) -> str | None:
@@ -110,7 +128,7 @@ class Map:
             return copy.deepcopy(self.function)
         except TypeError as error:
             raise InvalidError(
-                f"with a version, each pass needs a copy of the {_name(self.function)} object, but "
+                f"with a version, each pass needs a copy of the {self.name} object, but "
                 f"{error}; pass its class, or a function"
             ) from error
 
@@ -127,16 +145,20 @@ class Map:
         yield from batches_of(result, None if self.batch_format == "arrow" else batch.arrow.schema)
 
     def __str__(self) -> str:
-        return f"map_batches({_name(self.function)})"
+        return f"map_batches({name_of(self.function)})"
 
 
 @dataclass(frozen=True)
-class Filter:
+class Filter(_Named):
     predicate: Any
     batch_format: BatchFormat
     role: Literal["filter"] = "filter"
     version: str | None = None
     batch_size = None
+
+    @property
+    def _code(self) -> Any:
+        return self.predicate
 
     @property
     def fingerprint(self) -> str | None:
@@ -164,13 +186,13 @@ class Filter:
             mask = expression.evaluate(self.predicate, shown.arrow)
         if mask.type != pa.bool_() or len(mask) != len(batch):
             raise InvalidError(
-                f"{_name(self.predicate)} returned {len(mask)} values of type {mask.type} for "
+                f"{name_of(self.predicate)} returned {len(mask)} values of type {mask.type} for "
                 f"{len(batch)} rows; return one boolean for each row"
             )
         yield batch.filter(pa.record_batch({"mask": mask}))
 
     def __str__(self) -> str:
-        return f"filter({_name(self.predicate) if callable(self.predicate) else self.predicate})"
+        return f"filter({name_of(self.predicate) if callable(self.predicate) else self.predicate})"
 
 
 @dataclass

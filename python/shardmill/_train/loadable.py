@@ -1,23 +1,23 @@
-"""`Dataset.loader`: checks the arguments, and chooses the loader's class."""
+"""`loader()` of a dataset or a mix: checks the arguments, and chooses the loader's class."""
 
 from __future__ import annotations
 
 import os
 import sys
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
-from .. import _native
 from .._errors import InvalidError
 from .._options import Path, Size, encoded, whole_number
 from .loader import Loader, Transform, _Setup
 from .ranks import from_arguments
 
+AnyLoader = TypeVar("AnyLoader", bound=Loader, covariant=True)
 
-class Loadable:
-    """The part of `Dataset` that feeds trainers."""
 
-    @property
-    def _native(self) -> _native.Dataset:
+class Feeding(Generic[AnyLoader]):
+    """What has a `loader`."""
+
+    def _loader(self, setup: _Setup, for_torch: bool) -> AnyLoader:
         raise NotImplementedError
 
     def loader(
@@ -36,7 +36,8 @@ class Loadable:
         cache_dir: Path | None = None,
         cache_limit: Size | None = None,
         unpickle: bool = False,
-    ) -> Loader:
+        pin_memory: bool = False,
+    ) -> AnyLoader:
         """Batches of `batch_size` rows for this rank, one epoch for each iteration.
 
         `rank` and `world_size` come from the launcher unless they are given. `drop_last` defaults
@@ -44,11 +45,14 @@ class Loadable:
         unknown. `lanes` is how many places a batch draws from: at least the number of nodes.
         `transform` runs on each batch in the background. Remote and compressed data is kept in
         `cache_dir`, up to `cache_limit`. `unpickle` runs the code in MDS `pkl` columns.
+        `pin_memory` puts each batch's tensors in page-locked memory, for a faster copy to a GPU.
         """
         if batch_format not in ("torch", "numpy"):
             raise InvalidError(f'batch_format is {batch_format!r}; use "torch" or "numpy"')
         if transform is not None and not callable(transform):
             raise InvalidError("transform must be a function that takes a batch")
+        if pin_memory and batch_format == "numpy" and transform is None:
+            raise InvalidError('only tensors can be pinned; pass batch_format="torch"')
         options = encoded(
             batch_size=whole_number("batch_size", batch_size),
             shuffle=bool(shuffle),
@@ -60,8 +64,15 @@ class Loadable:
             cache_limit=cache_limit,
         )
         ranks = from_arguments(rank, world_size)
-        setup = _Setup(self, options, ranks, batch_format, transform, unpickle)
-        if batch_format == "torch" or sys.modules.get("torch"):
+        setup = _Setup(self, options, ranks, batch_format, transform, unpickle, bool(pin_memory))
+        return self._loader(setup, batch_format == "torch" or bool(sys.modules.get("torch")))
+
+
+class Loadable(Feeding[Loader]):
+    """The part of `Dataset` that feeds trainers."""
+
+    def _loader(self, setup: _Setup, for_torch: bool) -> Loader:
+        if for_torch:
             from .torch import TorchLoader
 
             return TorchLoader(setup)

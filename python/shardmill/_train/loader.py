@@ -11,7 +11,6 @@ from typing import Any
 from .. import _native
 from .._batches.values import decoder
 from .._errors import InvalidError, add_note
-from .._handle import Openable
 from .._options import encoded, whole_number
 from .ranks import Ranks, from_environment, from_process_group
 
@@ -20,12 +19,14 @@ Transform = Callable[[dict[str, Any]], Any]
 
 @dataclass(frozen=True)
 class _Setup:
-    dataset: Openable
+    dataset: Any
+    """A dataset or a mix."""
     options: str
     ranks: Ranks | None
     batch_format: str
     transform: Transform | None
     unpickle: bool
+    pin_memory: bool = False
 
 
 class Loader:
@@ -35,7 +36,7 @@ class Loader:
         from .prefetch import Waits
 
         self._setup = setup
-        self._opened: _native.Loader | None = None
+        self._opened: _native.Loader | _native.MixLoader | None = None
         self._senders_group: Ranks | None = None
         self._waits = Waits()
         self._moves = 0
@@ -51,7 +52,8 @@ class Loader:
         steps = self._native.length(self._topology())
         if steps is None:
             raise TypeError(
-                "this dataset's row counts are unknown; pass steps= to give it a length"
+                "this dataset's row counts are unknown; pass steps= to give it a length, or count "
+                "them with indexed()"
             )
         return steps
 
@@ -90,8 +92,17 @@ class Loader:
             self._seek(encoded(**{**state, "epoch": epoch, "rows": 0}))
         self._begun_in_worker = False
 
+    def rows_at(self, step: int, epoch: int | None = None) -> list[Any]:
+        """The numbers of this rank's rows at a step, counted from 0, as `take` takes them.
+
+        The epoch is by default the checkpoint's. A mix gives each with the name of its source.
+        """
+        epoch = None if epoch is None else whole_number("the epoch", epoch, 0)
+        at = epoch, whole_number("the step", step, 0)
+        return list(self._native.rows_at(self._now, at, self._topology()))
+
     @property
-    def _native(self) -> _native.Loader:
+    def _native(self) -> _native.Loader | _native.MixLoader:
         if self._opened is None:
             self._opened = _native.Loader(self._setup.dataset._native, self._setup.options)
         return self._opened
@@ -131,6 +142,11 @@ class Loader:
         from .prefetch import in_background
 
         transform, as_torch = self._setup.transform, self._setup.batch_format == "torch"
+
+        if self._setup.pin_memory and not self._worker():
+            from .pinning import then_pinned
+
+            transform = then_pinned(transform)
 
         def make() -> tuple[Any, str] | None:
             if (made := native.next()) is None:

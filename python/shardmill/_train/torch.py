@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .loader import Loader
+from .mix_loader import MixLoader
 
 try:
     from torch.utils.data import IterableDataset, get_worker_info
@@ -20,3 +21,7 @@ class TorchLoader(Loader, IterableDataset[Any]):
     def _worker(self) -> tuple[int, int] | None:
         info = get_worker_info()
         return (info.id, info.num_workers) if info else None
+
+
+class TorchMixLoader(MixLoader, TorchLoader):
+    """The same for a mix."""

@@ -33,10 +33,40 @@ pub type Outcomes = Box<dyn Iterator<Item = Result<Option<Outcome>>>>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
-    /// The attempt's name and rows or, in a stage, the JSON of its runs and its number. An error is one
-    /// that another attempt would meet again.
+    /// The attempt's name and rows or, for a stage or an index, the task's JSON and its number. An
+    /// error is one that another attempt would meet again.
     result: Result<(String, u64), (ErrorKind, Message)>,
     warnings: Vec<Message>,
+}
+
+impl Outcome {
+    /// Runs a task on a worker. After an error, another attempt may succeed.
+    pub(crate) fn of(
+        monitor: &dyn Monitor,
+        run: impl FnOnce(&dyn Monitor) -> Result<(String, u64)>,
+    ) -> Result<Self> {
+        let monitor = WarningCollector { monitor, warnings: Mutex::default() };
+        let result = match run(&monitor) {
+            Ok(finished) => Ok(finished),
+            Err(error) => match error.kind() {
+                kind @ (ErrorKind::Data | ErrorKind::Usage | ErrorKind::Internal) => {
+                    Err((kind, error.message().clone()))
+                }
+                _ => return Err(error),
+            },
+        };
+        Ok(Self { result, warnings: std::mem::take(&mut lock(&monitor.warnings)) })
+    }
+
+    /// Tells the task's warnings, on the driver, and gives its result.
+    pub(crate) fn open(
+        self,
+        filter: &mut WarningFilter,
+        monitor: &dyn Monitor,
+    ) -> Result<(String, u64)> {
+        self.warnings.into_iter().filter(|it| filter.admits(it)).for_each(|it| monitor.warn(it));
+        self.result.map_err(|(kind, message)| Error::new(kind, message))
+    }
 }
 
 /// Follows from the input alone, so that a job can be resumed on a cluster of another size.
@@ -54,35 +84,24 @@ pub fn format_of(job: &str) -> Result<Option<&str>> {
     Ok(Some(described(job)?.0).filter(|name| !name.is_empty()))
 }
 
-/// One attempt at one task, on a worker. After an error, another attempt may succeed.
+/// One attempt at one task of a job.
 pub fn run_described<S: Sink>(
     job: &Job<S>,
     task: usize,
     dataset: &Dataset,
     monitor: &dyn Monitor,
 ) -> Result<Outcome> {
-    let monitor = WarningCollector { monitor, warnings: Mutex::default() };
     let (dataset, output) = (input::for_sink(&job.sink, dataset), job.output());
-    let run = || match &job.stages.current {
+    Outcome::of(monitor, |monitor| match &job.stages.current {
         Some(stage) => Ok((
-            serde_json::to_string(&job.stages.run_task(stage, task, &dataset, &output, &monitor)?)?,
+            serde_json::to_string(&job.stages.run_task(stage, task, &dataset, &output, monitor)?)?,
             task as u64,
         )),
         None => {
             let whole = job.stages.apply(&dataset, &output);
-            job.run(task, &whole.part(task, job.cluster_tasks.unwrap_or(1), &monitor)?, &monitor)
+            job.run(task, &whole.part(task, job.cluster_tasks.unwrap_or(1), monitor)?, monitor)
         }
-    };
-    let result = match run() {
-        Ok(finished) => Ok(finished),
-        Err(error) => match error.kind() {
-            kind @ (ErrorKind::Data | ErrorKind::Usage | ErrorKind::Internal) => {
-                Err((kind, error.message().clone()))
-            }
-            _ => return Err(error),
-        },
-    };
-    Ok(Outcome { result, warnings: std::mem::take(&mut lock(&monitor.warnings)) })
+    })
 }
 
 /// Runs the current stage, and gives what each of its tasks has written.
@@ -136,9 +155,8 @@ fn run_each<S: Sink>(
     let (mut missing, mut rows) = (BTreeSet::from_iter(pending.iter().copied()), 0);
     let mut filter = WarningFilter::default();
     for outcome in cluster.start(dataset, job.describe()?, pending)? {
-        if let Some(Outcome { result, warnings }) = outcome? {
-            warnings.into_iter().filter(|it| filter.admits(it)).for_each(|it| monitor.warn(it));
-            let (text, number) = result.map_err(|(kind, message)| Error::new(kind, message))?;
+        if let Some(outcome) = outcome? {
+            let (text, number) = outcome.open(&mut filter, monitor)?;
             let task;
             (task, rows) = take(text, number)?;
             task.map(|task| missing.remove(&task));

@@ -34,7 +34,7 @@ pub(crate) use inventory::{Inventory, Names};
 pub use options::{Existing, JobOptions, Part};
 pub(crate) use output::Output;
 pub(crate) use receipt::{Receipts, StoredFile};
-pub(crate) use record::{read as read_record, write as write_record};
+pub(crate) use record::{Stored, read as read_record, write as write_record};
 pub use report::Report;
 pub(crate) use sink::{Sink, TaskWriter};
 pub(crate) use status::held_claim;

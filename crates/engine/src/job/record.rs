@@ -1,6 +1,6 @@
-//! The form of what an unfinished job keeps in `_shardmill/`: the line `shardmill VERSION CHECKSUM`,
-//! then JSON. The checksum is the JSON's xxh3_64, seeded with the version, and stays so in every
-//! version.
+//! The form of an index, and of what an unfinished job keeps in `_shardmill/`: the line
+//! `shardmill VERSION CHECKSUM`, then JSON. The checksum is the JSON's xxh3_64, seeded with the
+//! version, and stays so in every version.
 
 use bytes::Bytes;
 use serde::Serialize;

@@ -1,5 +1,8 @@
 //! A batch in the shapes that a trainer wants: numbers in dense tensors, wherever they fit one.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::{Buffer, MutableBuffer};
@@ -7,6 +10,8 @@ use arrow_schema::{Field, FieldRef};
 use shardmill_mds::{ENCODING_KEY, Encoding, Number, ndarray};
 use shardmill_values::{batch_weight, is_json};
 
+use super::mapping::Mapping;
+use super::quota::Cursor;
 use crate::exec::Weigh;
 use crate::tensor::{Layout, Tensor, Tensors};
 use crate::{Error, Result, message};
@@ -29,6 +34,10 @@ pub(super) struct Batch {
     pub columns: Vec<Column>,
     /// The rows of the epoch that all ranks have had after this batch.
     pub end: u64,
+    /// For a mix, where it then stands.
+    pub cursor: Option<Cursor>,
+    /// The mapped files that it was copied from, and when that was done.
+    pub mappings: (Vec<Arc<Mapping>>, u64),
     weight: usize,
 }
 
@@ -39,9 +48,12 @@ impl Weigh for Batch {
 }
 
 impl Batch {
-    /// The buffers of `rows` must be its own.
-    pub fn new(rows: &RecordBatch, end: u64) -> Result<Self> {
+    /// The buffers of `rows` must be its own. The columns named in `lists` become no tensors.
+    pub fn new(rows: &RecordBatch, end: u64, lists: Option<&BTreeSet<String>>) -> Result<Self> {
         let column = |(field, array): (&FieldRef, &ArrayRef)| {
+            if lists.is_some_and(|lists| lists.contains(field.name())) {
+                return Ok(Column { field: field.clone(), values: Values::Other(array.clone()) });
+            }
             let values = values(field, array).map_err(|error| {
                 let (name, cause) = (field.name(), error.message().clone());
                 Error::data(message!["column {name:?}: ", cause, "; write the dataset again"])
@@ -50,7 +62,8 @@ impl Batch {
         };
         let columns = rows.schema_ref().fields().iter().zip(rows.columns()).map(column);
         let weight = batch_weight(rows).max(LEAST_WEIGHT);
-        Ok(Self { columns: columns.collect::<Result<_>>()?, end, weight })
+        let columns = columns.collect::<Result<_>>()?;
+        Ok(Self { columns, end, cursor: None, mappings: Default::default(), weight })
     }
 }
 
@@ -61,7 +74,7 @@ impl Column {
     }
 }
 
-fn encoding(field: &Field) -> Option<&str> {
+pub(super) fn encoding(field: &Field) -> Option<&str> {
     let marked = || field.metadata().get(ENCODING_KEY).map(|text| &text[..]);
     if is_json(field) { Some("json") } else { marked().filter(|name| *name != "json") }
 }

@@ -9,8 +9,7 @@ use super::Epoch;
 use super::batch::Batch;
 use super::gather::gather;
 use super::pass::{Pass, ReaderInput, RowRef};
-use super::warnings::Relay;
-use crate::exec::{Split, Step};
+use crate::exec::{Relay, Split, Step};
 use crate::ops::{Limit, Op, Select, Skip};
 use crate::source::Scan;
 use crate::{Dataset, Error, Monitor, Result, counted};
@@ -27,7 +26,7 @@ pub(super) fn digest(dataset: &Dataset) -> Result<u128> {
             Op::Select(Select(names)) => note("select", &names.join("\0")),
             Op::Limit(Limit(rows)) | Op::PartLimit(Limit(rows)) => note("limit", &rows.to_string()),
             Op::Skip(Skip(rows)) | Op::PartSkip(Skip(rows)) => note("skip", &rows.to_string()),
-            Op::Apply(_) => {}
+            Op::Apply(_) | Op::Indexed(_) => {}
             other => note("op", &serde_json::to_string(&other.identity())?),
         }
     }
@@ -66,7 +65,7 @@ impl BufferShuffle {
         if state.rows > 0 && workers > 1 && state.worker.is_none() {
             return Err(Error::usage(
                 "the checkpoint was saved without DataLoader workers, and this dataset's row counts \
-                 are unknown; resume with num_workers=0",
+                 are unknown; resume with num_workers=0. With indexed(), a run has no such limit",
             ));
         }
         let own = |steps: u64| steps.saturating_sub(worker).div_ceil(workers);
@@ -106,12 +105,13 @@ impl BufferShuffle {
         if rows == 0 {
             return Err(Error::usage(format!(
                 "rank {rank} has no rows for its steps; use fewer ranks, workers or steps, or more \
-                 files, since a compressed file or a stream cannot be divided or read again"
+                 files, since a compressed file or a stream cannot be divided or read again. \
+                 indexed() divides any file among the ranks"
             )));
         }
         self.epoch.warnings.add(format!(
             "rank {rank} has read all {} of its share before the epoch's last step, so it repeats \
-             some; pass fewer steps",
+             some; pass fewer steps, or use indexed(), which gives each row once",
             counted(rows, "row")
         ).into());
         self.pass = Pass::new(&self.share, &self.epoch, self.passes)?;
@@ -150,7 +150,8 @@ impl Split<Batch> for BufferShuffle {
         let (schema, end) =
             (self.share.schema.clone(), self.taken * self.epoch.topology.world_size);
         Ok(Step::work(move || {
-            Batch::new(&gather(&schema, rows.iter().map(|(block, row)| (&**block, *row)))?, end)
+            let rows = gather(&schema, rows.iter().map(|(block, row)| (&**block, *row)))?;
+            Batch::new(&rows, end, None)
         }))
     }
 }

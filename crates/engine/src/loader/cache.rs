@@ -7,30 +7,39 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use super::evictor::{Evictor, NextUse};
-use super::lock::{FileLock, POLL, open_to_write};
+use crate::exec::{FileLock, POLL, open_to_write};
+use crate::source::cache_home;
 use crate::{Error, ErrorKind, Monitor, Result, Size};
 
-/// A lock takes a file descriptor, and a process may have as few as 1,024. Entries beyond this
-/// many are mapped without one: they stay readable, but others may evict them.
-const MOST_PINS: usize = 256;
+/// A lock takes a file descriptor, of which a process may have few. Entries beyond a share of them
+/// are mapped without one: they stay readable, but others may evict them.
+static PINS: AtomicU64 = AtomicU64::new(0);
+const MOST_PINS: u64 = 256;
+
+pub(super) fn most_descriptors() -> u64 {
+    rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX)
+}
 
 pub(super) struct Cache {
     folder: PathBuf,
     evictor: Evictor,
-    /// Each pinned entry holds a clone.
-    pins: Arc<()>,
 }
 
 struct Pinned {
     map: Bytes,
     _lock: FileLock,
-    _counted: Arc<()>,
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        PINS.fetch_sub(1, Relaxed);
+    }
 }
 
 impl AsRef<[u8]> for Pinned {
@@ -43,11 +52,11 @@ pub(super) type Append<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 impl Cache {
     /// Touches nothing on disk yet.
-    pub fn new(root: &Path, limit: Option<Size>, next_use: NextUse) -> Self {
+    pub fn new(root: Option<&Path>, limit: Option<Size>, next_use: NextUse) -> Self {
         // Eviction stays inside a folder of its own, whatever else the user keeps in `root`.
-        let folder = root.join("pieces-v1");
+        let folder = root.map_or_else(cache_home, Path::to_owned).join("pieces-v1");
         let evictor = Evictor::new(folder.clone(), limit, next_use);
-        Self { folder, evictor, pins: Arc::default() }
+        Self { folder, evictor }
     }
 
     /// The content under `name`, which stays in the cache for as long as it is held. Of all the
@@ -88,6 +97,11 @@ impl Cache {
         Ok(whole.slice(..whole.len() - size_of::<u128>()))
     }
 
+    /// The content under `name`, if it is there.
+    pub fn find(&self, name: &str) -> Result<Option<Bytes>> {
+        self.here(self.read(&self.folder.join(name)))
+    }
+
     /// Locks and empties `draft`, unless another process is writing `path` or has just done so.
     fn claim(&self, path: &Path, draft: &Path) -> io::Result<Option<FileLock>> {
         std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700)
@@ -120,10 +134,11 @@ impl Cache {
 
     fn pin(&self, lock: FileLock) -> io::Result<Bytes> {
         let map = map(&lock.0)?;
-        if Arc::strong_count(&self.pins) > MOST_PINS {
+        let most = (most_descriptors().saturating_sub(256) / 3).clamp(16, MOST_PINS);
+        if PINS.fetch_update(Relaxed, Relaxed, |pins| (pins < most).then_some(pins + 1)).is_err() {
             return Ok(map);
         }
-        Ok(Bytes::from_owner(Pinned { map, _lock: lock, _counted: self.pins.clone() }))
+        Ok(Bytes::from_owner(Pinned { map, _lock: lock }))
     }
 
     fn here<T>(&self, outcome: io::Result<T>) -> Result<T> {
@@ -140,8 +155,8 @@ impl Cache {
 
 /// Samples are read at random, and a system call for each would cost more than its copy.
 #[allow(unsafe_code)]
-pub(super) fn map(file: &File) -> io::Result<Bytes> {
-    // SAFETY: neither cached files nor published shards are ever changed in place; they are
+fn map(file: &File) -> io::Result<Bytes> {
+    // SAFETY: the folder is this user's alone, and a cached file is never changed in place. It is
     // replaced or removed, which leaves a mapping as it was.
     let map = unsafe { memmap2::MmapOptions::new().populate().map(file)? };
     Ok(Bytes::from_owner(map))
@@ -153,8 +168,8 @@ mod tests {
 
     /// Room for three entries. A higher name is needed later, and `x` never.
     fn cache(root: &Path) -> Cache {
-        let next_use = || Box::new(|name: &str| name.parse().ok()) as _;
-        Cache::new(root, Some(Size(3500)), Box::new(next_use))
+        let next_use = |names: &[&str]| names.iter().map(|name| name.parse().ok()).collect();
+        Cache::new(Some(root), Some(Size(3500)), Box::new(next_use))
     }
 
     /// Also tells whether it had to be fetched.

@@ -1,70 +1,143 @@
-//! Cuts a dataset whose row counts are known into chunks, the units of fetching and caching.
+//! A dataset whose every row can be found: its chunks, and what is done to rows taken from them.
 
-use std::ops::Range;
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicU64;
 
 use arrow_schema::SchemaRef;
-use xxhash_rust::xxh3::Xxh3Default;
 
-use super::order::{ChunkSize, Order};
-use super::samples::Decoders;
-use crate::exec::{self, Pipeline, Pool, Weigh, guard};
-use crate::source::mds::Shards;
-use crate::source::{GroupStats, InputFile, Scan};
-use crate::{Dataset, Error, Format, Monitor, Resources, Result};
-
-/// Row groups are joined up to the first size and cut above the second. The order depends on both.
-const JOINED_BYTES: u64 = 16 << 20;
-const CUT_BYTES: u64 = 256 << 20;
-const MOST_ROWS: u64 = 1 << 56;
-/// What the cache's own framing adds to a chunk, at most.
-const FRAME_BYTES: u64 = 16;
-
-#[derive(Clone)]
-pub(super) struct Chunk {
-    pub file: usize,
-    pub rows: Range<u64>,
-    pub file_rows: u64,
-    bytes: u64,
-    /// Its bytes in the cache: 0 if it is read in place.
-    pub cached: u64,
-}
+use super::chunking::{Chunk, Chunking, Storage};
+use super::computed::Computed;
+use super::order::{ChunkSize, Order, RowId};
+use super::row_steps::{RowSteps, needed_columns, output_schema, row_ops};
+use super::samples::Arrays;
+use crate::index::{Counting, RowIndex, is_number};
+use crate::job::Executor;
+use crate::ops::{Op, Select};
+use crate::plan::Source;
+use crate::source::{Consumer, Scan};
+use crate::{Dataset, Monitor, Result};
 
 pub(super) struct ChunkIndex {
+    /// The dataset as its consumer takes it.
+    pub dataset: Dataset,
     pub scan: Scan,
-    pub resources: Resources,
+    pub storage: Storage,
+    /// That of the chunks, and that of the rows after `steps`.
     pub schema: SchemaRef,
-    /// For MDS.
-    pub decoders: Option<Decoders>,
+    pub output: SchemaRef,
+    pub steps: RowSteps,
     pub chunks: Vec<Chunk>,
+    /// The number of each chunk's first row.
+    starts: Vec<u64>,
     pub rows: u64,
     /// Identifies the content, so a copy in another place has the same digest.
     pub digest: u128,
+    /// How many times this process has begun to read an order of these chunks.
+    pub passes: AtomicU64,
 }
 
 impl ChunkIndex {
-    /// `None` if metadata does not tell where each row is.
-    pub fn of(dataset: &Dataset, monitor: &dyn Monitor) -> Result<Option<Self>> {
-        let Some((ref scan, wanted)) = dataset.plan().as_row_range() else { return Ok(None) };
-        let mut builder =
-            IndexBuilder { chunks: Vec::new(), seen: 0, wanted, digest: Xxh3Default::new() };
-        let (schema, decoders) = match &scan.files.shards {
-            Some(shards) => {
-                builder.add_shards(scan, shards, monitor)?;
-                let files = builder.chunks.iter().map(|chunk| chunk.file);
-                let decoders = Decoders::new(dataset, scan, shards, files, monitor)?;
-                (decoders.schema(), Some(decoders))
-            }
-            None if matches!(scan.files.format, Format::Parquet | Format::Delta) => {
-                let schema = dataset.schema(monitor)?;
-                builder.add_parquet(scan, &schema, dataset.resources(), monitor)?;
-                (schema, None)
-            }
-            None => return Ok(None),
+    /// `None` if neither metadata nor an index tells where each row is.
+    pub fn of(
+        given: &Dataset,
+        (consumer, arrays): (Consumer, Arrays),
+        monitor: &dyn Monitor,
+    ) -> Result<Option<Self>> {
+        let dataset = given.as_written(consumer);
+        let (plan, resources) = (dataset.plan(), dataset.resources());
+        let (Some(mut scan), mut ops) = (plan.scan().cloned(), row_ops(plan)) else {
+            return Ok(None);
         };
-        let IndexBuilder { chunks, digest, .. } = builder;
-        let rows = chunks.iter().map(|chunk| chunk.rows.end - chunk.rows.start).sum();
-        let (scan, resources, digest) = (scan.clone(), *dataset.resources(), digest.digest128());
-        Ok(Some(Self { scan, resources, schema, decoders, chunks, rows, digest }))
+        let mut builder = Chunking::new(plan.window());
+        let (schema, input, storage) = if Counting::is_needless(plan) {
+            while let Some(Op::Select(Select(names))) = ops.first()
+                && let Some(selected) = scan.selecting(names)
+            {
+                scan = selected;
+                ops.remove(0);
+            }
+            let arrays = if ops.is_empty() { arrays } else { Arrays::Typed };
+            if !ops.is_empty() {
+                let stored = scan.schema(resources, monitor)?;
+                output_schema(&ops, stored.clone())?;
+                scan.columns = needed_columns(&ops, &stored).or(scan.columns);
+            }
+            let (schema, storage) = builder.add_stored(&scan, arrays, resources, monitor)?;
+            (schema.clone(), schema, storage)
+        } else if Counting::is_asked_for(plan) {
+            let index = RowIndex::open(given, consumer, Executor::Local, monitor)?;
+            let computed = Computed::new(index, &ops, monitor)?;
+            builder.add_computed(&computed)?;
+            // The user's code has given no batch.
+            ops.retain(|_| !computed.output.fields().is_empty());
+            (computed.schema.clone(), computed.output.clone(), Storage::Computed(computed.into()))
+        } else {
+            return Ok(None);
+        };
+        let (output, steps) = (output_schema(&ops, input)?, RowSteps::new(&ops));
+        let (chunks, digest, mut rows) = (builder.chunks, builder.digest.digest128(), 0);
+        let start = |chunk: &Chunk| {
+            rows += chunk.rows.end - chunk.rows.start;
+            rows - (chunk.rows.end - chunk.rows.start)
+        };
+        let (starts, passes) = (chunks.iter().map(start).collect(), AtomicU64::new(0));
+        Ok(Some(Self {
+            dataset,
+            scan,
+            storage,
+            schema,
+            output,
+            steps,
+            chunks,
+            starts,
+            rows,
+            digest,
+            passes,
+        }))
+    }
+
+    pub fn number(&self, id: RowId) -> u64 {
+        self.starts[id.chunk] + id.row
+    }
+
+    /// `number` must be below [`Self::rows`].
+    pub fn locate(&self, number: u64) -> RowId {
+        let chunk = self.starts.partition_point(|&start| start <= number) - 1;
+        RowId { chunk, row: number - self.starts[chunk] }
+    }
+
+    /// The columns of numbers that are known to hold a null.
+    pub fn numbers_with_nulls(&self, monitor: &dyn Monitor) -> Result<BTreeSet<String>> {
+        let (plan, mut columns) = (self.dataset.plan(), BTreeSet::new());
+        if !self.output.fields().iter().any(|field| is_number(field)) {
+            return Ok(columns);
+        }
+        if let Some(shards) = &self.scan.files.shards {
+            columns = shards.json_columns();
+        } else if matches!(plan.source, Source::Files(_)) {
+            let survey = self.scan.survey(usize::MAX, self.dataset.resources(), monitor)?;
+            columns.extend(survey.into_iter().flat_map(|survey| survey.with_nulls));
+        }
+        let (counted, later) = plan.ops.split_at(plan.counted_ops());
+        counted.iter().for_each(|op| op.note_nulls(&mut columns));
+        if let Storage::Computed(computed) = &self.storage {
+            // The count has seen these columns themselves.
+            let has_seen_all =
+                !computed.index.counting.has_schema() || !self.scan.files.format.has_row_counts();
+            columns.retain(|_| !has_seen_all);
+            columns.extend(computed.index.with_nulls.iter().cloned());
+        }
+        later.iter().for_each(|op| op.note_nulls(&mut columns));
+        columns.retain(|name| self.output.fields().find(name).is_some_and(|it| is_number(it.1)));
+        Ok(columns)
+    }
+
+    /// The room in the cache for reading so many lanes, in batches of so many rows.
+    pub fn least_cache(&self, lanes: usize, batch_rows: u64) -> u64 {
+        let all = self.chunks.iter().map(|chunk| chunk.cached).fold(0, u64::saturating_add);
+        let batch = (all / self.rows.max(1)).saturating_mul(batch_rows);
+        let windows = self.window_bytes().saturating_mul(2 * lanes as u64);
+        windows.saturating_add(batch.saturating_mul(2)).min(all)
     }
 
     pub fn sizes(&self) -> Vec<ChunkSize> {
@@ -77,115 +150,9 @@ impl ChunkIndex {
     }
 
     /// The most bytes that the chunks of one window take in the cache.
-    pub fn window_bytes(&self) -> u64 {
+    fn window_bytes(&self) -> u64 {
         let most = |size: fn(&Chunk) -> u64| self.chunks.iter().map(size).max().unwrap_or(0);
         let (bytes, cached) = (most(|chunk| chunk.bytes), most(|chunk| chunk.cached));
         (cached as f64 * Order::largest_window(bytes) as f64 / bytes.max(1) as f64) as u64
-    }
-}
-
-struct FileGroups(InputFile, Vec<GroupStats>);
-
-impl Weigh for FileGroups {
-    fn weight(&self) -> usize {
-        size_of_val(&self.1[..])
-    }
-}
-
-struct IndexBuilder {
-    chunks: Vec<Chunk>,
-    /// The rows of the scan so far, and those that the dataset keeps.
-    seen: u64,
-    wanted: Range<u64>,
-    digest: Xxh3Default,
-}
-
-impl IndexBuilder {
-    /// Adds the rows of `chunk` that are in the file's share and within the limit.
-    fn add(&mut self, chunk: Chunk, share: &Range<u64>, content: &[u8]) -> Result<()> {
-        let start = chunk.rows.start.max(share.start);
-        let before = self.seen;
-        self.seen += chunk.rows.end.min(share.end).saturating_sub(start);
-        if self.seen > MOST_ROWS {
-            return Err(Error::data("it claims more rows than any dataset has; write it again"));
-        }
-        let kept = before.max(self.wanted.start)..self.seen.min(self.wanted.end);
-        if kept.is_empty() {
-            return Ok(());
-        }
-        let (start, rows) = (start + (kept.start - before), kept.end - kept.start);
-        for number in [start, rows, chunk.bytes] {
-            self.digest.update(&number.to_le_bytes());
-        }
-        self.digest.update(content);
-        self.chunks.push(Chunk { rows: start..start + rows, ..chunk });
-        Ok(())
-    }
-
-    fn add_shards(&mut self, scan: &Scan, shards: &Shards, monitor: &dyn Monitor) -> Result<()> {
-        for (index, share) in scan.shares() {
-            monitor.check()?;
-            let (file, samples) = (scan.files.file(index, share)?, shards.samples(index));
-            let (raw, zip) = shards.files(index)?;
-            let in_place = zip.is_none() && file.location.local_path().is_some();
-            let cached = if in_place { 0 } else { raw.bytes + FRAME_BYTES };
-            let (rows, bytes) = (0..samples, raw.bytes);
-            let chunk = Chunk { file: index, rows, file_rows: samples, bytes, cached };
-            let content: String = raw.hashes.into_values().collect();
-            self.add(chunk, &file.share_of(samples), content.as_bytes())?;
-        }
-        Ok(())
-    }
-
-    fn add_parquet(
-        &mut self,
-        scan: &Scan,
-        schema: &SchemaRef,
-        resources: &Resources,
-        monitor: &dyn Monitor,
-    ) -> Result<()> {
-        let (files, schema) = (scan.files.clone(), schema.clone());
-        let footers = exec::tasks(scan.shares(), move |(index, share)| {
-            let file = files.file(index, share)?;
-            let groups = guard(|| files.reader.row_groups(&file, &schema))
-                .map_err(|error| error.at(&file.location))?;
-            Ok(FileGroups(file, groups))
-        });
-        let allowance = scan.files.allowance(Pool::new(resources), resources.reading());
-        let mut footers = Pipeline::new(footers, allowance);
-        while self.seen < self.wanted.end
-            && let Some(FileGroups(file, groups)) = footers.next(monitor)?
-        {
-            self.add_groups(&file, &groups).map_err(|error| error.at(&file.location))?;
-        }
-        Ok(())
-    }
-
-    fn add_groups(&mut self, file: &InputFile, groups: &[GroupStats]) -> Result<()> {
-        let file_rows = groups.iter().map(|group| group.rows).sum();
-        let (share, mut start, mut groups) =
-            (file.share_of(file_rows), 0, groups.iter().peekable());
-        while groups.peek().is_some() {
-            let (mut rows, mut bytes, mut decoded, mut content) = (0u64, 0u64, 0u64, Vec::new());
-            while let Some(group) =
-                groups.next_if(|next| rows == 0 || bytes + next.bytes <= JOINED_BYTES)
-            {
-                rows += group.rows;
-                bytes = bytes.saturating_add(group.bytes).min(1 << 44);
-                decoded = decoded.saturating_add(group.decoded).min(1 << 44);
-                content.extend(group.digest.to_le_bytes());
-            }
-            let cuts = bytes.div_ceil(CUT_BYTES).max(1);
-            let (bytes, cached) = (bytes / cuts, (decoded + decoded / 8) / cuts + (4 << 10));
-            let bound =
-                |cut: u64| start + (u128::from(rows) * u128::from(cut) / u128::from(cuts)) as u64;
-            for cut in 0..cuts {
-                let rows = bound(cut)..bound(cut + 1);
-                let chunk = Chunk { file: file.index, rows, file_rows, bytes, cached };
-                self.add(chunk, &share, &content)?;
-            }
-            start += rows;
-        }
-        Ok(())
     }
 }

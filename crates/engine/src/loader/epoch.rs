@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use super::warnings::Warnings;
 use super::{LoaderOptions, State, Topology};
-use crate::exec::Pool;
+use crate::exec::{Pool, Warnings};
 
 pub(super) struct Epoch {
     pub options: LoaderOptions,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::lock::{FileLock, POLL, open_to_write};
+use crate::exec::{FileLock, POLL, open_to_write};
 use crate::{Monitor, Size};
 
 /// A file with an upper bound on the cache's size, so that the folder is listed only when full.
@@ -15,9 +15,8 @@ const LEDGER: &str = "ledger";
 /// How long to wait for running batches to release their chunks before exceeding the limit.
 const RELEASE_WAIT: Duration = Duration::from_secs(2);
 
-/// Tells how soon each entry is needed, by its name: `None` for never.
-pub(super) type Forecast = Box<dyn Fn(&str) -> Option<u64>>;
-pub(super) type NextUse = Box<dyn Fn() -> Forecast + Send + Sync>;
+/// Tells how soon the entry of each name is needed: `None` for never.
+pub(super) type NextUse = Box<dyn Fn(&[&str]) -> Vec<Option<u64>> + Send + Sync>;
 
 pub(super) struct Evictor {
     folder: PathBuf,
@@ -94,11 +93,12 @@ impl Evictor {
         if used <= allowed {
             return Ok(used);
         }
-        let next_use = (self.next_use)();
-        entries.sort_by_cached_key(|(name, _, written)| {
-            (next_use(name).map(std::cmp::Reverse), *written)
-        });
-        for (name, size, _) in entries {
+        let names = Vec::from_iter(entries.iter().map(|entry| entry.0.as_str()));
+        // Where everything must go, the order does not matter.
+        let uses = if allowed > 0 { (self.next_use)(&names) } else { vec![None; names.len()] };
+        let mut entries = Vec::from_iter(uses.into_iter().zip(entries));
+        entries.sort_by_key(|(next_use, entry)| (next_use.map(std::cmp::Reverse), entry.2));
+        for (_, (name, size, _)) in entries {
             // A little more than is needed goes, so that small entries do not each cost a listing.
             if used <= allowed - allowed / 32 {
                 break;

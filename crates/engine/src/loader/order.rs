@@ -42,8 +42,6 @@ pub(super) struct Order {
     key: Option<Key>,
     segments: Vec<Segment>,
     windows: Vec<Vec<Window>>,
-    /// The lanes with their bits reversed. Any run of positions then falls evenly on the halves,
-    /// quarters and so on of this list, whether or not the batch size is a multiple of the lanes.
     sorted: Vec<usize>,
 }
 
@@ -51,8 +49,7 @@ impl Order {
     /// Without a key, rows keep their own order.
     pub fn new(chunks: &[ChunkSize], key: Option<Key>, lanes: usize) -> Self {
         let lanes = if key.is_some() { lanes } else { 1 };
-        let mut sorted: Vec<_> = (0..lanes).collect();
-        sorted.sort_by_key(|lane| lane.reverse_bits());
+        let sorted = sorted_lanes(lanes);
         let (count, total) = (chunks.len() as u64, chunks.iter().map(|chunk| chunk.rows).sum());
         let mut coming =
             (0..count).map(|at| key.map_or(at, |key| key.with(0).permute(at, count)) as usize);
@@ -126,6 +123,10 @@ impl Order {
         self.segments[window.segments.clone()].iter().map(|segment| segment.chunk)
     }
 
+    pub fn rows(&self, lane: usize, offsets: Range<u64>) -> impl Iterator<Item = RowId> {
+        offsets.map(move |at| self.row(&self.windows[lane][self.window_at(lane, at)], at))
+    }
+
     pub fn row(&self, window: &Window, offset: u64) -> RowId {
         let permute = |stage, label: usize, index, count| {
             self.key.map_or(index, |key| key.with(stage).with(label as u64).permute(index, count))
@@ -144,8 +145,16 @@ impl Order {
     }
 }
 
+/// The lanes by their reversed bits. Any run of positions then falls evenly on the halves, quarters
+/// and so on of this list, whether or not the batch size is a multiple of the lanes.
+pub(super) fn sorted_lanes(lanes: usize) -> Vec<usize> {
+    let mut sorted: Vec<_> = (0..lanes).collect();
+    sorted.sort_by_key(|lane| lane.reverse_bits());
+    sorted
+}
+
 /// How many of the positions before `position` belong to `lane`.
-fn offset_at(position: u64, lane: usize, lanes: usize) -> u64 {
+pub(super) fn offset_at(position: u64, lane: usize, lanes: usize) -> u64 {
     position.saturating_sub(lane as u64).div_ceil(lanes as u64)
 }
 
@@ -165,10 +174,7 @@ mod tests {
         let batch = |positions: &Range<u64>, rank| {
             let lane_ranges =
                 order.lane_ranges(positions.clone(), steps.slice(positions, rank..rank + 1));
-            let row = |lane, offset| {
-                order.row(&order.windows(lane)[order.window_at(lane, offset)], offset)
-            };
-            lane_ranges.flat_map(|(lane, offsets)| offsets.map(move |at| row(lane, at))).collect()
+            lane_ranges.flat_map(|(lane, offsets)| order.rows(lane, offsets)).collect()
         };
         steps
             .map(|positions| (0..steps.ranks).map(|rank| batch(&positions, rank)).collect())

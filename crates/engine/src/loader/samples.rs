@@ -15,6 +15,14 @@ use crate::source::mds::{Shards, check_columns};
 use crate::source::{Scan, column_indices};
 use crate::{Dataset, Error, Monitor, Result, Setting, message};
 
+/// The form of the arrays of a dataset whose index has no schema.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Arrays {
+    Encoded,
+    /// As in the dataset's schema.
+    Typed,
+}
+
 pub(super) struct Decoders {
     schema: SchemaRef,
     /// `schema` without the file column, whose index in `schema` is `file_column`.
@@ -23,6 +31,8 @@ pub(super) struct Decoders {
     decoders: Vec<Decoder>,
     /// The decoder of each shard that does not use the first.
     others: HashMap<usize, usize>,
+    /// The columns of all shards, if these agree and no column is added to them.
+    pub only_columns: Option<Vec<Column>>,
 }
 
 impl Decoders {
@@ -31,12 +41,14 @@ impl Decoders {
         scan: &Scan,
         shards: &Shards,
         files: impl Iterator<Item = usize> + Clone,
+        arrays: Arrays,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
         let (mut kinds, mut others) = (Vec::<(usize, &[Column])>::new(), HashMap::new());
         let options = &scan.files.options;
         let is_added = |name: &String| options.file_column.as_ref() == Some(name);
-        let mut is_typed = options.schema.is_some() || !options.types.is_empty();
+        let mut is_typed =
+            arrays == Arrays::Typed || options.schema.is_some() || !options.types.is_empty();
         for file in files {
             let columns = shards.columns(file);
             let known =
@@ -78,7 +90,9 @@ impl Decoders {
             decoder.or_else(|error| Err(error.at(scan.files.manifest.location(file)?)))
         };
         let decoders = kinds.iter().map(decoder).collect::<Result<_>>()?;
-        Ok(Self { schema, stored, file_column, decoders, others })
+        let is_plain = kinds.len() == 1 && file_column.is_none();
+        let only_columns = is_plain.then(|| kinds[0].1.to_vec());
+        Ok(Self { schema, stored, file_column, decoders, others, only_columns })
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -93,6 +107,9 @@ impl Decoders {
             let batch = self.decoders[kind(&run[0])].decode(run.iter().map(|sample| sample.1));
             batches.push(batch.map_err(|e| MdsError { row: e.row.map(|row| done + row), ..e })?);
             done += run.len();
+        }
+        if batches.len() == 1 {
+            return Ok(batches.remove(0));
         }
         Ok(concat_batches(&self.stored, &batches)?)
     }

@@ -42,6 +42,14 @@ impl Iterator for Steps {
         self.next += self.global().min(if lends { rows - self.ranks } else { rows });
         Some(start..self.next)
     }
+
+    /// Only the last two steps can be short, so the others are passed over at once.
+    fn nth(&mut self, n: usize) -> Option<Range<u64>> {
+        let whole = (n as u64).min(self.left().saturating_sub(2));
+        self.next += whole * self.global();
+        (whole..n as u64).try_for_each(|_| self.next().map(drop))?;
+        self.next()
+    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 
 use super::batcher::Batcher;
 use super::function::{Argument, Call, Caller, Function, Role};
-use super::operator::{Context, Kernel, Needed, Operator, Properties};
+use super::operator::{Context, Kernel, Needed, Operator, Properties, Units};
 use super::ordered::OrderedBlocks;
 use crate::exec::{Split, Step};
 use crate::source::{Block, Position, Scan, Tally};
@@ -61,7 +61,7 @@ impl Operator for Apply {
     }
 
     fn kernel(&self, context: &Context) -> Kernel {
-        let (apply, scan) = (self.clone(), context.files.cloned());
+        let (apply, scan, units) = (self.clone(), context.files.cloned(), context.units);
         Kernel::Ordered(Box::new(move |input| {
             Box::new(Calls {
                 next_start: (input.position(input.next_row()), 0),
@@ -73,6 +73,9 @@ impl Operator for Apply {
                 scan,
                 caller: apply.0.start(),
                 has_state: apply.has_state(),
+                function: apply.0,
+                units,
+                is_fresh: true,
                 ended: false,
                 current: None,
             })
@@ -95,25 +98,44 @@ struct Calls {
     scan: Option<Scan>,
     caller: Arc<dyn Caller>,
     has_state: bool,
+    function: Arc<dyn Function>,
+    units: Option<Units>,
+    /// Whether `caller` has had no rows yet.
+    is_fresh: bool,
     ended: bool,
     /// The call under way, for a function with state.
     current: Option<Call>,
 }
 
 impl Calls {
+    /// Whether an index counts this chunk apart from the last, so that no state may carry over.
+    fn must_flush(&self) -> bool {
+        self.has_state && self.units == Some(Units::Chunks) && !self.is_fresh
+    }
+
     fn next_argument(&mut self, monitor: &dyn Monitor) -> Result<Option<RecordBatch>> {
+        let must_flush = self.must_flush();
         loop {
             let batch = self.batcher.pop(self.input.is_none() || self.next_chunk.is_some())?;
             let Some(input) = self.input.as_mut().filter(|_| batch.is_none()) else {
                 return Ok(batch);
             };
+            if self.next_chunk.is_some() && must_flush {
+                return Ok(None);
+            }
             let block =
                 self.next_chunk.take().map_or_else(|| input.next_rows(monitor), |it| Ok(Some(it)));
             let Some(Block { data, mut tally }) = block? else {
                 self.input = None;
                 continue;
             };
-            if tally.chunk != self.tally.chunk && !self.batcher.is_empty() {
+            let is_apart = tally.chunk != self.tally.chunk
+                || self.units == Some(Units::Portions) && tally.file != self.tally.file;
+            let is_open = must_flush || !self.batcher.is_empty();
+            // A block that only carries counts belongs to no chunk.
+            if is_open && data.num_rows() == 0 {
+                (tally.file, tally.chunk) = (self.tally.file, self.tally.chunk);
+            } else if is_open && is_apart {
                 self.next_chunk = Some(Block { data, tally });
                 continue;
             }
@@ -129,8 +151,8 @@ impl Calls {
         let batch = self.next_argument(monitor)?;
         let file = self.tally.file;
         let mut tally = self.tally.take();
-        self.ended = batch.is_none();
-        if self.ended && !self.has_state {
+        self.ended = batch.is_none() && self.next_chunk.is_none();
+        if self.ended && (!self.has_state || self.is_fresh && self.units.is_some()) {
             return Ok(Step::ready(Block::of_counts(tally)));
         }
         // Whatever the batcher still holds is of the latest block.
@@ -139,11 +161,15 @@ impl Calls {
         let (position, first_file) =
             mem::replace(&mut self.next_start, (next.unwrap_or_default(), file));
         tally.position = (!self.has_state).then(|| position.into());
+        self.is_fresh = batch.is_none();
         let argument = batch.map_or(Argument::Nothing, Argument::Batch);
         let files = self.scan.clone().zip(Some(first_file..=file));
         let call = Call::new(&self.caller, argument, tally, files);
         if !self.has_state {
             return Ok(Step::fork(call));
+        }
+        if self.is_fresh && !self.ended {
+            self.caller = self.function.start();
         }
         self.current = Some(call);
         self.step(monitor)

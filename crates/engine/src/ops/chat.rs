@@ -160,7 +160,7 @@ impl TokenizeChat {
 
 impl Operator for TokenizeChat {
     fn properties(&self) -> Properties {
-        Properties { makes_tokens: true, ..Properties::native() }
+        Properties { makes_tokens: true, ..Properties::row_for_row() }
     }
 
     fn describe(&self) -> (&'static str, String) {

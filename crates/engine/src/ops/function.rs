@@ -50,6 +50,16 @@ pub trait Function: Any + Send + Sync {
     /// What identifies its results, if the user vouches that the same input gives the same rows.
     fn version(&self) -> Option<&str>;
 
+    /// Tells it from other functions of the same version.
+    fn name(&self) -> &str {
+        ""
+    }
+
+    /// Changes when its code does, as far as that can be seen.
+    fn code_digest(&self) -> &str {
+        ""
+    }
+
     /// False only if a filter is sure not to look at the column.
     fn may_read(&self, _column: &str) -> bool {
         true

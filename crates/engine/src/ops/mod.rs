@@ -7,6 +7,7 @@ mod distinct;
 mod exchange;
 mod filter;
 mod function;
+mod indexed;
 mod key_hash;
 mod op;
 mod operator;
@@ -30,8 +31,9 @@ pub(crate) use exchange::{Run, Scratch, Sorter, Staged, StoredRun, remove_scratc
 pub use filter::{Filter, Sql};
 pub use function::{Argument, Batches, Caller, Function, Role};
 pub(crate) use function::{read_files, read_source};
+pub use indexed::Indexed;
 pub use op::Op;
-pub(crate) use operator::{Context, Input, Kernel, MapBatch, Properties, RowError};
+pub(crate) use operator::{Context, Input, Kernel, MapBatch, Properties, RowError, Units};
 pub(crate) use ordered::{OrderedBlocks, PlacedBlocks, Root};
 pub use pack::{Pack, PackMethod};
 pub use sample::Sample;

@@ -9,6 +9,7 @@ use super::chat::TokenizeChat;
 use super::distinct::Distinct;
 use super::exchange::Exchange;
 use super::filter::Filter;
+use super::indexed::Indexed;
 use super::operator::Operator;
 use super::pack::Pack;
 use super::sample::Sample;
@@ -37,6 +38,7 @@ pub enum Op {
     TokenizeChat(TokenizeChat),
     Pack(Pack),
     Shuffle(Shuffle),
+    Indexed(Indexed),
     /// Only Python can carry the function to another process.
     #[serde(skip_deserializing)]
     Apply(Apply),
@@ -54,6 +56,7 @@ impl Op {
             Self::Distinct(Distinct { exchange, .. }) | Self::Shuffle(Shuffle { exchange, .. }) => {
                 *exchange = Exchange::default();
             }
+            Self::Indexed(indexed) => *indexed = Indexed::default(),
             _ => {}
         }
         op
@@ -100,6 +103,7 @@ impl Deref for Op {
             Self::TokenizeChat(operator) => operator,
             Self::Pack(operator) => operator,
             Self::Shuffle(operator) => operator,
+            Self::Indexed(operator) => operator,
             Self::Apply(operator) => operator,
         }
     }

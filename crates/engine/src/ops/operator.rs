@@ -41,11 +41,24 @@ pub trait Operator {
     fn kernel(&self, context: &Context) -> Kernel;
 }
 
+/// The runs of input that an index counts one by one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Units {
+    /// Each file, or each piece of a large one.
+    Portions,
+    Chunks,
+    /// All the input together.
+    Whole,
+}
+
+#[derive(Default)]
 pub struct Context<'a> {
     /// For naming in errors.
     pub files: Option<&'a Scan>,
     /// The operator's place in [`crate::source::StepCounts`].
     pub step: usize,
+    /// Set before `indexed`, where no call of a function may span two of these.
+    pub units: Option<Units>,
 }
 
 /// What the plan can rely on. The defaults promise nothing.
@@ -53,6 +66,8 @@ pub struct Context<'a> {
 pub struct Properties {
     /// The numbers of the input rows that it gives, if that is all it does to rows.
     pub kept_rows: Option<Range<u64>>,
+    /// Whether it makes each row from one row of its input alone, with a [`Kernel::Map`].
+    pub is_row_for_row: bool,
     /// Whether each value that it gives is one of its input, in the same column.
     pub keeps_values: bool,
     /// Whether each part of its input can be given to a pass of its own.
@@ -75,6 +90,10 @@ impl Properties {
     /// Those of an operator of the engine's own that works on each row, or each chunk, alone.
     pub fn native() -> Self {
         Self { is_divisible: true, is_native: true, is_counted: true, ..Self::default() }
+    }
+
+    pub fn row_for_row() -> Self {
+        Self { is_row_for_row: true, ..Self::native() }
     }
 
     /// Whether the output's schema follows from the input's.

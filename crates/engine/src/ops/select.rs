@@ -28,9 +28,8 @@ impl Operator for Select {
         Properties {
             kept_rows: Some(0..u64::MAX),
             keeps_values: true,
-            is_divisible: true,
-            is_native: true,
-            ..Properties::default()
+            is_counted: false,
+            ..Properties::row_for_row()
         }
     }
 

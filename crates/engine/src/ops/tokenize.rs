@@ -133,7 +133,7 @@ impl Tokenize {
 
 impl Operator for Tokenize {
     fn properties(&self) -> Properties {
-        Properties { makes_tokens: true, ..Properties::native() }
+        Properties { makes_tokens: true, ..Properties::row_for_row() }
     }
 
     fn describe(&self) -> (&'static str, String) {

@@ -47,7 +47,7 @@ impl WithColumns {
 
 impl Operator for WithColumns {
     fn properties(&self) -> Properties {
-        Properties::native()
+        Properties::row_for_row()
     }
 
     fn describe(&self) -> (&'static str, String) {

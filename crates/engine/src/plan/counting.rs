@@ -71,8 +71,11 @@ impl Plan {
         if !properties.is_counted || is_part || counts.len() != self.ops.len() + 1 {
             return (Vec::new(), None);
         }
-        let steps =
-            self.ops.iter().zip(counts.windows(2)).filter(|(op, _)| !matches!(op, Op::Select(_)));
+        let steps = self
+            .ops
+            .iter()
+            .zip(counts.windows(2))
+            .filter(|(op, _)| !matches!(op, Op::Select(_) | Op::Indexed(_)));
         let steps = steps.map(|(op, two)| StepReport {
             name: op.describe().0,
             rows_in: two[0].rows,

@@ -8,6 +8,7 @@ use arrow_schema::{Schema, SchemaRef};
 use super::definition::{Plan, Source};
 use super::execute::{Execution, Request, TakenOver};
 use super::peek::Peeked;
+use super::pushdown::narrowed;
 use super::stream::Stream;
 use crate::exec::Weigh;
 use crate::ops::{Apply, Function, Limit, MapBatch, Op, OrderedBlocks, Role, Select};
@@ -82,9 +83,9 @@ impl Dataset {
         let source = |source| Ok(Self::of_source(source, self.0.resources));
         op.check()?;
         // The whole plan reads by chunks, so that a pass begun for an earlier schema can be taken over.
-        if let Some(scan) =
-            self.scan().filter(|scan| scan.chunks.is_none() && op.properties().needs_chunks)
-        {
+        let indexes_code = matches!(op, Op::Indexed(_)) && !self.plan().is_native();
+        let needs_chunks = op.properties().needs_chunks || indexes_code;
+        if let Some(scan) = self.scan().filter(|scan| scan.chunks.is_none() && needs_chunks) {
             return self.with_scan(Scan { chunks: Some(0..u64::MAX), ..scan.clone() }).then(op);
         }
         match (&self.plan().source, self.last(), &op) {
@@ -199,6 +200,13 @@ impl Dataset {
             _ => self.peek(1, monitor)?.last().map_or(Schema::empty().into(), RecordBatch::schema),
         };
         Ok(self.0.schema.get_or_init(|| schema).clone())
+    }
+
+    /// The columns of its files that a pass reads, unless a function reads the files.
+    pub(crate) fn columns_read(&self, monitor: &dyn Monitor) -> Result<Option<SchemaRef>> {
+        let Source::Files(scan) = &self.plan().source else { return Ok(None) };
+        let scan = narrowed(scan, self.plan(), self.resources(), monitor)?;
+        scan.schema(self.resources(), monitor).map(Some)
     }
 
     /// The schema, if it is known without a look at anything.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::ops::{Apply, Function, Limit, Op, Properties, Select};
+use crate::ops::{Apply, Function, Indexed, Limit, Op, Properties, Units};
 use crate::source::{Pipe, Scan};
 
 #[derive(Clone)]
@@ -85,13 +85,10 @@ impl Plan {
             is_native: is_stored,
             ..Properties::default()
         };
-        let within = |(outer, inner): (Range<u64>, Range<u64>)| {
-            let row = |offset: u64| outer.start.saturating_add(offset).min(outer.end);
-            row(inner.start)..row(inner.end)
-        };
         let each = self.ops.iter().map(|op| (op.properties(), matches!(op, Op::Shuffle(_))));
         each.fold(source, |all, (next, is_shuffle)| Properties {
-            kept_rows: all.kept_rows.zip(next.kept_rows).map(within),
+            kept_rows: all.kept_rows.zip(next.kept_rows).map(|(outer, inner)| within(outer, inner)),
+            is_row_for_row: false,
             keeps_values: all.keeps_values && next.keeps_values,
             // A shuffle's runs can be divided, however they came about.
             is_divisible: next.is_divisible
@@ -116,15 +113,36 @@ impl Plan {
         self.properties().is_divisible
     }
 
-    /// The plan as a range of a scan's rows, if that is all it is.
-    pub(crate) fn as_row_range(&self) -> Option<(Scan, Range<u64>)> {
-        let (rows, mut scan) = (self.properties().kept_rows?, self.scan()?.clone());
-        for op in &self.ops {
-            if let Op::Select(Select(names)) = op {
-                scan = scan.selecting(names)?;
-            }
+    /// The last `indexed`, with its place among the operators.
+    pub(crate) fn marker(&self) -> Option<(usize, &Indexed)> {
+        self.ops.iter().enumerate().rev().find_map(|(at, op)| match op {
+            Op::Indexed(indexed) => Some((at, indexed)),
+            _ => None,
+        })
+    }
+
+    /// The number of operators before those at the end that only take a range of rows, or make each
+    /// row from one.
+    pub(crate) fn counted_ops(&self) -> usize {
+        let is_known = |it: Properties| it.is_row_for_row || it.kept_rows.is_some();
+        self.ops.iter().rposition(|op| !is_known(op.properties())).map_or(0, |last| last + 1)
+    }
+
+    /// Which rows of the [`Self::counted_ops`] the plan keeps.
+    pub(crate) fn window(&self) -> Range<u64> {
+        let later = self.ops[self.counted_ops()..].iter();
+        later.filter_map(|op| op.properties().kept_rows).fold(0..u64::MAX, within)
+    }
+
+    /// What the index of this plan counts, up to its `indexed` if it has one.
+    pub(crate) fn units(&self) -> Units {
+        let marked = self.first(self.marker().map_or(self.ops.len(), |(at, _)| at));
+        let counted = marked.first(marked.counted_ops());
+        match counted.properties() {
+            all if !all.is_divisible || counted.has_exchange() => Units::Whole,
+            all if all.needs_chunks || all.replays => Units::Chunks,
+            _ => Units::Portions,
         }
-        Some((scan, rows))
     }
 
     /// Equal for plans that give the same rows. `None` for a source that cannot be read again, and
@@ -145,4 +163,10 @@ impl Plan {
             _ => None,
         })
     }
+}
+
+/// The rows of `outer` that have the numbers `inner` within it.
+fn within(outer: Range<u64>, inner: Range<u64>) -> Range<u64> {
+    let row = |offset: u64| outer.start.saturating_add(offset).min(outer.end);
+    row(inner.start)..row(inner.end)
 }

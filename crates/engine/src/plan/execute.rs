@@ -69,7 +69,7 @@ impl Execution {
             pruned = pruning(&scan, &plan, &request.resources, monitor)?;
             plan.source = Source::Files(scan);
         }
-        let context = Context { files: None, step: 0 };
+        let context = Context::default();
         let is_ordered = Vec::from_iter(
             plan.ops.iter().map(|op| !matches!(op.kernel(&context), Kernel::Map(_))),
         );
@@ -129,7 +129,8 @@ impl Execution {
             }
             (_, None) => self.source(from, monitor)?,
             (taken, Some(last)) => {
-                match plan.ops[last].kernel(&Context { files: plan.scan(), step: ops }) {
+                let units = plan.marker().filter(|(at, _)| *at > last).map(|_| plan.units());
+                match plan.ops[last].kernel(&Context { files: plan.scan(), step: ops, units }) {
                     Kernel::Map(map) => {
                         let (split, allowance) = self.root(last, from, taken, monitor)?;
                         (self.mapped(split, last, map), allowance)

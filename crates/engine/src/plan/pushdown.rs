@@ -46,7 +46,7 @@ pub(super) fn pruning(
         match op {
             Op::Filter(Filter(sql)) => conditions.push(sql.0.clone()),
             Op::WithColumns(WithColumns(new)) => computed.extend(new.iter().map(|(name, _)| name)),
-            Op::Select(_) => {}
+            Op::Select(_) | Op::Indexed(_) => {}
             _ => break,
         }
     }

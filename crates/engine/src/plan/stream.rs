@@ -20,6 +20,7 @@ pub struct Stream<T> {
     file: (usize, Option<u64>),
     /// The number of the latest block's first row, and how many of its rows an earlier run wrote.
     latest: (u64, usize),
+    chunk: u64,
     reporter: Reporter,
 }
 
@@ -58,6 +59,7 @@ impl<T: Weigh + Send + 'static> Stream<T> {
             keeps_places,
             file: (from.source.file, first_row),
             latest: (0, 0),
+            chunk: 0,
             reporter: Reporter::new(plan, &from),
         }
     }
@@ -68,7 +70,7 @@ impl<T: Weigh + Send + 'static> Stream<T> {
         let Some((Block { data, mut tally }, written)) = self.blocks.next(monitor)? else {
             return Ok(None);
         };
-        self.latest = (first_wanted - written as u64, written);
+        (self.latest, self.chunk) = ((first_wanted - written as u64, written), tally.chunk);
         if tally.file != self.file.0 {
             self.file = (tally.file, Some(self.latest.0));
         }
@@ -85,6 +87,11 @@ impl<T> Stream<T> {
 
     pub(crate) fn totals(&self) -> Totals {
         self.blocks.totals()
+    }
+
+    /// The file and the chunk of the latest block, if that has rows.
+    pub(crate) fn origin(&self) -> (usize, u64) {
+        (self.file.0, self.chunk)
     }
 
     /// How many of the latest block's first rows lie before the requested position.

@@ -12,7 +12,7 @@ use shardmill_values::{ColumnBuilder, TYPED_AS_KEY, indices_by_name, is_json, js
 use super::{Format, ReadOptions, schema};
 use crate::{Error, Result, Setting, message};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Consumer {
     /// JSON Lines and Python's rows.
     Values,

@@ -183,6 +183,16 @@ impl Files {
         Some(self.shards.as_ref()?.store_versions()?.digest())
     }
 
+    /// Equal only where a file gives the same rows, given the same read options.
+    pub(crate) fn identity(&self, index: usize) -> Result<String> {
+        let InputFile { location, stat, deletions, .. } = self.file(index, 0..0)?;
+        let pin = self.shards.as_ref().and_then(|shards| shards.pinned_version(index));
+        let deletions = deletions.map(|deletions| deletions.id().to_string()).unwrap_or_default();
+        let (url, name) = (location.url(), self.manifest.listed_name(index).unwrap_or_default());
+        let Stat { size, version } = stat;
+        Ok(format!("{url}\0{name}\0{size} {version} {} {deletions}", pin.unwrap_or(0)))
+    }
+
     pub(super) fn adopt(&mut self, inferred: &InferredSchema) -> Result<()> {
         let added = self.path_columns().keeping(&inferred.added, &self.options);
         self.settled = (added, Arc::new(decode_schema(&inferred.schema)?)).into();

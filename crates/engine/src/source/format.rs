@@ -84,7 +84,7 @@ impl Format {
     }
 
     /// Whether a file's metadata gives its number of rows.
-    pub(super) fn has_row_counts(self) -> bool {
+    pub(crate) fn has_row_counts(self) -> bool {
         matches!(self, Self::Parquet | Self::Delta | Self::Mds | Self::Binary)
     }
 }

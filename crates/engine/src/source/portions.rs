@@ -6,7 +6,10 @@ use super::{CHUNK_BYTES, Format, Piece, Portion, Scan};
 
 impl Scan {
     /// In order. A scan without [`Scan::chunks`] has each share as one portion, of chunk 0.
-    pub(crate) fn portions(&self) -> impl Iterator<Item = Portion> + Send + use<> {
+    pub(crate) fn portions(&self) -> Box<dyn Iterator<Item = Portion> + Send> {
+        if let Some(only) = self.only.clone() {
+            return Box::new((0..only.len()).map(move |at| only[at].clone()));
+        }
         let (files, chunks) = (self.files.clone(), self.chunks.clone());
         let is_chunked = chunks.is_some();
         let has_pieces = is_chunked
@@ -31,8 +34,8 @@ impl Scan {
             })
         });
         let wanted = chunks.unwrap_or(0..u64::MAX);
-        all.skip_while(move |it| it.chunk < wanted.start)
-            .take_while(move |it| it.chunk < wanted.end)
+        let rest = all.skip_while(move |it| it.chunk < wanted.start);
+        Box::new(rest.take_while(move |it| it.chunk < wanted.end))
     }
 
     /// The numbers that its chunks may have.

@@ -38,6 +38,8 @@ pub struct Scan {
     pub(crate) as_written: Option<AsWritten>,
     /// Set once an operator depends on [chunks](super::chunks): the numbers of those to read.
     pub(crate) chunks: Option<Range<u64>>,
+    /// Set for one pass by an index: the only portions to read.
+    pub(crate) only: Option<Arc<[Portion]>>,
 }
 
 struct Answer<T>(usize, T);
@@ -51,12 +53,14 @@ impl<T> Weigh for Answer<T> {
 impl Scan {
     pub(crate) fn new(files: Arc<Files>) -> Self {
         let span = 0..files.manifest.bytes().saturating_add(files.manifest.count() as u64);
-        Self { files, columns: None, span, as_written: None, chunks: None }
+        Self { files, columns: None, span, as_written: None, chunks: None, only: None }
     }
 
-    /// Whether it covers all bytes of all files.
+    /// Whether it covers all bytes of all files, or for an index starts where a file does.
     pub(crate) fn is_whole(&self) -> bool {
-        self.span == Self::new(self.files.clone()).span && self.some_chunks().is_none()
+        self.span == Self::new(self.files.clone()).span
+            && self.some_chunks().is_none()
+            && self.only.iter().flat_map(|only| only.first()).all(|first| first.piece.index == 0)
     }
 
     /// The numbers of its chunks, if it has only some.

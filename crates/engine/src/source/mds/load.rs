@@ -17,7 +17,7 @@ const PLAUSIBLE_RATIO: u64 = 100;
 /// The file that holds a shard now, and an entry that describes that file.
 pub(crate) struct ShardFile {
     entry: ShardEntry,
-    location: Location,
+    pub(super) location: Location,
     pub stat: Stat,
 }
 

@@ -2,19 +2,22 @@
 
 mod load;
 mod pins;
+mod ranged;
 mod reader;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 use shardmill_mds::index::{FILE_NAME, FileEntry, ShardEntry, decode_schema};
-use shardmill_mds::{Column, MdsError};
+use shardmill_mds::{Column, Encoding, MdsError};
 use shardmill_store::{Location, Options, Stat};
 use shardmill_values::indices_by_name;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) use pins::StoreVersions;
 use pins::{Pin, Unhashed};
+pub(crate) use ranged::RangedShard;
 
 use super::index_file::IndexFile;
 use super::listing;
@@ -114,6 +117,13 @@ impl Shards {
         &self.0[index].layout.columns
     }
 
+    /// The columns that some shard stores as JSON, which is how a number can be null.
+    pub fn json_columns(&self) -> BTreeSet<String> {
+        let layouts = self.0.chunk_by(|a, b| Arc::ptr_eq(&a.layout, &b.layout));
+        let columns = layouts.flat_map(|shards| &shards[0].layout.columns);
+        columns.filter(|it| it.encoding == Encoding::Json).map(|it| it.name.clone()).collect()
+    }
+
     /// Whether the index gives the shard's columns their Arrow types.
     pub fn has_schema(&self, index: usize) -> bool {
         self.0[index].layout.schema.is_some()
@@ -128,6 +138,15 @@ impl Shards {
         let ShardRecord { layout, samples, .. } = &self.0[index];
         let (raw_data, zip_data) = self.files(index)?;
         Ok(ShardEntry { raw_data, zip_data, samples: *samples, ..layout.template.clone() })
+    }
+
+    /// The store's version of a shard that has no hash.
+    pub fn pinned_version(&self, index: usize) -> Option<u64> {
+        match self.0[index].pin {
+            Pin::Hashed => None,
+            Pin::Stored(version) | Pin::Expanded(version) => Some(version),
+            Pin::Index => Some(self.0[index].layout.index.stat().version),
+        }
     }
 
     pub fn store_versions(&self) -> Option<StoreVersions> {

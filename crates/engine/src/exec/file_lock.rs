@@ -1,4 +1,4 @@
-//! File locks, which are all that the processes of a cache know of each other.
+//! File locks, by which a machine's processes take turns. The system drops those of a dead one.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -7,10 +7,10 @@ use std::path::Path;
 use std::time::Duration;
 
 /// How often a process that waits for another looks again.
-pub(super) const POLL: Duration = Duration::from_millis(5);
+pub(crate) const POLL: Duration = Duration::from_millis(5);
 
 /// Closing a file would leave it locked for as long as a forked child lives.
-pub(super) struct FileLock(pub File);
+pub(crate) struct FileLock(pub File);
 
 impl FileLock {
     /// `None` if the file is missing or taken.
@@ -39,6 +39,6 @@ impl Drop for FileLock {
     }
 }
 
-pub(super) fn open_to_write(path: &Path) -> io::Result<File> {
+pub(crate) fn open_to_write(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).open(path)
 }

@@ -1,13 +1,13 @@
-//! Carries warnings from background threads to the trainer's thread.
+//! Carries warnings from background threads to the caller's thread.
 
 use std::sync::Mutex;
 
-use crate::exec::{WarningFilter, lock};
-use crate::{Message, Monitor, Result};
+use super::{Monitor, WarningFilter, lock};
+use crate::{Message, Result};
 
 /// The warnings that have not been told yet.
 #[derive(Default)]
-pub(super) struct Warnings(Mutex<(WarningFilter, Vec<Message>)>);
+pub(crate) struct Warnings(Mutex<(WarningFilter, Vec<Message>)>);
 
 impl Warnings {
     pub fn add(&self, message: Message) {
@@ -21,7 +21,7 @@ impl Warnings {
 }
 
 /// Collects readers' warnings, which a split's own monitor would drop.
-pub(super) struct Relay<'a>(pub &'a dyn Monitor, pub &'a Warnings);
+pub(crate) struct Relay<'a>(pub &'a dyn Monitor, pub &'a Warnings);
 
 impl Monitor for Relay<'_> {
     fn check(&self) -> Result<()> {

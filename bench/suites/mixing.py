@@ -1,0 +1,116 @@
+"""Packing while training beside Zephon, mixes small and large, and rows by number."""
+
+import json
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from bench import cache, source_code, token_peers
+from bench.checks import check_count
+from bench.report import Report
+from bench.runner import TMPFS, Result, Runner
+from bench.trials import loader, mixing
+from bench.worker import Reading
+from bench.workloads import Workload
+
+TIMES_ZEPHON = 30
+TIMES_MOSAICML = 3
+# A trillion rows.
+SOURCES, SHARDS, SHARD_ROWS = 200, 500, 10_000_000
+
+
+def run(runner: Runner, report: Report) -> None:
+    _online(runner, report)
+    for workload in runner.workloads("tokens", "text", "tabular"):
+        with tempfile.TemporaryDirectory(prefix="bench-mds-", dir=TMPFS) as folder:
+            _stored(runner, report, workload, Path(folder))
+    _trillion_rows(runner, report)
+
+
+def _online(runner: Runner, report: Report) -> None:
+    how = {"source": source_code.folder(runner.scale) / "jsonl", "tokenizer": token_peers.gpt2()}
+    counts: list[int] = []
+
+    def check(_: Path, readings: list[Reading]) -> None:
+        # Each tool drops a few tokens, or documents, at the end of its chunks.
+        counts.append(readings[0].evidence["count"])
+        check_count(0, abs(counts[-1] - counts[0]) * 100 // counts[0])
+
+    work, peer = "JSONL.zst to an epoch of packed batches, with the index", Result("zephon")
+    ours = runner.measure("shardmill", work, partial(mixing.shardmill_online, **how), check)
+    if "zephon" in runner.tools:
+        trial = partial(mixing.zephon, packages=token_peers.packages("zephon"), **how)
+        peer = runner.measure("zephon", work, trial, check, repeat=1)
+    report.speed(work, ours, [(peer, TIMES_ZEPHON)])
+
+
+def _has_rows(rows: int, _: Path, readings: list[Reading]) -> None:
+    check_count(rows, readings[0].evidence["rows"])
+
+
+def _stored(runner: Runner, report: Report, workload: Workload, folder: Path) -> None:
+    import shardmill as sm
+
+    whole = sm.read_parquet(workload.files)
+    whole.write_mds(folder / "all")
+    how = {"source": folder / "all", "rows": workload.rows}
+    work, check = (
+        f"{workload.name}, {mixing.LOOKUPS:,} of ds[i] at random",
+        partial(_has_rows, mixing.LOOKUPS),
+    )
+    ours, peer = (
+        runner.measure(tool, work, partial(getattr(mixing, f"{tool}_lookups"), **how), check)
+        for tool in ("shardmill", "mosaicml")
+    )
+    report.speed(work, ours, [(peer, TIMES_MOSAICML)])
+    if workload.name == "tabular":
+        return
+
+    def check_epoch(_: Path, readings: list[Reading]) -> None:
+        check_count(
+            workload.rows // loader.BATCH, len(set(readings[0].evidence["ids"])) // loader.BATCH
+        )
+
+    rows, before = {}, 0
+    for name, tenths in {"a": 6, "b": 9, "c": 10}.items():
+        part = whole.limit(workload.rows * tenths // 10).skip(before)
+        rows[folder / name] = part.write_mds(folder / name).rows
+        before += rows[folder / name]
+    work = f"{workload.name}, a mix of three MDS datasets"
+    trials = partial(mixing.mixed, rows=rows), partial(loader.shardmill, source=str(folder / "all"))
+    mix, one = (runner.measure("shardmill", work, trial, check_epoch) for trial in trials)
+    report.bound(work, "times as long as one dataset", mix.seconds / one.seconds, at_most=1.2)
+
+
+def _trillion_rows(runner: Runner, report: Report) -> None:
+    folder = cache.build_once(cache.ROOT / f"v{cache.DATA_VERSION}-trillion-rows", _write_indexes)
+    last = SOURCES * SHARDS * SHARD_ROWS // 256 // mixing.LOOP_STEPS
+    for moment, loop in [("the first batch", 0), ("resumed near the end", last)]:
+        work, trial = (
+            f"{SOURCES} sources of a trillion rows, {moment}",
+            partial(mixing.large_mix, folder=folder, loop=loop),
+        )
+        result = runner.measure("shardmill", work, trial, partial(_has_rows, 256))
+        report.bound(work, "seconds", result.seconds, at_most=5)
+        report.bound(work, "peak MiB", result.peak_mib, at_most=300)
+
+
+def _write_indexes(folder: Path) -> None:
+    """Every shard is a link to one, whose rows are a byte each."""
+    import shardmill as sm
+
+    sm.from_arrow(pa.table({"id": np.zeros(SHARD_ROWS, np.uint8)})).write_mds(folder)
+    index = json.loads((folder / "index.json").read_text())
+    (first,) = index["shards"]
+    names = [f"shard.{number:05}.mds" for number in range(SHARDS)]
+    index["shards"] = [
+        {**first, "raw_data": {**first["raw_data"], "basename": name}} for name in names
+    ]
+    for source in range(SOURCES):
+        (folder / str(source)).mkdir()
+        (folder / str(source) / "index.json").write_text(json.dumps(index))
+        for name in names:
+            (folder / str(source) / name).symlink_to(Path("..", first["raw_data"]["basename"]))

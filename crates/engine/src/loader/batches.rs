@@ -1,0 +1,59 @@
+//! A loop's batches, made ahead of the trainer, each with its checkpoint.
+
+use std::sync::Arc;
+
+use super::batch::{Batch, Column};
+use super::chunk_index::ChunkIndex;
+use crate::exec::{Allowance, Pipeline, Pool, Split, Warnings};
+use crate::{Monitor, Resources, Result};
+
+const BATCHES_AHEAD: u64 = 8;
+const LEAST_BYTES_AHEAD: u64 = 8 << 20;
+const SHUFFLE_AHEAD: u64 = 4 * LEAST_BYTES_AHEAD;
+
+/// Gives the JSON of the checkpoint that holds after a batch.
+type Checkpoint = Box<dyn Fn(&Batch) -> serde_json::Result<String> + Send>;
+
+pub struct Batches {
+    pipeline: Pipeline<Batch>,
+    checkpoint: Checkpoint,
+    warnings: Arc<Warnings>,
+}
+
+/// What making batches ahead may use. `sources` is empty for a shuffle buffer.
+pub(super) fn allowance(
+    sources: &[Arc<ChunkIndex>],
+    batch_size: u64,
+    pool: Pool,
+    resources: &Resources,
+) -> Allowance {
+    let row = sources.iter().map(|source| source.mean_row_bytes()).max();
+    let bytes = row.map_or(SHUFFLE_AHEAD, |row| row.saturating_mul(BATCHES_AHEAD * batch_size));
+    let bytes = (bytes.max(LEAST_BYTES_AHEAD) as usize).min(resources.reading());
+    // A batch of a mix may wait for ranged reads.
+    let waits =
+        sources.len() > 1 && sources.iter().any(|source| source.scan.files.manifest.is_remote());
+    Allowance { pool, bytes, waiters: if waits { BATCHES_AHEAD as usize } else { 0 }, lead: bytes }
+}
+
+impl Batches {
+    pub(super) fn start(
+        split: Box<dyn Split<Batch>>,
+        allowance: Allowance,
+        checkpoint: Checkpoint,
+        warnings: Arc<Warnings>,
+    ) -> Self {
+        Self { pipeline: Pipeline::new(split, allowance), checkpoint, warnings }
+    }
+
+    /// The next batch, and the checkpoint that holds once the trainer has it.
+    pub fn next(&mut self, monitor: &dyn Monitor) -> Result<Option<(Vec<Column>, String)>> {
+        let batch = self.pipeline.next(monitor)?;
+        self.warnings.tell(monitor);
+        let Some(batch) = batch else { return Ok(None) };
+        let (mappings, read) = &batch.mappings;
+        mappings.iter().try_for_each(|mapping| mapping.check(*read))?;
+        let checkpoint = (self.checkpoint)(&batch)?;
+        Ok(Some((batch.columns, checkpoint)))
+    }
+}
