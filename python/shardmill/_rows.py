@@ -53,7 +53,7 @@ class Indexable:
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
         """A row as `iter_rows` gives it. A negative number counts from the end."""
-        rows = self._as_written()
+        rows = self._values or self._as_written()
         if self._decoders is None:
             from ._batches.formats import row_decoders
 
@@ -100,6 +100,8 @@ def _taken(rows: Rows, indices: Iterable[SupportsIndex]) -> pa.RecordBatch:
 
 
 def _row_number(index: SupportsIndex, count: int) -> int:
+    if type(index) is int and 0 <= index < count:
+        return index
     if isinstance(index, bool) or not hasattr(index, "__index__"):
         raise UnsupportedError(
             f"{index!r} is not a row's number; take() gives several rows, and select() some columns"

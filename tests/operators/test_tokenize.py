@@ -236,3 +236,10 @@ def test_true_and_none_are_no_tokens_and_a_comparison_is_no_name(source):
     ids = json.loads(run("head", source, *flags, "--bos", "true", "--eos", "none").stdout)["tokens"]
     assert ids == [50256, *json.loads(run("head", source, *flags).stdout)["tokens"][:-1]]
     assert "names no column" in run("head", source, "--with", "id >= 3", status=2).stderr
+
+
+def test_tokens_in_json_are_packed_for_every_consumer(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"tokens": [1, 2, 3], "loss_mask": [0, 1, 1]}\n' * 2)
+    packed = sm.read(tmp_path / "a.jsonl").pack(6)
+    assert [row["tokens"] for row in packed.iter_rows()] == [[1, 2, 3] * 2]
+    assert packed.count() == packed.write_jsonl(tmp_path / "b.jsonl").rows == 1

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import os
 import pickle
 import shutil
 from decimal import Decimal
@@ -192,3 +193,37 @@ def test_version_1_megatron_part_is_joined_with_a_new_one(restore, s3):
     dataset.select("tokens").write_megatron(f"{out}/corpus", part=(1, 2))
     dataset.select("tokens").write_megatron(s3.url("unbroken/corpus"))
     assert s3.files("unbroken").items() < s3.files("out").items()
+
+
+@pytest.fixture
+def counted(tmp_path, monkeypatch):
+    """Plans over a copy of the fixture's files, at the path and the time that its index knows."""
+    if not os.path.exists("/proc/self/cwd"):
+        pytest.skip("an index names its files by their absolute paths")
+    shutil.copytree(VERSION_1 / "indexed", tmp_path / "copy")
+    monkeypatch.chdir(tmp_path / "copy")
+    for file in (tmp_path / "copy" / "data").iterdir():
+        os.utime(file, (0, 0))
+    rows = sm.read("/proc/self/cwd/data")
+    return {
+        "odd": rows.filter("id % 2 = 1").indexed("index"),
+        "some": rows.sample(0.5).map_batches(lambda it: it, version="1").indexed("index"),
+    }
+
+
+def test_version_1_index_is_not_counted_again(counted, tmp_path):
+    assert len(counted["odd"]) == 30
+    assert files_of(tmp_path / "copy" / "index") == files_of(VERSION_1 / "indexed" / "index")
+
+
+def test_version_1_checkpoints_of_an_index_and_of_a_mix_go_on_with_the_same_rows(counted):
+    saved = json.loads((VERSION_1 / "indexed" / "loaders.json").read_text())
+    phases = [(0, {"odd": 0.7, "some": 0.3}), (40, {"odd": 1 / 3, "some": 2 / 3})]
+    options = {"batch_size": 4, "lanes": 3, "rank": 1, "world_size": 2, "batch_format": "numpy"}
+    for name, loader in {
+        "odd": counted["odd"].loader(**options),
+        "some": counted["some"].loader(**options),
+        "mix": sm.mix(counted, weights=phases).loader(steps=14, **options),
+    }.items():
+        loader.load_state_dict(saved[name]["state"])
+        assert [batch["id"].tolist() for batch in loader] == saved[name]["rest"]

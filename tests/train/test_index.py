@@ -294,6 +294,45 @@ def test_functions_of_one_version_are_not_served_each_others_rows(tmp_path):
     negated = rows.map_batches(lambda batch: {"id": -batch["id"]}, version="1").indexed()
     assert [it[1]["id"] for it in (shifted(1), shifted(2), negated)] == [2, 3, -1]
 
+    class Shift:
+        def __init__(self, by):
+            self.settings = {"by": by}
+
+        def __call__(self, batch):
+            return {"id": batch["id"] + self.settings["by"]}
+
+    assert [rows.map_batches(Shift(n), version="1").indexed()[0]["id"] for n in (1, 2)] == [1, 2]
+    below = [rows.filter(lambda it, n=n: it["id"] < n, version="1") for n in (150, 300, 150)]
+    assert [len(plan.indexed()) for plan in below] == [150, 300, 150]
+
+
+def test_all_readers_of_json_share_one_index_and_one_numbering(tmp_path):
+    lines = [{"id": n, "tokens": [n, 1], "meta": {"lang": "en"}} for n in range(20)]
+    lines[3]["meta"], lines[5]["tokens"] = {"lang": {"odd": 1}}, ["bad"]
+    for number in range(300):
+        own = lines if number == 1 else lines[:1]
+        (tmp_path / f"{number:03}.jsonl").write_text("".join(f"{json.dumps(it)}\n" for it in own))
+    skipping = sm.read(tmp_path / "*.jsonl", bad_rows="skip").indexed(tmp_path / "index")
+    clean = sm.read(tmp_path / "2*.jsonl")
+    for dataset in (
+        skipping.select("id", "tokens"),
+        clean.filter("meta.lang = 'en'").indexed(tmp_path / "index"),
+        clean.filter(lambda it: it["id"] >= 0, version="1").indexed(tmp_path / "index"),
+    ):
+        expected, loader = all_ids(dataset), loader_of(dataset, shuffle=False)
+        assert [row["id"] for row in dataset] == flat(ids(loader)) == expected
+        assert dataset.take(range(len(dataset)))["id"].to_pylist() == expected
+    assert len(list(loader_of(clean.pack(4).indexed(tmp_path / "index"), batch_size=1))) == 50
+    assert len(os.listdir(tmp_path / "index")) == 4
+
+
+def test_other_files_of_an_index_have_no_bearing_on_the_columns(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"id": 1}\n{"id": null}\n')
+    (tmp_path / "b.jsonl").write_text('{"id": 1}\n')
+    for name, kind in [("a", list), ("b", np.ndarray)]:
+        (batch,) = loader_of(sm.read(tmp_path / f"{name}.jsonl").indexed(), shuffle=False)
+        assert type(batch["id"]) is kind
+
 
 def test_what_cannot_be_repeated_is_refused_with_a_remedy(tmp_path):
     rows = as_jsonl(numbered(ROWS), tmp_path / "data")

@@ -109,6 +109,28 @@ def test_a_loop_that_is_left_early_loses_no_row_and_set_epoch_jumps(mix):
     assert on_ranks(mix, 1, state, steps=20) == [unbroken[4:24]]
 
 
+def test_a_trainers_own_epoch_repeats_no_row_after_a_resume(mix):
+    unbroken = ids(loader_of(mix, steps=40))
+    for taken, steps, rest in [(10, 10, []), (4, 10, unbroken[4:10]), (4, 20, unbroken[4:24])]:
+        first, resumed = loader_of(mix, steps=10), loader_of(mix, steps=steps)
+        resumed.load_state_dict(state_after(first, taken)[1])
+        assert first.rows_at(3) == loader_of(mix, steps=10).rows_at(3)
+        resumed.set_epoch(0)
+        assert ids(resumed) == rest
+        resumed.set_epoch(1)
+        assert ids(resumed)[0] == unbroken[taken + len(rest)]
+
+
+def test_steps_before_a_loop_that_was_left_early_are_not_guessed(mix):
+    loader = loader_of(mix, steps=10)
+    (first,), _ = state_after(loader, 1)
+    ids(loader)
+    with pytest.raises(ValueError, match="left early"):
+        loader.rows_at(9, epoch=0)
+    loader.set_epoch(0)
+    assert ids(loader)[0] == first
+
+
 def test_weights_change_with_the_phases(sources):
     phases = [(0, {"web": 1}), (50, {"web": 1, "code": 3}), (90, {"tiny": 2, "code": 0})]
     mix = sm.mix(sources, weights=phases, name_column="from")

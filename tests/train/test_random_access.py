@@ -10,6 +10,8 @@ import pytest
 
 import shardmill as sm
 from tests.support.command import run
+from tests.support.folders import files_of
+from tests.support.servers import WebMock
 from tests.support.training import as_jsonl, as_mds, as_parquet, flat, ids, loader_of, numbered
 
 ROWS = 500
@@ -128,3 +130,13 @@ def test_rows_at_tells_any_steps_rows(tmp_path, store, shuffle):
     ]
     with pytest.raises(ValueError, match="no step 24 in an epoch of 24"):
         loader.rows_at(24)
+
+
+def test_a_web_server_without_ranges_sends_a_shard_once(out, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDMILL_CACHE_DIR", str(tmp_path / "cache"))
+    as_mds(numbered(ROWS), out, shard_size="1MiB")
+    with WebMock(files_of(out), ranges=False) as server:
+        dataset = sm.read_mds(server.url())
+        assert dataset[0]["id"] == 0
+        server.files.clear()
+        assert [row["id"] for row in dataset] == list(range(ROWS))

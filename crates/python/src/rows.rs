@@ -7,7 +7,8 @@ use arrow_pyarrow::PyArrowType;
 use arrow_schema::{DataType, Field, Schema};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyString};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyInt, PyList, PyString};
 use shardmill::job::Executor;
 use shardmill::loader::RandomAccess;
 use shardmill::source::Consumer;
@@ -18,6 +19,10 @@ use crate::cluster::Ray;
 use crate::dataset::Dataset;
 use crate::errors::raise;
 use crate::watch;
+
+const SHARED_INTS: i64 = 1 << 17;
+/// The length from which a list is taken for one of tokens.
+const MANY: usize = 64;
 
 #[pyfunction]
 pub fn indexed(
@@ -102,6 +107,23 @@ fn is_plain(field: &Field) -> bool {
         }
 }
 
+/// Most of the time for a row of tokens would go into making its ints, so those of a vocabulary
+/// are made once.
+fn shared_ints<'py, T: Copy + Into<i64>>(
+    py: Python<'py>,
+    numbers: &[T],
+) -> PyResult<Bound<'py, PyList>> {
+    static INTS: PyOnceLock<Vec<Py<PyInt>>> = PyOnceLock::new();
+    let ints =
+        INTS.get_or_init(py, || (0..SHARED_INTS).map(|it| PyInt::new(py, it).unbind()).collect());
+    let int = |&number: &T| match ints.get(number.into() as usize) {
+        Some(shared) => shared.bind(py).clone(),
+        None => PyInt::new(py, number.into()),
+    };
+    // In a loop of its own, the processor fetches many of the ints from memory at once.
+    PyList::new(py, Vec::from_iter(numbers.iter().map(int)))
+}
+
 /// The values of an array that [`is_plain`], as pyarrow's `to_pylist` gives them.
 fn values<'py>(py: Python<'py>, array: &dyn Array) -> PyResult<Bound<'py, PyList>> {
     macro_rules! numbers {
@@ -112,15 +134,23 @@ fn values<'py>(py: Python<'py>, array: &dyn Array) -> PyResult<Bound<'py, PyList
             }
         };
     }
+    macro_rules! ids {
+        ($kind:ty) => {
+            match array.as_primitive::<$kind>() {
+                all if all.null_count() == 0 && all.len() >= MANY => shared_ints(py, all.values()),
+                some => PyList::new(py, some),
+            }
+        };
+    }
     match array.data_type() {
         DataType::Boolean => PyList::new(py, array.as_boolean()),
         DataType::Int8 => numbers!(Int8Type),
         DataType::Int16 => numbers!(Int16Type),
-        DataType::Int32 => numbers!(Int32Type),
-        DataType::Int64 => numbers!(Int64Type),
+        DataType::Int32 => ids!(Int32Type),
+        DataType::Int64 => ids!(Int64Type),
         DataType::UInt8 => numbers!(UInt8Type),
-        DataType::UInt16 => numbers!(UInt16Type),
-        DataType::UInt32 => numbers!(UInt32Type),
+        DataType::UInt16 => ids!(UInt16Type),
+        DataType::UInt32 => ids!(UInt32Type),
         DataType::UInt64 => numbers!(UInt64Type),
         DataType::Float32 => numbers!(Float32Type),
         DataType::Float64 => numbers!(Float64Type),

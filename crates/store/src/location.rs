@@ -140,6 +140,12 @@ impl Location {
         self.here(self.place().read_range(stat, range).await)
     }
 
+    /// Whether a range of this file, which has two bytes or more, costs only its own bytes.
+    pub async fn has_ranges(&self) -> Result<bool> {
+        let Place::Remote(remote) = self.place() else { return Ok(true) };
+        self.here(remote.has_ranges().await)
+    }
+
     /// Stores `parts`, one after the other, as one file. Missing folders are made.
     pub async fn put(&self, parts: Vec<Bytes>, condition: Condition) -> Result<Stat> {
         let stat = self.here(self.place().put(parts.clone(), condition).await)?;

@@ -37,6 +37,8 @@ def _required(result: Any, function: Any) -> Any:
 
 
 class _Named:
+    version: str | None
+
     @property
     def _code(self) -> Any:
         raise NotImplementedError
@@ -47,7 +49,7 @@ class _Named:
 
     @property
     def code_digest(self) -> str:
-        return code_digest(self._code)
+        return code_digest(self._code) if self.version else ""
 
 
 @dataclass(frozen=True)

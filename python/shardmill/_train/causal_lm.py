@@ -26,33 +26,24 @@ def causal_lm(batch: Mapping[str, Any]) -> dict[str, Any]:
         )
     tokens = batch["tokens"]
     input_ids = _padded(tokens)
-    rows, width = input_ids.shape
+    width = input_ids.shape[1]
     documents = batch["lengths"] if "lengths" in batch else [[len(row)] for row in tokens]
-    # Each row's documents, then its padding as one more.
-    lengths = [_array(row).tolist() for row in documents]
-    padding = [width - sum(row) for row in lengths]
-    if min(padding, default=0) < 0:
-        raise InvalidError(
-            'a row has fewer tokens than its "lengths" add up to; use those of pack()'
-        )
-    sizes = np.array(
-        [size for row, rest in zip(lengths, padding, strict=True) for size in (*row, rest)],
-        np.int64,
-    )
-    starts = np.cumsum(sizes) - sizes
-    position_ids = np.arange(rows * width, dtype=np.int64)
-    position_ids -= np.repeat(starts, sizes)
-    labels = input_ids.copy()
-    labels.reshape(-1)[starts[sizes > 0]] = _NO_LOSS
-    for row, rest in enumerate(padding):
-        labels[row, width - rest :] = _NO_LOSS
+    labels, position_ids, positions = input_ids.copy(), np.empty_like(input_ids), np.arange(width)
+    for row, lengths in enumerate(documents):
+        start = 0
+        for length in lengths.tolist() if hasattr(lengths, "tolist") else lengths:
+            if not 0 <= length <= width - start:
+                raise InvalidError('a row\'s "lengths" do not fit its tokens; use those of pack()')
+            if length:
+                labels[row, start] = _NO_LOSS
+                position_ids[row, start : start + length] = positions[:length]
+            start += length
+        # The padding is one more document, without labels.
+        if start < width:
+            labels[row, start:], position_ids[row, start:] = _NO_LOSS, positions[: width - start]
     if "loss_mask" in batch:
         labels[_padded(batch["loss_mask"]) == 0] = _NO_LOSS
-    arrays = {
-        "input_ids": input_ids,
-        "labels": labels,
-        "position_ids": position_ids.reshape(rows, width),
-    }
+    arrays = {"input_ids": input_ids, "labels": labels, "position_ids": position_ids}
     torch = sys.modules.get("torch")
     if torch and isinstance(tokens[0] if len(tokens) else tokens, torch.Tensor):
         return {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -1,6 +1,7 @@
 //! How work runs: in parallel, in order, and inside a memory budget.
 
 mod allocator;
+mod descriptors;
 mod file_lock;
 mod guard;
 mod in_flight;
@@ -12,6 +13,7 @@ mod resources;
 mod split;
 mod warnings;
 
+pub(crate) use descriptors::{KeptOpen, OpenFiles, most_descriptors};
 pub(crate) use file_lock::{FileLock, POLL, open_to_write};
 pub use guard::guard;
 pub use in_flight::{InFlight, Permit};

@@ -1,6 +1,6 @@
 //! Runs a plan to count its units' rows: several passes side by side, or tasks on a cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -10,7 +10,7 @@ use arrow_schema::SchemaRef;
 use serde::{Deserialize, Serialize};
 use shardmill_mds::index::encode_schema;
 
-use super::stored::{Count, Cut, RunCounts};
+use super::stored::{Columns, Count, Cut};
 use super::units::{Counting, is_number};
 use crate::exec::{Pool, Relay, TICK, WarningFilter, Warnings, Weigh, guard};
 use crate::job::{Cluster, Executor, Outcome};
@@ -27,7 +27,7 @@ const LEAST_PASS_BYTES: usize = 64 << 20;
 const MOST_UNITS_IN_A_RUN: usize = 4096;
 
 /// Is given each run's units and counts in order, and `None` now and then. Says whether to go on.
-pub(super) type Take<'a> = &'a mut dyn FnMut(Option<(Range<usize>, RunCounts)>) -> Result<bool>;
+pub(super) type Take<'a> = &'a mut dyn FnMut(Option<(Range<usize>, Vec<Count>)>) -> Result<bool>;
 
 /// What a cluster's tasks are told.
 #[derive(Serialize, Deserialize)]
@@ -48,8 +48,8 @@ pub(super) fn count(
         Executor::Cluster(cluster) => runs(counting, missing, cluster.task_bytes()),
         Executor::Local => runs(counting, missing, CHUNK_BYTES),
     };
-    // In order, so that neither the columns' order nor the end after a limit depends on timing.
-    let mut in_order = |done: Option<(usize, RunCounts)>| {
+    // In order, so that the end after a limit does not depend on timing.
+    let mut in_order = |done: Option<(usize, Vec<Count>)>| {
         early.extend(done);
         let mut goes_on = take(None)?;
         while goes_on && let Some(counts) = early.remove(&next) {
@@ -65,7 +65,7 @@ pub(super) fn count(
     }
 }
 
-type Done<'a> = &'a mut dyn FnMut(Option<(usize, RunCounts)>) -> Result<bool>;
+type Done<'a> = &'a mut dyn FnMut(Option<(usize, Vec<Count>)>) -> Result<bool>;
 
 /// Neighbouring units share a pass, up to `bytes`. One that is to be cut has its own.
 fn runs(counting: &Counting, missing: &[usize], bytes: u64) -> Vec<Range<usize>> {
@@ -193,7 +193,7 @@ fn count_run(
     units: Range<usize>,
     request: Request,
     monitor: &dyn Monitor,
-) -> Result<RunCounts> {
+) -> Result<Vec<Count>> {
     let (pass, has_schema) =
         (counting.pass(units.clone(), counting.watched.clone()), counting.watched.is_some());
     let look = move |batch: RecordBatch| {
@@ -205,8 +205,9 @@ fn count_run(
         Ok(Seen { rows: batch.num_rows() as u64, first, with_nulls })
     };
     let mut stream = pass.stream(Request { views: true, ..request }, monitor, look)?;
-    let mut run = RunCounts { counts: vec![Count::default(); units.len()], ..Default::default() };
-    let (mut schema, mut unit) = (None::<SchemaRef>, units.start);
+    let mut counts = vec![Count::default(); units.len()];
+    let (mut seen, mut unit) =
+        (vec![(None::<SchemaRef>, BTreeSet::new()); units.len()], units.start);
     let parts = (counting.bytes(units.clone()) / CUT_BYTES).min(MOST_CUTS);
     let mut cuts = Cutter { parts, stride: 1, cuts: Vec::new() };
     let is_cut = parts > 1 && units.len() == 1 && !pass.plan().has_exchange();
@@ -222,12 +223,14 @@ fn count_run(
         while unit + 1 < units.end && !is_later(unit + 1) {
             unit += 1;
         }
-        let before = run.counts[unit - units.start].rows;
-        run.counts[unit - units.start].rows += rows;
-        run.with_nulls.extend(with_nulls);
+        let (count, (schema, gaps)) =
+            (&mut counts[unit - units.start], &mut seen[unit - units.start]);
+        let before = count.rows;
+        count.rows += rows;
+        gaps.extend(with_nulls);
         if let Some(first) = first {
-            let wider = widened(schema.unwrap_or(first.schema()), &first);
-            schema = Some(wider.map_err(|error| stream.with_place(error, None))?);
+            let wider = widened(schema.take().unwrap_or(first.schema()), &first);
+            *schema = Some(wider.map_err(|error| stream.with_place(error, None))?);
         }
         while let Some(row) = cuts.next().filter(|row| is_cut && *row < before + rows) {
             let mut position = stream.position((row - before) as usize);
@@ -236,8 +239,11 @@ fn count_run(
             cuts.push((row, position));
         }
     }
-    run.counts[0].cuts = cuts.cuts;
-    Ok(RunCounts { schema: schema.as_deref().map(encode_schema), ..run })
+    counts[0].cuts = cuts.cuts;
+    for (count, (schema, with_nulls)) in counts.iter_mut().zip(seen) {
+        count.columns = Columns { schema: schema.as_deref().map(encode_schema), with_nulls };
+    }
+    Ok(counts)
 }
 
 /// Keeps the multiples of the least power of two that gives at most twice `parts` parts, without

@@ -9,24 +9,25 @@ mod lease;
 mod stored;
 mod units;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow_schema::SchemaRef;
 use shardmill_mds::index::decode_schema;
 use shardmill_store::Location;
+use shardmill_values::unify;
 
 pub use count::run_task;
-pub(crate) use stored::Count;
 pub(crate) use units::{Counting, is_number};
 
 use crate::exec::TICK;
 use crate::job::Executor;
 use crate::ops::{Indexed, Op};
 use crate::source::{Consumer, cache_home};
-use crate::{Dataset, ErrorKind, Monitor, Progress, Result, Setting, message};
+use crate::{Dataset, Error, ErrorKind, Monitor, Progress, Result, Setting, message};
 use lease::Lease;
-use stored::IndexRecord;
+use stored::{Count, IndexRecord};
 
 /// How much counting a killed process loses at most.
 const SAVE_EVERY: Duration = Duration::from_secs(30);
@@ -42,7 +43,7 @@ pub struct IndexReport {
 pub(crate) struct RowIndex {
     pub counting: Counting,
     /// Of the first units, as far as the dataset's limit needs them.
-    pub counts: Vec<Count>,
+    pub counts: Vec<Count<usize>>,
     /// What the user's code gives, if no schema follows from the plan.
     pub schema: Option<SchemaRef>,
     /// The columns of numbers in which the count met a null.
@@ -86,9 +87,22 @@ impl RowIndex {
         };
         let file = folder.join(&counting.file_name()?);
         let (record, counted_now) = completed(&counting, &file, executor, monitor)?;
-        let counts = counting.needed(&record).filter_map(|(_, count)| count).collect();
-        let schema = record.schema.as_deref().map(decode_schema).transpose()?.map(Into::into);
-        Ok(Self { counting, counts, schema, with_nulls: record.with_nulls, file, counted_now })
+        let counts = Vec::from_iter(counting.needed(&record).filter_map(|(_, count)| count));
+        let (mut schema, mut with_nulls, mut seen) = (None, BTreeSet::new(), HashSet::new());
+        for (unit, Count { columns, .. }) in counts.iter().enumerate() {
+            if seen.insert(columns) {
+                let columns = &record.columns[*columns];
+                with_nulls.extend(columns.with_nulls.iter().cloned());
+                let Some(own) = columns.schema.as_deref().map(decode_schema).transpose()? else {
+                    continue;
+                };
+                let wider = schema.map_or(Ok(own.clone()), |schema| unify(&schema, &own));
+                schema = Some(
+                    wider.map_err(|error| Error::from(error).at(counting.place(unit..unit + 1)))?,
+                );
+            }
+        }
+        Ok(Self { counting, counts, schema: schema.map(Arc::new), with_nulls, file, counted_now })
     }
 }
 
@@ -103,7 +117,7 @@ fn completed(
     executor: Executor,
     monitor: &dyn Monitor,
 ) -> Result<(IndexRecord, usize)> {
-    let unwritable = |error: crate::Error| match error.kind() {
+    let unwritable = |error: Error| match error.kind() {
         ErrorKind::Interrupted => error,
         _ => error.noting(message![
             "The index is kept in a folder; name one that can be written to with ",
@@ -138,9 +152,13 @@ fn completed(
         lease.renew(monitor).map_err(unwritable)?;
         if let Some((units, run)) = run {
             (counted, done) = (counted + units.len(), done + counting.bytes(units.clone()));
-            record.add(&counting.keys[units], run)?;
-            while let Some(rows) = counting.keys.get(next).and_then(|key| record.rows(*key)) {
-                (next, before) = (next + 1, before + rows);
+            units
+                .zip(run)
+                .for_each(|(unit, count)| record.add(counting.keys[unit], counting.code, count));
+            while let Some(count) =
+                counting.keys.get(next).and_then(|key| record.count(*key, counting.code))
+            {
+                (next, before) = (next + 1, before + count.rows);
             }
         }
         monitor.progress(Progress::Reading { rows: before, done, total: Some(total) });

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use shardmill_mds::index::{decode_schema, encode_schema};
 use shardmill_store::{Condition, Location, Stat};
 
 use crate::exec::wait;
@@ -15,28 +14,28 @@ use crate::{Error, ErrorKind, Monitor, Result};
 /// position's file is counted from the unit's first.
 pub(crate) type Cut = (u64, Position);
 
+/// In a record, its columns are a place in [`IndexRecord::columns`].
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Count {
+pub(crate) struct Count<C = Columns> {
     pub rows: u64,
     pub cuts: Vec<Cut>,
+    pub columns: C,
 }
 
-/// What one pass has found for a run of units.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct RunCounts {
-    pub counts: Vec<Count>,
+/// What the count has seen of a unit's columns.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Columns {
+    /// The narrowest that holds all that the user's code has given, as a base64 Arrow message.
     pub schema: Option<String>,
     pub with_nulls: BTreeSet<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct IndexRecord {
-    /// Both by the units' keys.
-    rows: BTreeMap<u64, u64>,
+    /// By the units' keys: their rows, and their places in `columns`.
+    units: BTreeMap<u64, (u64, usize)>,
     cuts: BTreeMap<u64, Vec<Cut>>,
-    /// The narrowest that holds all that the user's code has given, as a base64 Arrow message.
-    pub schema: Option<String>,
-    pub with_nulls: BTreeSet<String>,
+    pub columns: Vec<Columns>,
     /// The version of the file that this was read from.
     #[serde(skip)]
     stat: Option<Stat>,
@@ -68,28 +67,19 @@ impl IndexRecord {
         wait(&(), write_record(file, self, Condition::Any))?
     }
 
-    pub fn rows(&self, key: u64) -> Option<u64> {
-        self.rows.get(&key).copied()
+    /// A unit without rows is never computed, so nothing would show that other code gives some. Its
+    /// count therefore holds only for the same `code`.
+    pub fn count(&self, key: u64, code: u64) -> Option<Count<usize>> {
+        let &(rows, columns) = self.units.get(&(key ^ code)).or(self.units.get(&key))?;
+        let cuts = self.cuts.get(&key).filter(|_| rows > 0).cloned().unwrap_or_default();
+        (columns < self.columns.len()).then_some(Count { rows, cuts, columns })
     }
 
-    pub fn count(&self, key: u64) -> Option<Count> {
-        let cuts = self.cuts.get(&key).cloned().unwrap_or_default();
-        Some(Count { rows: self.rows(key)?, cuts })
-    }
-
-    pub fn add(&mut self, keys: &[u64], mut run: RunCounts) -> Result<()> {
-        self.schema = match (self.schema.as_deref(), run.schema) {
-            (Some(own), Some(new)) if own != new => {
-                let both = shardmill_values::unify(&decode_schema(own)?, &decode_schema(&new)?)?;
-                Some(encode_schema(&both))
-            }
-            (_, new) => new.or(self.schema.take()),
-        };
-        self.with_nulls.append(&mut run.with_nulls);
-        for (&key, Count { rows, cuts }) in keys.iter().zip(run.counts) {
-            self.rows.insert(key, rows);
-            self.cuts.extend((!cuts.is_empty()).then_some((key, cuts)));
-        }
-        Ok(())
+    pub fn add(&mut self, key: u64, code: u64, Count { rows, cuts, columns }: Count) {
+        let place = self.columns.iter().position(|known| *known == columns);
+        let place = place.unwrap_or(self.columns.len());
+        self.columns.extend((place == self.columns.len()).then_some(columns));
+        self.units.insert(if rows == 0 { key ^ code } else { key }, (rows, place));
+        self.cuts.extend((!cuts.is_empty()).then_some((key, cuts)));
     }
 }

@@ -1,14 +1,15 @@
 //! Cuts a plan's input into the units that an index counts, and names them and the plan.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, SchemaRef};
-use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64_with_seed, xxh3_128};
 
 use super::stored::{Count, IndexRecord};
 use crate::ops::{Apply, Function, Indexed, Op, Role, Sample, Units};
 use crate::plan::{Plan, Source};
-use crate::source::{BadRows, Consumer, Portion, ReadOptions, Scan};
+use crate::source::{BadRows, Consumer, Portion, ReadOptions, Scan, as_written};
 use crate::{Dataset, Error, Format, Monitor, Result, Setting, message};
 
 pub(crate) struct Counting {
@@ -28,6 +29,8 @@ pub(crate) struct Counting {
     pub keys: Vec<u64>,
     /// What is done to the rows. It names no file, so a copy of the data has the same.
     pub recipe: String,
+    /// Changes with the code of the plan's functions, even if their versions do not. 0 without any.
+    pub code: u64,
     /// The columns that the count reads, with their types.
     columns: String,
 }
@@ -37,14 +40,13 @@ pub(crate) fn is_number(field: &Field) -> bool {
     plain.is_integer() || plain.is_floating() || *plain == DataType::Boolean
 }
 
-fn functions(plan: &Plan) -> Vec<std::sync::Arc<dyn Function>> {
+fn functions(plan: &Plan) -> Vec<Arc<dyn Function>> {
     let code = |op| if let Op::Apply(Apply(function)) = op { Some(function) } else { None };
     plan.steps().into_iter().filter_map(code).collect()
 }
 
 fn check_is_repeatable(plan: &Plan) -> Result<&Scan> {
-    let unsure =
-        |it: &&std::sync::Arc<dyn Function>| it.version().is_none() || it.role() == Role::Object;
+    let unsure = |it: &&Arc<dyn Function>| it.version().is_none() || it.role() == Role::Object;
     if let Some(function) = functions(plan).iter().find(unsure) {
         return Err(Error::usage(message![
             format!("an index holds only if {} gives the same rows each time; ", function.name()),
@@ -119,9 +121,23 @@ impl Counting {
         };
         let starts = (0..portions.len()).filter(|at| *at == 0 || !is_joined(at));
         let starts = Vec::from_iter(starts.chain([portions.len()]));
-        let keys = Vec::new();
+        let digest =
+            |all: u64, it: &Arc<dyn Function>| xxh3_64_with_seed(it.code_digest().as_bytes(), all);
+        let (keys, code) = (Vec::new(), functions(counted.plan()).iter().fold(0, digest));
         let recipe = recipe(counted.plan(), &scan)?;
-        Ok(Self { origin, counted, window, watched, kind, portions, starts, keys, recipe, columns })
+        Ok(Self {
+            origin,
+            counted,
+            window,
+            watched,
+            kind,
+            portions,
+            starts,
+            keys,
+            recipe,
+            code,
+            columns,
+        })
     }
 
     /// Adding files keeps the name, so that their counts join those of the others.
@@ -139,10 +155,14 @@ impl Counting {
         self.watched.is_some()
     }
 
-    /// Changes with the code of the plan's functions, even if their versions do not.
-    pub fn code_digest(&self) -> u64 {
-        let functions = functions(self.counted.plan());
-        xxh3_64(String::from_iter(functions.iter().map(|it| it.code_digest())).as_bytes())
+    /// The files of some units, for an error.
+    pub fn place(&self, units: Range<usize>) -> String {
+        let portions = self.portions(units);
+        let name = |portion: &Portion| Some(self.counted.scan()?.locate(portion.file)?.to_string());
+        let mut ends =
+            Vec::from_iter(portions.first().into_iter().chain(portions.last()).filter_map(name));
+        ends.dedup();
+        ends.join(" to ")
     }
 
     pub fn portions(&self, units: Range<usize>) -> &[Portion] {
@@ -166,9 +186,9 @@ impl Counting {
     pub(super) fn needed<'a>(
         &'a self,
         record: &'a IndexRecord,
-    ) -> impl Iterator<Item = (usize, Option<Count>)> + 'a {
+    ) -> impl Iterator<Item = (usize, Option<Count<usize>>)> + 'a {
         self.keys.iter().enumerate().scan(0u64, |before, (unit, &key)| {
-            let count = record.count(key);
+            let count = record.count(key, self.code);
             let is_needed = *before < self.window.end;
             *before = before.saturating_add(count.as_ref().map_or(0, |count| count.rows));
             is_needed.then_some((unit, count))
@@ -202,12 +222,12 @@ fn watched(
     Ok(Some(fields.into_iter().map(|field| field.name().clone()).collect()))
 }
 
-/// Names and types in words that no upgrade of Arrow changes.
+/// Names and types, in words that depend neither on the consumer nor on the version of Arrow.
 fn typed(schema: Option<SchemaRef>) -> String {
     let fields = schema.iter().flat_map(|schema| schema.fields());
     let typed =
         |it: &Field| format!("{:?} {},", it.name(), shardmill_values::type_name(it.data_type()));
-    fields.map(|field| typed(field)).collect()
+    fields.map(|field| typed(&as_written::typed(field))).collect()
 }
 
 /// Stored indexes and checkpoints are recognised by this text.

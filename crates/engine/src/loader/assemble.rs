@@ -74,7 +74,7 @@ fn read_missing(rows: &[LoadedRow], monitor: &dyn Monitor) -> Result<Vec<Bytes>>
     if missing.iter().all(|(shard, _)| shard.is_local()) {
         return missing.into_iter().map(|(shard, sample)| shard.read(sample)).collect();
     }
-    let reads = stream::iter(missing).map(|(shard, sample)| shard.clone().fetch(sample));
+    let reads = stream::iter(missing).map(|(shard, sample)| shard.fetch(sample));
     wait(monitor, reads.buffered(CONCURRENT_READS).try_collect())?
 }
 

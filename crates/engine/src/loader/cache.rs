@@ -7,24 +7,18 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use super::evictor::{Evictor, NextUse};
-use crate::exec::{FileLock, POLL, open_to_write};
+use crate::exec::{FileLock, KeptOpen, OpenFiles, POLL, open_to_write};
 use crate::source::cache_home;
 use crate::{Error, ErrorKind, Monitor, Result, Size};
 
-/// A lock takes a file descriptor, of which a process may have few. Entries beyond a share of them
-/// are mapped without one: they stay readable, but others may evict them.
-static PINS: AtomicU64 = AtomicU64::new(0);
-const MOST_PINS: u64 = 256;
-
-pub(super) fn most_descriptors() -> u64 {
-    rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX)
-}
+/// A lock takes a file descriptor. Entries beyond these are mapped without one: they stay readable,
+/// but others may evict them.
+static PINS: OpenFiles = OpenFiles::new();
 
 pub(super) struct Cache {
     folder: PathBuf,
@@ -34,12 +28,7 @@ pub(super) struct Cache {
 struct Pinned {
     map: Bytes,
     _lock: FileLock,
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        PINS.fetch_sub(1, Relaxed);
-    }
+    _counted: KeptOpen,
 }
 
 impl AsRef<[u8]> for Pinned {
@@ -134,11 +123,8 @@ impl Cache {
 
     fn pin(&self, lock: FileLock) -> io::Result<Bytes> {
         let map = map(&lock.0)?;
-        let most = (most_descriptors().saturating_sub(256) / 3).clamp(16, MOST_PINS);
-        if PINS.fetch_update(Relaxed, Relaxed, |pins| (pins < most).then_some(pins + 1)).is_err() {
-            return Ok(map);
-        }
-        Ok(Bytes::from_owner(Pinned { map, _lock: lock }))
+        let Some(_counted) = PINS.one_more() else { return Ok(map) };
+        Ok(Bytes::from_owner(Pinned { map, _lock: lock, _counted }))
     }
 
     fn here<T>(&self, outcome: io::Result<T>) -> Result<T> {

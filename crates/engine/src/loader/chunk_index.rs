@@ -43,6 +43,9 @@ impl ChunkIndex {
         (consumer, arrays): (Consumer, Arrays),
         monitor: &dyn Monitor,
     ) -> Result<Option<Self>> {
+        let skips = given.scan().is_some_and(|scan| scan.files.skips_json());
+        // Which rows are bad depends on the types, and a row has one number for all consumers.
+        let consumer = if skips { Consumer::Loader } else { consumer };
         let dataset = given.as_written(consumer);
         let (plan, resources) = (dataset.plan(), dataset.resources());
         let (Some(mut scan), mut ops) = (plan.scan().cloned(), row_ops(plan)) else {

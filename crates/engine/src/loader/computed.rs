@@ -35,7 +35,6 @@ pub(super) struct Computed {
     /// All that the counted operators give, and the columns of it that are kept.
     pub output: SchemaRef,
     pub schema: SchemaRef,
-    code_digest: u64,
 }
 
 impl Computed {
@@ -70,14 +69,14 @@ impl Computed {
                 parts.push(Part { units: units.clone(), cut, rows, stored_bytes: share as u64 });
             }
         }
-        Ok(Self { code_digest: counting.code_digest(), index, parts, output, schema })
+        Ok(Self { index, parts, output, schema })
     }
 
     /// All that a part's rows depend on.
     pub fn identity(&self, part: usize) -> String {
         let (Part { units, cut, rows, .. }, counting) = (&self.parts[part], &self.index.counting);
         let (keys, file) = (&counting.keys[units.clone()], self.index.file.name());
-        format!("{:?}", (file, self.code_digest, keys, cut, rows, self.schema.to_string()))
+        format!("{:?}", (file, counting.code, keys, cut, rows, self.schema.to_string()))
     }
 
     /// Runs the plan for one part, and gives its blocks to `take`.
@@ -124,11 +123,6 @@ impl Computed {
         if found == *rows {
             return Ok(());
         }
-        let name = |at: usize| pass.scan().and_then(|scan| scan.locate(portions[at].file));
-        let mut files = Vec::from_iter(
-            [0, portions.len() - 1].into_iter().filter_map(name).map(|it| it.to_string()),
-        );
-        files.dedup();
         let (found, file) = (counted(found, "row"), &self.index.file);
         let cause = format!("it gives {found} where its index counts {rows}");
         let remedy = match pass.plan().is_native() {
@@ -139,6 +133,6 @@ impl Computed {
                 " when it changes"
             ],
         };
-        Err(Error::data(message!["{cause}; ", remedy]).at(files.join(" to ")))
+        Err(Error::data(message!["{cause}; ", remedy]).at(counting.place(units.clone())))
     }
 }

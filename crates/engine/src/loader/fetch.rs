@@ -4,12 +4,12 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
 
-use super::cache::{Cache, most_descriptors};
+use super::cache::Cache;
 use super::chunk::{Extent, Loaded};
 use super::chunk_index::ChunkIndex;
 use super::chunking::Storage;
-use crate::exec::{Pool, TICK, Warnings, guard, lock, waiting};
-use crate::{Error, ErrorKind, Message, Monitor, Result};
+use crate::exec::{Pool, TICK, Warnings, guard, lock, most_descriptors, waiting};
+use crate::{Error, ErrorKind, Message, Monitor, Resources, Result};
 
 const MOST_REMOTE_FETCHES: usize = 32;
 /// A fetch has a connection and a few files open, and must leave most descriptors to others.
@@ -59,11 +59,10 @@ struct FetchQueue {
 }
 
 impl Prefetcher {
-    /// There is at least one source, and the first one's resources count.
     pub fn new(
         sources: Vec<Arc<ChunkIndex>>,
         cache: Cache,
-        pool: Pool,
+        (pool, resources): (Pool, Resources),
         warnings: Arc<Warnings>,
     ) -> Self {
         // A shard is in memory from its fetch until it is in the cache, for a moment twice over.
@@ -71,7 +70,7 @@ impl Prefetcher {
             Storage::Computed(_) => Some(COMPUTING_BYTES),
             _ => source.chunks.iter().map(|chunk| chunk.cached).max(),
         });
-        let (largest, resources) = (largest.max().unwrap_or(0), *sources[0].dataset.resources());
+        let largest = largest.max().unwrap_or(0);
         let is_remote = sources.iter().any(|source| source.scan.files.manifest.is_remote());
         let most = if is_remote { MOST_REMOTE_FETCHES } else { pool.threads() };
         let most = (most_descriptors() / DESCRIPTORS_FOR_A_FETCH).clamp(1, most as u64) as usize;

@@ -59,7 +59,12 @@ impl Indexed {
             options.cache_limit,
             next_use(vec![forecast.clone()]),
         );
-        let fetcher = Prefetcher::new(vec![index.clone()], cache, pool.clone(), warnings.clone());
+        let fetcher = Prefetcher::new(
+            vec![index.clone()],
+            cache,
+            (pool.clone(), *index.dataset.resources()),
+            warnings.clone(),
+        );
         let (lanes, machines) = (lanes.into(), topology.machines());
         let reading = Reading { source: 0, index, lanes, machines, demand: Demand::Heavy };
         let reader = OrderReader::new(reading, order, steps.next..steps.end);

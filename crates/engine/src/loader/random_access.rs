@@ -15,7 +15,7 @@ use super::mapping::now;
 use super::order::RowId;
 use super::samples::Arrays;
 use crate::exec::{Pool, Warnings};
-use crate::source::{Block, Consumer, Wanted, conform};
+use crate::source::{Block, Consumer, Wanted, conform, typed_view};
 use crate::{Dataset, Error, Monitor, Result, counted};
 
 /// How much of the cache stays mapped. A shard that is read by ranges counts as the least.
@@ -33,6 +33,8 @@ struct Kept {
 /// Holds no thread, and waits for no lock, so it can be inherited over `fork`.
 pub struct RandomAccess {
     index: Arc<ChunkIndex>,
+    /// Whether nested JSON is to be given in its type.
+    is_typed: bool,
     kept: Mutex<Kept>,
 }
 
@@ -44,7 +46,11 @@ impl RandomAccess {
         monitor: &dyn Monitor,
     ) -> Result<Option<Self>> {
         let index = ChunkIndex::of(dataset, (consumer, Arrays::Typed), monitor)?;
-        Ok(index.map(|index| Self { index: index.into(), kept: Mutex::default() }))
+        Ok(index.map(|index| Self {
+            index: index.into(),
+            is_typed: consumer == Consumer::Arrow,
+            kept: Mutex::default(),
+        }))
     }
 
     pub fn rows(&self) -> u64 {
@@ -72,7 +78,11 @@ impl RandomAccess {
         let rows = rows.collect::<Result<Vec<_>>>()?;
         let batch = index.assemble(&rows, monitor);
         mappings(&rows).iter().try_for_each(|mapping| mapping.check(now()))?;
-        Ok(conform(Block::new(batch?, 0), &Wanted::exactly(self.schema()))?.data)
+        let mut batch = batch?;
+        if batch.schema_ref().fields() != index.output.fields() {
+            batch = conform(Block::new(batch, 0), &Wanted::exactly(self.schema()))?.data;
+        }
+        if self.is_typed { typed_view(&batch, |_| true) } else { Ok(batch) }
     }
 
     /// The chunk of each row.
@@ -87,7 +97,12 @@ impl RandomAccess {
         let cache = Cache::new(None, None, Box::new(|names| vec![None; names.len()]));
         let (pool, warnings) =
             (Pool::new(self.index.dataset.resources()), Arc::<Warnings>::default());
-        let mut fetcher = Prefetcher::new(vec![self.index.clone()], cache, pool, warnings.clone());
+        let mut fetcher = Prefetcher::new(
+            vec![self.index.clone()],
+            cache,
+            (pool, *self.index.dataset.resources()),
+            warnings.clone(),
+        );
         let fetch = |(id, known): (&RowId, Option<_>)| {
             known.unwrap_or_else(|| fetcher.request(0, id.chunk, Extent::Nothing))
         };

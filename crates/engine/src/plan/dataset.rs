@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
+use shardmill_tokens::{LOSS_MASK, TOKENS};
 
 use super::definition::{Plan, Source};
 use super::execute::{Execution, Request, TakenOver};
@@ -118,16 +119,24 @@ impl Dataset {
     pub fn as_written(&self, how: impl Into<AsWritten>) -> Self {
         let Plan { source, ops } = self.plan();
         let skips = self.scan().is_some_and(|scan| scan.files.skips_json());
+        let mut how = how.into();
+        // Which rows are bad depends on the types, and an index numbers the loader's.
+        if skips && self.plan().marker().is_some() && how.consumer == Consumer::Values {
+            how.consumer = Consumer::Loader;
+        }
+        if ops.iter().any(|op| matches!(op, Op::Pack(_))) {
+            how.except.extend([TOKENS, LOSS_MASK].map(String::from));
+        }
         let source = match source {
             _ if !ops.iter().all(|op| op.properties().has_schema()) => None,
             _ if skips && !self.plan().is_native() => None,
             Source::Files(scan) if matches!(scan.files.format, Format::Jsonl | Format::Mds) => {
                 Some(Source::Files(Scan {
-                    as_written: Some(how.into().after(scan.as_written.as_ref())),
+                    as_written: Some(how.after(scan.as_written.as_ref())),
                     ..scan.clone()
                 }))
             }
-            Source::Pipe(pipe) => pipe.as_written(how.into()).map(|it| Source::Pipe(it.into())),
+            Source::Pipe(pipe) => pipe.as_written(how).map(|it| Source::Pipe(it.into())),
             _ => None,
         };
         source.map_or(self.clone(), |source| {

@@ -41,6 +41,13 @@ impl Remote {
         Ok(bytes.into())
     }
 
+    /// Only a web server may answer a request for a range with the whole file.
+    pub(crate) async fn has_ranges(&self) -> Attempt<bool> {
+        let target = self.target();
+        let probe = || self.backend().get(&target, Some(1..2));
+        Ok(self.query.is_none() || self.retrying(0, probe).await?.start > 0)
+    }
+
     /// Gives `sink` each byte of `range` once, in order. `begun` is a request for it already made.
     pub(super) async fn transfer(
         &self,

@@ -73,10 +73,10 @@ impl MixLoader {
         let steps = number(epoch, step) - number(state.epoch, state.step);
         let position =
             steps.saturating_mul(state.global_batch_size.into()).saturating_add(state.rows.into());
-        if position < state.origin.into() {
+        if position < state.alike_from.into() {
             return Err(Error::usage(
-                "that lies before the checkpoint at which the mix or its loops changed; ask a loader of \
-                 the earlier mix, or a new one",
+                "that lies before a loop that was left early, or before the checkpoint at which the \
+                 mix or its loops changed; ask a new loader with the arguments of that time",
             ));
         }
         let position =
@@ -84,7 +84,7 @@ impl MixLoader {
         self.mix.quota.seek(&state.cursor(), position, monitor)
     }
 
-    /// The start of another loop.
+    /// The start of another loop, or the end of the one whose last batch the checkpoint was saved at.
     pub fn at_epoch(
         &self,
         state: MixState,
@@ -93,7 +93,17 @@ impl MixLoader {
         monitor: &dyn Monitor,
     ) -> Result<MixState> {
         let mut state = self.state(Some(state), topology, &())?;
-        let cursor = self.cursor(&state, (epoch, 0), monitor)?;
+        let was_at_last_batch = std::mem::take(&mut state.is_at_last_batch);
+        if was_at_last_batch && epoch + 1 == state.epoch {
+            (state.epoch, state.step) = (epoch, state.steps);
+            return Ok(state);
+        }
+        let cursor = if (epoch, state.origin) == (0, 0) {
+            state.alike_from = 0;
+            Cursor::new(0, vec![0; self.mix.names.len()])
+        } else {
+            self.cursor(&state, (epoch, 0), monitor)?
+        };
         (state.epoch, state.step, state.worker) = (epoch, 0, None);
         Ok(state.at(&cursor))
     }
@@ -108,7 +118,8 @@ impl MixLoader {
     ) -> Result<Vec<(String, u64)>> {
         let (state, Mix { names, quota, .. }) =
             (self.state(Some(state), topology, &())?, &*self.mix);
-        let before = self.cursor(&state, (epoch.unwrap_or(state.epoch), step), monitor)?;
+        let own = state.epoch.saturating_sub(state.is_at_last_batch.into());
+        let before = self.cursor(&state, (epoch.unwrap_or(own), step), monitor)?;
         let after = quota.seek(&before, before.position + state.global_batch_size, monitor)?;
         let sizes = Vec::from_iter(self.mix.sources().iter().map(|source| source.rows));
         let (size, lanes) = (self.options.batch_size, sorted_lanes(state.order().2));
@@ -153,7 +164,7 @@ impl MixLoader {
     ) -> Result<Batches> {
         let mut state = self.state(Some(from), topology, monitor)?;
         let (sources, warnings) = (self.mix.sources(), Arc::<Warnings>::default());
-        let resources = sources[0].dataset.resources();
+        let resources = &self.mix.resources;
         let pool = topology.pool(resources);
         let steps = MixSteps::start(
             self.mix.clone(),
@@ -161,13 +172,16 @@ impl MixLoader {
             *topology,
             (pool.clone(), warnings.clone()),
         )?;
-        state.worker = topology.worker;
+        (state.worker, state.is_at_last_batch) = (topology.worker, false);
         let checkpoint = move |batch: &Batch| {
             let mut now = batch.cursor.iter().fold(state.clone(), MixState::at);
             now.step += (batch.end - state.rows) / state.global_batch_size;
             // The other workers of a DataLoader are still in this loop.
-            let has_ended = now.step == now.steps && now.worker.is_none();
-            serde_json::to_string(&if has_ended { now.with_loop_ended() } else { now })
+            if now.step == now.steps && now.worker.is_none() {
+                now = now.with_loop_ended();
+                now.is_at_last_batch = true;
+            }
+            serde_json::to_string(&now)
         };
         let allowance = allowance(sources, self.options.batch_size, pool, resources);
         Ok(Batches::start(Box::new(steps), allowance, Box::new(checkpoint), warnings))

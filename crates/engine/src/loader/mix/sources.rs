@@ -13,7 +13,7 @@ use crate::loader::permutation::Key;
 use crate::loader::quota::{Phase, Quota};
 use crate::loader::samples::Arrays;
 use crate::source::Consumer;
-use crate::{Dataset, Error, Monitor, Result, Setting, message};
+use crate::{Dataset, Error, Monitor, Resources, Result, Setting, message};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,6 +31,7 @@ pub struct Mix {
     pub(super) quota: Quota,
     /// Identifies the names and the weights.
     pub(super) digest: String,
+    pub(super) resources: Resources,
 }
 
 impl Mix {
@@ -83,7 +84,7 @@ impl Mix {
         let digest = format!("{:016x}", xxh3_64(&serde_json::to_vec(&(&names, weights))?));
         let columns = MixedColumns { schema, names: names.clone(), name_column };
         let maker = BatchMaker::new(sources, Some(columns), monitor)?.into();
-        Ok(Self { names, maker, quota: Quota(phases), digest })
+        Ok(Self { names, maker, quota: Quota(phases), digest, resources: *datasets[0].resources() })
     }
 
     pub(super) fn sources(&self) -> &[Arc<ChunkIndex>] {

@@ -36,9 +36,14 @@ pub struct MixState {
     pub(super) steps: u64,
     /// Delivered since the start, by all ranks together.
     pub(super) rows: u64,
+    /// The position from which the weights hold, and the one from which all loops have been like this.
     pub(super) origin: u64,
+    pub(super) alike_from: u64,
     pub(super) global_batch_size: u64,
     sources: BTreeMap<String, Given>,
+    /// Set from the last batch of the loop before until that loop has been left.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_at_last_batch: bool,
     /// The index and the number of DataLoader workers, once this one has delivered a batch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) worker: Option<(u64, u64)>,
@@ -68,7 +73,7 @@ impl MixState {
         let given = mix.sources().iter().map(|source| Given(0, source.digest as u32, 0));
         let (sources, version) =
             (mix.names.iter().cloned().zip(given).collect(), crate::loader::state::VERSION);
-        let (epoch, step, rows, origin, worker) = Default::default();
+        let (epoch, step, rows, origin, alike_from, is_at_last_batch, worker) = Default::default();
         let mix = mix.digest.clone();
         Self {
             version,
@@ -81,6 +86,8 @@ impl MixState {
             steps,
             rows,
             origin,
+            alike_from,
+            is_at_last_batch,
             global_batch_size,
             sources,
             worker,
@@ -109,7 +116,10 @@ impl MixState {
 
     /// The same place, as the start of a loop.
     pub fn with_loop_ended(self) -> Self {
-        Self { epoch: self.epoch + u64::from(self.step > 0), step: 0, ..self }
+        let alike_from =
+            if (1..self.steps).contains(&self.step) { self.rows } else { self.alike_from };
+        let epoch = self.epoch + u64::from(self.step > 0);
+        Self { epoch, step: 0, alike_from, is_at_last_batch: false, ..self }
     }
 
     fn batching(&self) -> Batching {
@@ -171,7 +181,12 @@ impl MixState {
         if !mix.quota.admits(&self.cursor()) {
             return Err(foreign());
         }
-        let state = if self.steps == fresh.steps { self } else { self.with_loop_ended() };
+        if is_changed
+            || (self.steps, self.global_batch_size) != (fresh.steps, fresh.global_batch_size)
+        {
+            self.alike_from = self.rows;
+        }
+        let state = if self.steps == fresh.steps { self } else { Self { step: 0, ..self } };
         Ok(Self {
             mix: fresh.mix,
             steps: fresh.steps,

@@ -19,6 +19,8 @@ use crate::{Monitor, Result};
 
 /// A source with less than this share is slow to use up a window of shards in every lane.
 const LIGHT_SHARE: f64 = 1.0 / 32.0;
+/// Among more sources than this, all local ones count as such.
+const FEW_SOURCES: usize = 16;
 /// The most that such sources' windows take of a cache without a limit.
 const MOST_LIGHT_BYTES: u64 = 16 << 30;
 
@@ -41,7 +43,10 @@ pub(super) fn demands(
         .map(|own| own / rows.max(1) as f64);
     let (mut heavy, mut light, mut all) = (0u64, 0u64, Vec::new());
     for (source, share) in mix.sources().iter().zip(shares) {
-        let is_light = share < LIGHT_SHARE && source.chunks.iter().all(|chunk| chunk.has_ranges);
+        let is_one_of_many =
+            mix.names.len() > FEW_SOURCES && !source.scan.files.manifest.is_remote();
+        let is_light = (share < LIGHT_SHARE || is_one_of_many)
+            && source.chunks.iter().all(|chunk| chunk.has_ranges);
         let bytes = if share > 0.0 {
             source.least_cache(lanes, (batch_rows * share).ceil() as u64)
         } else {
@@ -117,7 +122,12 @@ impl MixSteps {
         let cache =
             Cache::new(options.cache_dir.as_deref(), options.cache_limit, next_use(forecasts));
         Ok(Self {
-            fetcher: Prefetcher::new(mix.sources().into(), cache, pool, warnings.clone()),
+            fetcher: Prefetcher::new(
+                mix.sources().into(),
+                cache,
+                (pool, mix.resources),
+                warnings.clone(),
+            ),
             sizes: mix.sources().iter().map(|source| source.rows).collect(),
             lanes: (
                 lanes.clone(),

@@ -5,25 +5,29 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use shardmill_store::{Location, Stat};
+use shardmill_store::{File, Location, Stat};
 
 use super::load::ShardFile;
 use super::pins::Pin;
 use super::{REWRITE, Shards};
-use crate::exec::wait;
+use crate::exec::{KeptOpen, OpenFiles, wait};
 use crate::{Error, Monitor, Result};
 
 const CONCURRENT_READS: usize = 32;
 
-#[derive(Clone)]
+/// Opening a local shard takes as long as reading a sample of it.
+static OPEN: OpenFiles = OpenFiles::new();
+
 pub(crate) struct RangedShard {
+    open: Option<(File, KeptOpen)>,
     location: Location,
     stat: Stat,
     samples: u64,
 }
 
 impl Shards {
-    /// `None` if the index has been replaced, since only a hash then tells whether the shard has too.
+    /// `None` if the index has been replaced, since only a hash then tells whether the shard has too,
+    /// and if the server would send the whole shard for each range.
     pub fn ranged(
         &self,
         index: usize,
@@ -34,7 +38,10 @@ impl Shards {
         let (shard, file) = (&self.0[index], &self.0[index].layout.index);
         let is_known = shard.pin != Pin::Hashed
             || wait(monitor, file.location().stat())?? == Some(file.stat());
-        Ok(is_known.then_some(RangedShard { location, stat, samples: shard.samples }))
+        let is_ranged = is_known && wait(monitor, location.has_ranges())??;
+        let place = location.local_path().filter(|_| is_ranged).and_then(|_| OPEN.one_more());
+        let open = place.map(|place| location.open(stat).map(|file| (file, place))).transpose()?;
+        Ok(is_ranged.then_some(RangedShard { open, location, stat, samples: shard.samples }))
     }
 }
 
@@ -61,12 +68,13 @@ impl RangedShard {
 
     /// Blocks until it has the sample.
     pub fn read(&self, sample: u64) -> Result<Bytes> {
-        let file = self.location.open(self.stat)?;
+        let kept = self.open.as_ref().map(|open| Ok(open.0.clone()));
+        let file = kept.unwrap_or_else(|| self.location.open(self.stat))?;
         let offsets = self.offsets(&file.read_at(table(sample..sample + 1))?, sample)?;
         Ok(file.read_at(offsets[0]..offsets[1])?)
     }
 
-    pub async fn fetch(self, sample: u64) -> Result<Bytes> {
+    pub async fn fetch(&self, sample: u64) -> Result<Bytes> {
         let table = self.location.read_range(self.stat, table(sample..sample + 1)).await?;
         let offsets = self.offsets(&table, sample)?;
         Ok(self.location.read_range(self.stat, offsets[0]..offsets[1]).await?)
