@@ -129,6 +129,8 @@ class Transformable:
         `concat` drops what does not fill a chunk's last row, unless `pad` gives an id. `best_fit`
         cuts only documents that are longer than a row, and pads with `pad` or 0.
         """
+        if method not in ("concat", "best_fit"):
+            raise InvalidError(f'method is {method!r}; use "concat" or "best_fit"')
         return self._then(
             pack={"length": whole_number("the length", length), "method": method, "pad": pad}
         )

@@ -45,6 +45,9 @@ class Indexable:
             plan = _native.indexed(self._native, folder, is_on_ray(executor), progress)
         return self._with_plan(plan)
 
+    # Python would otherwise answer `"id" in ds` by reading every row.
+    __contains__ = None
+
     def __bool__(self) -> bool:
         return True
 

@@ -32,8 +32,8 @@ def spellings(sources, table):
 
 def test_every_setting_is_a_flag_that_exists(sources):
     flags = set(re.findall(r"--[a-z-]+", run("convert", "--help").stdout))
-    # Only a Python function has a version.
-    assert spellings(sources, FLAGS) - flags <= {"version="}
+    # Only a Python function has a version. The others start "shardmill index" and "-o or --index".
+    assert spellings(sources, FLAGS) - flags <= {"version=", "shardmill", "-o"}
 
 
 def test_every_setting_is_an_argument_that_exists(sources):
@@ -41,11 +41,18 @@ def test_every_setting_is_an_argument_that_exists(sources):
     takers = [sm.read, sm.read_csv, sm.read_jsonl]
     takers += [dataset.map_batches, dataset.write_mds, dataset.write_csv]
     takers += [dataset.tokenize, dataset.tokenize_chat, dataset.pack, dataset.shuffle]
+    takers += [dataset.indexed]
     arguments = {f"{name}=" for taker in takers for name in inspect.signature(taker).parameters}
     arguments |= {"text_encoding=", "skip_lines="}
     # Python's writers each name their format, and "another encoding" is plain English.
-    # The last two are methods.
-    assert spellings(sources, ARGUMENTS) - arguments <= {"--to", "encoding", "filter", "tokenize"}
+    # The last three are methods.
+    assert spellings(sources, ARGUMENTS) - arguments <= {
+        "--to",
+        "encoding",
+        "filter",
+        "tokenize",
+        "indexed",
+    }
 
 
 def test_only_the_command_spells_a_flag(sources):

@@ -195,6 +195,10 @@ def test_version_1_megatron_part_is_joined_with_a_new_one(restore, s3):
     assert s3.files("unbroken").items() < s3.files("out").items()
 
 
+def unchanged(batch):
+    return batch
+
+
 @pytest.fixture
 def counted(tmp_path, monkeypatch):
     """Plans over a copy of the fixture's files, at the path and the time that its index knows."""
@@ -207,7 +211,7 @@ def counted(tmp_path, monkeypatch):
     rows = sm.read("/proc/self/cwd/data")
     return {
         "odd": rows.filter("id % 2 = 1").indexed("index"),
-        "some": rows.sample(0.5).map_batches(lambda it: it, version="1").indexed("index"),
+        "some": rows.sample(0.5).map_batches(unchanged, version="1").indexed("index"),
     }
 
 

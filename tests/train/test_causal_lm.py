@@ -30,6 +30,8 @@ def test_a_model_has_the_loss_of_the_documents_alone(out, attention, is_packed):
     (rows.pack(16, method="best_fit") if is_packed else rows).write_mds(out)
     (batch,) = sm.read(out).loader(shuffle=False, transform=sm.causal_lm)
     assert {tensor.dtype for tensor in batch.values()} == {torch.int64}
+    (collated,) = torch.utils.data.DataLoader(sm.read(out), 32, collate_fn=sm.causal_lm)
+    assert all(torch.equal(collated[name], batch[name]) for name in batch)
     loss = model(**batch, use_cache=False).loss
     assert loss.item() == pytest.approx(total.item() / sum(len(it) - 1 for it in DOCUMENTS), 1e-5)
 

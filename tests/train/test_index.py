@@ -303,7 +303,9 @@ def test_functions_of_one_version_are_not_served_each_others_rows(tmp_path):
 
     assert [rows.map_batches(Shift(n), version="1").indexed()[0]["id"] for n in (1, 2)] == [1, 2]
     below = [rows.filter(lambda it, n=n: it["id"] < n, version="1") for n in (150, 300, 150)]
-    assert [len(plan.indexed()) for plan in below] == [150, 300, 150]
+    below.append(rows.filter(lambda it: it["id"] % 2 == 0, version="1"))
+    assert [len(plan.indexed()) for plan in below] == [150, 300, 150, 300]
+    assert len(rows.filter(lambda it: it["id"] % 3 == 0, version="1").indexed()) == 200
 
 
 def test_all_readers_of_json_share_one_index_and_one_numbering(tmp_path):
@@ -390,6 +392,16 @@ def test_the_command_builds_the_index_that_python_reads(tmp_path):
     shown = run("head", *flags, "--index", tmp_path / "index", "--skip", 198, "--json").stdout
     assert [json.loads(line)["id"] for line in shown.splitlines()] == [594, 597]
     assert "-o or --index" in run("index", *flags, "-o", flags[0] / "0.jsonl", status=2).stderr
+
+
+def test_fewer_columns_and_another_reader_find_the_same_index(tmp_path):
+    as_csv(numbered(ROWS).append_column("score", pa.array([0.5] * ROWS)), tmp_path / "data")
+    run("index", tmp_path / "data", "--where", "id > 9", "-o", tmp_path / "index")
+    (file,) = (tmp_path / "index").iterdir()
+    written, rows = file.stat().st_mtime_ns, sm.read_csv(tmp_path / "data")
+    for plan in (rows.filter("id > 9").select("text"), rows.select("id").filter("id > 9")):
+        assert len(plan.indexed(tmp_path / "index")) == ROWS - 10
+    assert [it.stat().st_mtime_ns for it in (tmp_path / "index").iterdir()] == [written]
 
 
 def test_an_index_is_built_on_ray(ray_cluster, tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import shardmill as sm
+from tests.support import models
 from tests.support.training import (
     as_jsonl,
     as_mds,
@@ -291,3 +292,18 @@ def test_each_machine_fetches_about_its_share(open_bucket, tmp_path):
         own = {"rank": rank, "world_size": 8, "cache_dir": tmp_path / f"cache{rank}"}
         assert ids(loader_of(mix, **own, **options)) == expected[rank]
         assert s3.bytes_sent(".mds") <= 1.25 * stored / 8
+
+
+def test_text_with_a_mask_of_ones_mixes_with_chats(tmp_path):
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    rows = as_jsonl(pa.table({"messages": [chat] * 8, "text": ["a b c d"] * 8}), tmp_path / "a")
+    text = rows.tokenize(models.folder("smollm2")).pack(16)
+    text = text.map_batches(
+        lambda it: {**it, "loss_mask": np.ones_like(it["tokens"], np.uint8)}, version="1"
+    )
+    chats = rows.tokenize_chat(models.folder("smollm2")).pack(16)
+    mix = sm.mix(
+        {"text": text.indexed(), "chats": chats.indexed()}, weights=[(0.0, {"text": 1, "chats": 1})]
+    )
+    (batch,) = loader_of(mix, batch_size=2, steps=1, shuffle=False)
+    assert batch["loss_mask"].sum(axis=1).tolist() == [0, 16]

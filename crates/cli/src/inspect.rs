@@ -55,7 +55,7 @@ pub struct Head {
     /// The number of rows
     #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
     rows: u64,
-    /// The folder of an index, with which --skip reads no rows before those that are shown
+    /// The folder of an index, which is built if need be; --skip then reads no earlier rows
     #[arg(long, value_name = "PATH")]
     index: Option<String>,
     #[command(flatten)]

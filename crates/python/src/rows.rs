@@ -120,8 +120,7 @@ fn shared_ints<'py, T: Copy + Into<i64>>(
         Some(shared) => shared.bind(py).clone(),
         None => PyInt::new(py, number.into()),
     };
-    // In a loop of its own, the processor fetches many of the ints from memory at once.
-    PyList::new(py, Vec::from_iter(numbers.iter().map(int)))
+    PyList::new(py, numbers.iter().map(int))
 }
 
 /// The values of an array that [`is_plain`], as pyarrow's `to_pylist` gives them.

@@ -14,7 +14,7 @@ from .. import _native
 from .._errors import InvalidError, ShardmillError
 from .._options import BatchFormat
 from . import arrow_sources, expression
-from .identity import code_digest, name_of
+from .identity import code_digest, name_of, unique_name
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -45,7 +45,7 @@ class _Named:
 
     @property
     def name(self) -> str:
-        return name_of(self._code)
+        return (unique_name if self.version else name_of)(self._code)
 
     @property
     def code_digest(self) -> str:

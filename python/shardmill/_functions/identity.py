@@ -22,6 +22,13 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
+def unique_name(function: Any) -> str:
+    """All lambdas have one name, so their code stands in for it."""
+    if (name := name_of(function)) != "<lambda>":
+        return name
+    return f"<lambda {code_digest(getattr(function, 'func', function).__code__)[:12]}>"
+
+
 def code_digest(function: Any) -> str:
     """Of its code, and of the plain values that it has been given, has captured or names."""
     return hashlib.sha256(repr(list(_parts(function, _DEPTH))).encode()).hexdigest()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._errors import InvalidError
@@ -12,19 +12,28 @@ from .._errors import InvalidError
 _NO_LOSS = -100
 
 
-def causal_lm(batch: Mapping[str, Any]) -> dict[str, Any]:
+def causal_lm(batch: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """`input_ids`, `labels` and `position_ids` for a batch of `tokens`, as a loader's `transform`.
 
     Positions start again with each document in `lengths`, which keeps the documents apart. No
     label is given for a document's first token, for padding, or where `loss_mask` is 0.
+    It also takes a list of rows, as the `collate_fn` of a `DataLoader`.
     """
     import numpy as np
 
+    is_collating = isinstance(batch, Sequence)
+    if isinstance(batch, Sequence):
+        batch = {name: [row[name] for row in batch] for name in (batch[0] if batch else ())}
+    if not isinstance(batch, Mapping):
+        raise InvalidError(f"causal_lm takes a loader's batch or a list of rows, not {type(batch)}")
     if "tokens" not in batch:
         raise InvalidError(
             f'causal_lm needs the column "tokens" of tokenize(); there are {list(batch)}'
         )
     tokens = batch["tokens"]
+    first = tokens[0] if len(tokens) else tokens
+    if not getattr(first, "ndim", isinstance(first, list)):
+        raise InvalidError("causal_lm takes several rows of tokens; put a single row in a list")
     input_ids = _padded(tokens)
     width = input_ids.shape[1]
     documents = batch["lengths"] if "lengths" in batch else [[len(row)] for row in tokens]
@@ -45,7 +54,7 @@ def causal_lm(batch: Mapping[str, Any]) -> dict[str, Any]:
         labels[_padded(batch["loss_mask"]) == 0] = _NO_LOSS
     arrays = {"input_ids": input_ids, "labels": labels, "position_ids": position_ids}
     torch = sys.modules.get("torch")
-    if torch and isinstance(tokens[0] if len(tokens) else tokens, torch.Tensor):
+    if torch and (is_collating or isinstance(first, torch.Tensor)):
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
     return arrays
 

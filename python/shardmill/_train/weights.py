@@ -12,7 +12,7 @@ from .._errors import InvalidError
 from .._options import whole_number
 
 Shares = Mapping[str, SupportsFloat]
-Weights = Shares | Sequence[tuple[int, Shares]]
+Weights = Shares | Sequence[tuple[float, Shares]]
 
 # Checkpoints depend on all three.
 _LARGEST_DENOMINATOR = 10**9
@@ -37,11 +37,15 @@ def phases(names: list[str], weights: Weights) -> list[dict[str, Any]]:
         raise InvalidError(f"source {min(unnamed)!r} has no weight; give it one, which may be 0")
     return [
         {
-            "start": whole_number("a phase's first row", start, 0),
+            "start": whole_number("a phase's first row", _as_int(start), 0),
             "weights": _whole([_fraction(name, shares.get(name, 0)) for name in names]),
         }
         for start, shares in given
     ]
+
+
+def _as_int(number: Any) -> Any:
+    return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 def _is_phase(phase: Any) -> bool:

@@ -241,7 +241,9 @@ fn count_run(
     }
     counts[0].cuts = cuts.cuts;
     for (count, (schema, with_nulls)) in counts.iter_mut().zip(seen) {
-        count.columns = Columns { schema: schema.as_deref().map(encode_schema), with_nulls };
+        let watched = counting.watched.iter().flatten().cloned().collect();
+        count.columns =
+            Columns { schema: schema.as_deref().map(encode_schema), watched, with_nulls };
     }
     Ok(counts)
 }

@@ -155,9 +155,7 @@ fn completed(
             units
                 .zip(run)
                 .for_each(|(unit, count)| record.add(counting.keys[unit], counting.code, count));
-            while let Some(count) =
-                counting.keys.get(next).and_then(|key| record.count(*key, counting.code))
-            {
+            while let Some(count) = counting.count(&record, next) {
                 (next, before) = (next + 1, before + count.rows);
             }
         }

@@ -27,6 +27,8 @@ pub(crate) struct Count<C = Columns> {
 pub(crate) struct Columns {
     /// The narrowest that holds all that the user's code has given, as a base64 Arrow message.
     pub schema: Option<String>,
+    /// The columns that were looked at, where that is not all, and those that hold a null.
+    pub watched: BTreeSet<String>,
     pub with_nulls: BTreeSet<String>,
 }
 
@@ -75,7 +77,11 @@ impl IndexRecord {
         (columns < self.columns.len()).then_some(Count { rows, cuts, columns })
     }
 
-    pub fn add(&mut self, key: u64, code: u64, Count { rows, cuts, columns }: Count) {
+    pub fn add(&mut self, key: u64, code: u64, Count { rows, cuts, mut columns }: Count) {
+        if let Some(earlier) = self.count(key, code).map(|count| &self.columns[count.columns]) {
+            columns.watched.extend(earlier.watched.iter().cloned());
+            columns.with_nulls.extend(earlier.with_nulls.iter().cloned());
+        }
         let place = self.columns.iter().position(|known| *known == columns);
         let place = place.unwrap_or(self.columns.len());
         self.columns.extend((place == self.columns.len()).then_some(columns));

@@ -1,5 +1,6 @@
 //! Cuts a plan's input into the units that an index counts, and names them and the plan.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -31,7 +32,7 @@ pub(crate) struct Counting {
     pub recipe: String,
     /// Changes with the code of the plan's functions, even if their versions do not. 0 without any.
     pub code: u64,
-    /// The columns that the count reads, with their types.
+    /// The columns on which the count depends, with their types.
     columns: String,
 }
 
@@ -110,8 +111,10 @@ impl Counting {
         let counted = counted.then(Op::Indexed(Indexed::default()))?;
         let (window, kind) = (plan.window(), counted.plan().units());
         let watched = watched(&dataset, &counted, monitor)?;
-        let read = watched.clone().map_or(counted.clone(), |names| counted.narrowed(names));
-        let columns = format!("{watched:?} {}", typed(read.columns_read(monitor)?));
+        // Without operators, the columns bear on the count only by making rows bad.
+        let is_bare = ops == 0 && scan.files.options.bad_rows != BadRows::Skip;
+        let tested = if watched.is_some() { counted.narrowed(Vec::new()) } else { counted.clone() };
+        let columns = typed(tested.columns_read(monitor)?.filter(|_| !is_bare));
 
         let portions = Vec::from_iter(scan.portions());
         let is_joined = |at: &usize| match kind {
@@ -146,7 +149,9 @@ impl Counting {
         let first = self.counted.scan().and_then(|scan| scan.locate(0)?.parent());
         let folder = manifest.and_then(|manifest| manifest.folders().into_iter().next());
         let folder = folder.or(first.map(|folder| folder.url()));
-        let facts = serde_json::to_vec(&(&self.recipe, &self.columns, folder))?;
+        let functions = functions(self.counted.plan());
+        let names = Vec::from_iter(functions.iter().map(|function| function.name()));
+        let facts = serde_json::to_vec(&(&self.recipe, &self.columns, names, folder))?;
         Ok(format!("_index-{:032x}", xxh3_128(&facts)))
     }
 
@@ -182,13 +187,20 @@ impl Counting {
         columns.map_or(part.clone(), |columns| part.narrowed(columns))
     }
 
+    /// A unit's count, if it was made with a look at all the columns that are watched now.
+    pub(super) fn count(&self, record: &IndexRecord, unit: usize) -> Option<Count<usize>> {
+        let count = record.count(*self.keys.get(unit)?, self.code)?;
+        let seen = &record.columns[count.columns].watched;
+        self.watched.iter().flatten().all(|name| seen.contains(name)).then_some(count)
+    }
+
     /// The units up to the one that is known to reach the limit, with their counts if they have any.
     pub(super) fn needed<'a>(
         &'a self,
         record: &'a IndexRecord,
     ) -> impl Iterator<Item = (usize, Option<Count<usize>>)> + 'a {
-        self.keys.iter().enumerate().scan(0u64, |before, (unit, &key)| {
-            let count = record.count(key, self.code);
+        (0..self.keys.len()).scan(0u64, |before, unit| {
+            let count = self.count(record, unit);
             let is_needed = *before < self.window.end;
             *before = before.saturating_add(count.as_ref().map_or(0, |count| count.rows));
             is_needed.then_some((unit, count))
@@ -227,25 +239,25 @@ fn typed(schema: Option<SchemaRef>) -> String {
     let fields = schema.iter().flat_map(|schema| schema.fields());
     let typed =
         |it: &Field| format!("{:?} {},", it.name(), shardmill_values::type_name(it.data_type()));
-    fields.map(|field| typed(&as_written::typed(field))).collect()
+    BTreeSet::from_iter(fields.map(|field| typed(&as_written::typed(field)))).into_iter().collect()
 }
 
 /// Stored indexes and checkpoints are recognised by this text.
 fn recipe(plan: &Plan, scan: &Scan) -> Result<String> {
     let (format, storage_options) = (Some(scan.files.format), Default::default());
     let (delta_version, output) = (None, None);
-    let options = ReadOptions {
+    let mut options = ReadOptions {
         format,
         storage_options,
         delta_version,
         output,
         ..scan.files.options.clone()
     };
+    options.csv.quote.take_if(|quote| quote == "\"");
     let steps = plan.steps().into_iter().filter(|op| !matches!(op, Op::Indexed(_)));
     let steps = Vec::from_iter(steps.map(|op| op.identity()));
-    let names = Vec::from_iter(functions(plan).iter().map(|it| it.name().to_owned()));
     // A function may look at any column, and any may make a row bad.
     let has_columns = !plan.is_native() || options.bad_rows == BadRows::Skip;
     let columns = scan.columns.as_ref().filter(|_| has_columns);
-    Ok(serde_json::to_string(&(options, columns, steps, names))?)
+    Ok(serde_json::to_string(&(options, columns, steps))?)
 }

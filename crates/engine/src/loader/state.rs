@@ -38,8 +38,8 @@ pub struct State {
 pub(super) fn parsed<T: DeserializeOwned>(json: &str, whose: &str) -> Result<T> {
     let foreign = |cause| {
         Error::usage(format!(
-            "this is not a loader's checkpoint ({cause}); pass what state_dict() of {whose} loader \
-             returned"
+            "this is not a loader's checkpoint, or not that of {whose} loader ({cause}); pass what \
+             state_dict() returned"
         ))
     };
     let value: serde_json::Value = serde_json::from_str(json).map_err(foreign)?;

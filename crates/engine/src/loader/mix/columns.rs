@@ -80,7 +80,8 @@ pub(super) fn shared<'a>(
                 let (column, one, other) = (field.name(), described(field), described(other));
                 return Err(Error::usage(format!(
                     "column {column:?} is {one} in source {first:?} and {other} in source {name:?}; \
-                     give it one type, such as by a cast in with_columns, or select other columns"
+                     give it one type, such as by one length in pack or a cast in with_columns, or \
+                     select other columns"
                 )));
             };
             field.set_data_type(kind);

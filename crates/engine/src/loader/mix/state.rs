@@ -168,8 +168,8 @@ impl MixState {
             let changes =
                 if changes.is_empty() { "has other weights".into() } else { changes.join(" and ") };
             monitor.warn(message![
-                "against the checkpoint's, this mix {changes}; each source that both have goes on where \
-                 it was, and the new weights hold from here"
+                "the mix has changed since the checkpoint: it {changes}. The sources that remain go on \
+                 where they were, and the new weights hold from here"
             ]);
             self.origin = self.rows;
         }
