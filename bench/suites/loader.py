@@ -122,6 +122,8 @@ def _traffic(runner: Runner, report: Report, server: Minio) -> None:
             f"Fair shares, {nodes} nodes": nodes
             * max(_fetched(server, counts, sizes, node, nodes) for node in range(nodes))
             / sum(sizes.values())
+            # The rows that do not fill a last global batch are no node's share.
+            / (1 - rows % (2 * nodes * loader.BATCH) / rows)
             for nodes in NODES
         }
         work = f"{len(sizes)} shards" + (" in a mix of three" if len(counts) > 1 else "")
