@@ -30,9 +30,10 @@ def test_large_row_group_converts_and_reads_back_within_the_budget(large, out, t
     assert sm.read_mds(tmp_path / "again").count() == 40_000
 
 
-def test_a_shuffle_of_many_times_the_budget_stays_within_it(large, out):
+def test_a_shuffle_of_many_times_the_budget_stays_within_it(large, out, tmp_path):
     flags = ("--memory", "32MiB", "--shard-size", "2MiB", "--threads", 2, "--compression", "zstd")
-    assert peak_mib("convert", large, "-o", out, "--shuffle", *flags) < 32 + 64
+    plain = peak_mib("convert", large, "-o", tmp_path / "plain", *flags)
+    assert peak_mib("convert", large, "-o", out, "--shuffle", *flags) < plain + 32
     assert sm.read_mds(out).count() == 40_000
 
 

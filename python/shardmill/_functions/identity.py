@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import inspect
 from collections.abc import Iterator
 from contextlib import suppress
@@ -31,6 +30,9 @@ def unique_name(function: Any) -> str:
 
 def code_digest(function: Any) -> str:
     """Of its code, and of the plain values that it has been given, has captured or names."""
+    # It loads OpenSSL, which costs every process 4 MiB.
+    import hashlib
+
     return hashlib.sha256(repr(list(_parts(function, _DEPTH))).encode()).hexdigest()
 
 
