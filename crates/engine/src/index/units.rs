@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64_with_seed, xxh3_128};
 use super::stored::{Count, IndexRecord};
 use crate::ops::{Apply, Function, Indexed, Op, Role, Sample, Units};
 use crate::plan::{Plan, Source};
-use crate::source::{BadRows, Consumer, Portion, ReadOptions, Scan, as_written};
+use crate::source::{BadRows, Consumer, Portion, Scan, as_written};
 use crate::{Dataset, Error, Format, Monitor, Result, Setting, message};
 
 pub(crate) struct Counting {
@@ -244,15 +244,7 @@ fn typed(schema: Option<SchemaRef>) -> String {
 
 /// Stored indexes and checkpoints are recognised by this text.
 fn recipe(plan: &Plan, scan: &Scan) -> Result<String> {
-    let (format, storage_options) = (Some(scan.files.format), Default::default());
-    let (delta_version, output) = (None, None);
-    let mut options = ReadOptions {
-        format,
-        storage_options,
-        delta_version,
-        output,
-        ..scan.files.options.clone()
-    };
+    let mut options = scan.files.row_options();
     options.csv.quote.take_if(|quote| quote == "\"");
     let steps = plan.steps().into_iter().filter(|op| !matches!(op, Op::Indexed(_)));
     let steps = Vec::from_iter(steps.map(|op| op.identity()));

@@ -14,7 +14,7 @@ use super::mapping::now;
 use super::order_reader::Pick;
 use crate::exec::{Relay, Warnings};
 use crate::index::is_number;
-use crate::{Error, Monitor, Result};
+use crate::{Monitor, Result};
 
 pub(super) struct BatchMaker {
     pub sources: Vec<Arc<ChunkIndex>>,
@@ -69,8 +69,8 @@ impl BatchMaker {
             Batch::new(&rows, end, self.lists.as_ref())
         });
         // Bytes that make no sense may be those of a file that has changed.
-        let changed = |_: &Error| mappings.iter().find_map(|mapping| mapping.check(now()).err());
-        let mut batch = batch.map_err(|error| changed(&error).unwrap_or(error))?;
+        let changed = || mappings.iter().find_map(|mapping| mapping.check(now()).err());
+        let mut batch = batch.map_err(|error| changed().unwrap_or(error))?;
         batch.mappings = (mappings, now());
         Ok(batch)
     }

@@ -8,12 +8,12 @@ use arrow_schema::SchemaRef;
 use super::chunking::{Chunk, Chunking, Storage};
 use super::computed::Computed;
 use super::order::{ChunkSize, Order, RowId};
-use super::row_steps::{RowSteps, needed_columns, output_schema, row_ops};
+use super::row_steps::{RowSteps, output_schema, row_ops};
 use super::samples::Arrays;
 use crate::index::{Counting, RowIndex, is_number};
 use crate::job::Executor;
 use crate::ops::{Op, Select};
-use crate::plan::Source;
+use crate::plan::{Source, needed_columns};
 use crate::source::{Consumer, Scan};
 use crate::{Dataset, Monitor, Result};
 
@@ -30,6 +30,8 @@ pub(super) struct ChunkIndex {
     /// The number of each chunk's first row.
     starts: Vec<u64>,
     pub rows: u64,
+    /// The most bytes that one chunk takes in the cache.
+    pub most_cached: u64,
     /// Identifies the content, so a copy in another place has the same digest.
     pub digest: u128,
     /// How many times this process has begun to read an order of these chunks.
@@ -84,7 +86,9 @@ impl ChunkIndex {
             rows - (chunk.rows.end - chunk.rows.start)
         };
         let (starts, passes) = (chunks.iter().map(start).collect(), AtomicU64::new(0));
+        let most_cached = chunks.iter().map(|chunk| chunk.cached).max().unwrap_or(0);
         Ok(Some(Self {
+            most_cached,
             dataset,
             scan,
             storage,
@@ -154,8 +158,7 @@ impl ChunkIndex {
 
     /// The most bytes that the chunks of one window take in the cache.
     fn window_bytes(&self) -> u64 {
-        let most = |size: fn(&Chunk) -> u64| self.chunks.iter().map(size).max().unwrap_or(0);
-        let (bytes, cached) = (most(|chunk| chunk.bytes), most(|chunk| chunk.cached));
-        (cached as f64 * Order::largest_window(bytes) as f64 / bytes.max(1) as f64) as u64
+        let bytes = self.chunks.iter().map(|chunk| chunk.bytes).max().unwrap_or(0);
+        (self.most_cached as f64 * Order::largest_window(bytes) as f64 / bytes.max(1) as f64) as u64
     }
 }

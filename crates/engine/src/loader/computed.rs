@@ -5,11 +5,10 @@ use std::ops::Range;
 use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 
-use super::row_steps::needed_columns;
 use crate::exec::Allowance;
 use crate::index::RowIndex;
 use crate::ops::Op;
-use crate::plan::Request;
+use crate::plan::{Request, needed_columns};
 use crate::source::{Position, column_indices};
 use crate::{Error, Monitor, Result, Setting, counted, message};
 

@@ -66,9 +66,9 @@ impl Prefetcher {
         warnings: Arc<Warnings>,
     ) -> Self {
         // A shard is in memory from its fetch until it is in the cache, for a moment twice over.
-        let largest = sources.iter().filter_map(|source| match source.storage {
-            Storage::Computed(_) => Some(COMPUTING_BYTES),
-            _ => source.chunks.iter().map(|chunk| chunk.cached).max(),
+        let largest = sources.iter().map(|source| match source.storage {
+            Storage::Computed(_) => COMPUTING_BYTES,
+            _ => source.most_cached,
         });
         let largest = largest.max().unwrap_or(0);
         let is_remote = sources.iter().any(|source| source.scan.files.manifest.is_remote());

@@ -2,7 +2,7 @@
 //! have been gathered, so what they give is never cached.
 
 use arrow_array::RecordBatch;
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::SchemaRef;
 
 use crate::ops::{Context, Kernel, MapBatch, Op, RowError};
 use crate::plan::Plan;
@@ -14,14 +14,6 @@ pub(super) struct RowSteps(Vec<MapBatch>);
 pub(super) fn row_ops(plan: &Plan) -> Vec<Op> {
     let changes = |op: &&Op| op.properties().is_row_for_row && !matches!(op, Op::Indexed(_));
     plan.ops[plan.counted_ops()..].iter().filter(changes).cloned().collect()
-}
-
-/// The columns of `input` that the operators need, if that is not all.
-pub(super) fn needed_columns(ops: &[Op], input: &Schema) -> Option<Vec<String>> {
-    let needed = ops.iter().rfold(None, |wanted, op| op.needs(wanted, input))?;
-    let names = input.fields().iter().map(|field| field.name());
-    let kept = Vec::from_iter(names.filter(|name| needed.contains(*name)).cloned());
-    (1..input.fields().len()).contains(&kept.len()).then_some(kept)
 }
 
 pub(super) fn output_schema(ops: &[Op], input: SchemaRef) -> Result<SchemaRef> {

@@ -18,5 +18,6 @@ pub(crate) use dataset::widened;
 pub use definition::{Plan, Source};
 pub(crate) use execute::Request;
 pub use iterate::BatchIterator;
+pub(crate) use pushdown::needed_columns;
 pub(crate) use reporter::Reporter;
 pub use stream::Stream;

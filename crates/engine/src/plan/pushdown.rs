@@ -7,6 +7,14 @@ use crate::ops::{Filter, Op, WithColumns};
 use crate::source::{BadRows, Pruning, Scan};
 use crate::{Monitor, Resources, Result};
 
+/// The columns of `input` that the operators need, if that is not all.
+pub(crate) fn needed_columns(ops: &[Op], input: &Schema) -> Option<Vec<String>> {
+    let needed = ops.iter().rfold(None, |wanted, op| op.needs(wanted, input))?;
+    let names = input.fields().iter().map(|field| field.name());
+    let kept = Vec::from_iter(names.filter(|name| needed.contains(*name)).cloned());
+    (1..input.fields().len()).contains(&kept.len()).then_some(kept)
+}
+
 /// The scan without the columns that neither an operator nor the consumer needs.
 pub(super) fn narrowed(
     scan: &Scan,
@@ -25,12 +33,7 @@ pub(super) fn narrowed(
     if scan.files.options.bad_rows == BadRows::Skip {
         return Ok(scan.clone());
     }
-    let needed = plan.ops.iter().rfold(None, |wanted, op| op.needs(wanted, &stored));
-    let names = stored.fields().iter().map(|field| field.name());
-    let kept =
-        Vec::from_iter(names.filter(|name| needed.as_ref().is_none_or(|it| it.contains(*name))));
-    let is_narrower = (1..stored.fields().len()).contains(&kept.len());
-    let columns = is_narrower.then(|| kept.into_iter().cloned().collect());
+    let columns = needed_columns(&plan.ops, &stored);
     Ok(Scan { columns: columns.or_else(|| scan.columns.clone()), ..scan.clone() })
 }
 

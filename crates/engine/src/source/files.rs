@@ -183,6 +183,14 @@ impl Files {
         Some(self.shards.as_ref()?.store_versions()?.digest())
     }
 
+    /// The read options that bear on the rows of given files.
+    pub(crate) fn row_options(&self) -> ReadOptions {
+        let (format, storage_options) = (Some(self.format), Default::default());
+        // These two options only choose files.
+        let (delta_version, output) = (None, None);
+        ReadOptions { format, storage_options, delta_version, output, ..self.options.clone() }
+    }
+
     /// Equal only where a file gives the same rows, given the same read options.
     pub(crate) fn identity(&self, index: usize) -> Result<String> {
         let InputFile { location, stat, deletions, .. } = self.file(index, 0..0)?;

@@ -14,8 +14,8 @@ use super::reader::{Share, Start};
 use super::schema::{SAMPLE_BYTES, SchemaResolver, column_indices};
 use super::steps::{self, Boxed};
 use super::{
-    AsWritten, Block, Cursor, Evidence, Files, InputFile, Piece, Pieces, Portion, Pruning,
-    ReadOptions, Reader, Survey, Wanted, run,
+    AsWritten, Block, Cursor, Evidence, Files, InputFile, Piece, Pieces, Portion, Pruning, Reader,
+    Survey, Wanted, run,
 };
 use crate::exec::{self, Pipeline, Pool, Split, Weigh};
 use crate::{Monitor, Resources, Result};
@@ -88,12 +88,7 @@ impl Scan {
     /// The files at their versions, and how they are read. Unfinished jobs are recognised by this
     /// text, so a new read option must stay out of it while it has its default.
     pub(crate) fn fingerprint(&self) -> Option<String> {
-        let Files { manifest, format, options, .. } = &*self.files;
-        let (format, storage_options) = (Some(*format), Default::default());
-        // These two options only choose files, which the manifest's digest covers.
-        let (delta_version, output) = (None, None);
-        let options =
-            ReadOptions { format, storage_options, delta_version, output, ..options.clone() };
+        let (manifest, options) = (&self.files.manifest, self.files.row_options());
         let facts = (manifest.digest().to_string(), options, &self.columns, &self.span);
         let chunks = self.some_chunks().map(|chunks| format!(" chunks {chunks:?}"));
         Some(serde_json::to_string(&facts).ok()? + &chunks.unwrap_or_default())
