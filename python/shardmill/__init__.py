@@ -1,10 +1,15 @@
 """Streams any number of files, of any size, into MDS shards, into one file, or into trainers."""
 
+import importlib.util as _importlib_util
+import sys as _sys
+import typing as _typing
+
 from . import _moved
 from ._convert.write import Report
 from ._dataset import Dataset
 from ._errors import ShardmillError, ShardmillWarning
 from ._mosaic.merge import merge_index
+from ._mosaic.stream import Stream
 from ._mosaic.writer import MDSWriter
 from ._native import __version__
 from ._readers.files import (
@@ -30,6 +35,9 @@ __all__ = [
     "Report",
     "ShardmillError",
     "ShardmillWarning",
+    "Stream",
+    "StreamingDataLoader",
+    "StreamingDataset",
     "__version__",
     "causal_lm",
     "from_arrow",
@@ -48,5 +56,25 @@ __all__ = [
     "read_text",
     "read_webdataset",
 ]
+
+# These import torch, which takes seconds and may be missing.
+_WITH_TORCH = ("StreamingDataLoader", "StreamingDataset")
+
+if _typing.TYPE_CHECKING:
+    from ._mosaic.data_loader import StreamingDataLoader
+    from ._mosaic.dataset import StreamingDataset
+else:
+    if not (_sys.modules.get("torch") or _importlib_util.find_spec("torch")):
+        __all__ = [name for name in __all__ if name not in _WITH_TORCH]
+
+    def __getattr__(name: str) -> object:
+        if name not in _WITH_TORCH:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in __all__:
+            raise ImportError(f"{name} needs torch; run `pip install torch`")
+        from ._mosaic import data_loader
+
+        return getattr(data_loader, name)
+
 
 _moved.install()

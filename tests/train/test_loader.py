@@ -181,6 +181,9 @@ def test_an_epoch_that_drops_every_row_says_so(dataset):
         ({"RANK": "1", "WORLD_SIZE": "3", "SLURM_PROCID": "0", "SLURM_NTASKS": "2"}, (1, 3)),
         ({"SLURM_PROCID": "2", "SLURM_NTASKS": "4", "SLURM_STEP_TASKS_PER_NODE": "2(x2)"}, (2, 4)),
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4", "SLURM_JOB_ID": "7"}, (0, 1)),
+        # The shell of `salloc -n 8`, and `srun -n 3` in it.
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "8", "SLURM_STEP_NUM_TASKS": "1"}, (0, 1)),
+        ({"SLURM_PROCID": "2", "SLURM_NTASKS": "8", "SLURM_STEP_NUM_TASKS": "3"}, (2, 3)),
     ],
 )
 def test_ranks_come_from_the_launcher_of_the_process_that_iterates(
@@ -208,6 +211,7 @@ def test_ranks_come_from_the_launcher_of_the_process_that_iterates(
         ({"batch_format": "jax"}, "batch_format"),
         ({"cache_limit": "lots"}, "not a size"),
         ({"transform": 3}, "transform"),
+        ({"transform_threads": 0}, "transform_threads"),
     ],
 )
 def test_wrong_arguments_are_refused_at_once(dataset, options, message):

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import runpy
-import socket
 import subprocess
 import sys
 
@@ -14,26 +13,16 @@ import pytest
 import shardmill as sm
 from tests.support import models
 from tests.support.paths import EXAMPLES
+from tests.support.ranks import started
 from tests.support.training import ids, loader_of
 
 
 @contextlib.contextmanager
 def job(ranks, example, *arguments):
     """Starts the processes as torchrun does. Gives the records of all ranks for each step."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     command = [sys.executable, EXAMPLES / example, *arguments]
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
-    shared["OMP_NUM_THREADS"] = "1"
-    with contextlib.ExitStack() as stack:
-        outputs = []
-        for rank in range(ranks):
-            env = {**os.environ, **shared, "RANK": str(rank), "WORLD_SIZE": str(ranks)}
-            process = subprocess.Popen(command, env=env, stdout=subprocess.PIPE)
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            outputs.append(map(json.loads, process.stdout))
-        yield zip(*outputs, strict=True)
+    with started(ranks, command, stdout=subprocess.PIPE) as processes:
+        yield zip(*(map(json.loads, process.stdout) for process in processes), strict=True)
 
 
 def test_a_killed_job_resumes_on_one_and_on_three_processes(tmp_path):
@@ -117,3 +106,32 @@ def test_ray_train_gets_100_000_files_as_a_small_handle(ray_cluster, tmp_path):
     assert len(first["losses"]) == len(second["losses"]) == 30
     assert first["losses"] != second["losses"]
     assert all(map(torch.equal, first["model"].values(), second["model"].values()))
+
+
+def test_ray_train_without_its_torch_backend_gives_the_ranks(ray_cluster, tmp_path):
+    from ray.train import RunConfig, ScalingConfig
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    dataset = sm.read(EXAMPLES / "data")
+
+    def rows():
+        return [batch["id"].tolist() for batch in dataset.loader(batch_format="numpy", steps=3)]
+
+    def work():
+        import ray.train
+
+        (tmp_path / str(ray.train.get_context().get_world_rank())).write_text(json.dumps(rows()))
+
+    run = RunConfig(storage_path=str(tmp_path / "runs"))
+    scaling = ScalingConfig(num_workers=2, resources_per_worker={"CPU": 0.5})
+    DataParallelTrainer(work, scaling_config=scaling, run_config=run).fit()
+    for rank in range(2):
+        expected = ids(loader_of(dataset, steps=3, rank=rank, world_size=2))
+        assert json.loads((tmp_path / str(rank)).read_text()) == expected
+
+    def outside():
+        import ray.train  # noqa: F401
+
+        return rows()
+
+    assert ray_cluster.get(ray_cluster.remote(outside).remote()) == rows()

@@ -91,6 +91,12 @@ pub fn await_this_thread(py: Python) {
     set_activity(py, Activity::InCall);
 }
 
+/// Tells the exit not to wait for this thread, which does nothing more before its next call.
+#[pyfunction]
+pub fn mark_idle(py: Python) {
+    set_activity(py, Activity::Idle);
+}
+
 /// For code that may take the GIL on any thread: it ends before finalisation, or is not run.
 pub fn unless_exiting(code: impl FnOnce()) {
     GUARDED_CALLS.fetch_add(1, SeqCst);

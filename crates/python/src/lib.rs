@@ -3,6 +3,7 @@
 mod arguments;
 mod batch;
 mod borrowed;
+mod closable;
 mod cluster;
 mod dataset;
 mod errors;
@@ -15,6 +16,7 @@ mod operators;
 mod progress;
 mod rows;
 mod sink;
+mod streams;
 mod tensor;
 mod watch;
 mod worker;
@@ -68,6 +70,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(cluster::run_dataset_task, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::part, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::is_divisible, module)?)?;
+    module.add_function(wrap_pyfunction!(exit::mark_idle, module)?)?;
     module.add_function(wrap_pyfunction!(handle::steps, module)?)?;
     module.add_function(wrap_pyfunction!(handle::handle, module)?)?;
     module.add_function(wrap_pyfunction!(handle::saved_manifest, module)?)?;
@@ -89,6 +92,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<mix::Mix>()?;
     module.add_class::<mix::MixLoader>()?;
     module.add_class::<rows::Rows>()?;
+    module.add_class::<streams::Streams>()?;
+    module.add_class::<streams::SampleBatches>()?;
     module.add_class::<worker::WorkerChannel>()?;
     module.add_class::<writer::RowWriter>()
 }

@@ -1,8 +1,5 @@
 //! The engine's loader, for `_train/loader.py`. Checkpoints and ranks travel as JSON.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_pyarrow::PyArrowType;
@@ -10,10 +7,9 @@ use arrow_schema::{DataType, Schema};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
-use shardmill::exec::lock;
 use shardmill::loader::{self, Column, State, Values};
-use shardmill::{Error, Monitor, Result};
 
+use crate::closable::Closable;
 use crate::dataset::Dataset;
 use crate::errors::{options, raise};
 use crate::tensor::{Access, lend};
@@ -49,6 +45,13 @@ impl Loader {
         Ok(batches.into())
     }
 
+    fn at_step(&self, py: Python, state: &str, step: u64, place: &str) -> PyResult<String> {
+        let place = options(place)?;
+        watch::run(py, None, |_| {
+            Ok(serde_json::to_string(&self.0.at_step(State::parse(state)?, step, &place)?)?)
+        })
+    }
+
     fn rows_at(
         &self,
         py: Python,
@@ -63,61 +66,44 @@ impl Loader {
 
 impl From<loader::Batches> for LoaderBatches {
     fn from(batches: loader::Batches) -> Self {
-        Self { batches: Mutex::new(Some(batches)), closed: AtomicBool::new(false) }
+        Self(Closable::new(batches))
     }
 }
 
 #[pyclass(frozen, module = "shardmill._native")]
-pub struct LoaderBatches {
-    batches: Mutex<Option<loader::Batches>>,
-    closed: AtomicBool,
-}
+pub struct LoaderBatches(Closable<loader::Batches>);
 
-/// A column's name and its tensors, or else the encoding that its cells are still in and the cells.
-type Converted<'py> =
+/// A column's name and its tensors, its encoding, and else its cells, which are still in that.
+pub type Converted<'py> =
     (String, Option<Bound<'py, PyAny>>, Option<String>, Option<Bound<'py, PyAny>>);
 
 #[pymethods]
 impl LoaderBatches {
-    /// The columns and the state after them.
-    fn next<'py>(&self, py: Python<'py>) -> PyResult<Option<(Vec<Converted<'py>>, String)>> {
-        let next = watch::run(py, None, |monitor| {
-            let mut batches = lock(&self.batches);
-            let batches = batches.as_mut().ok_or_else(Error::interrupted)?;
-            batches.next(&Closable(monitor, &self.closed))
-        })?;
-        let Some((columns, state)) = next else { return Ok(None) };
-        let columns = columns.into_iter().map(|column| converted(py, column));
-        Ok(Some((columns.collect::<PyResult<_>>()?, state)))
+    /// The columns, the state after them, and whether they are the last.
+    fn next<'py>(&self, py: Python<'py>) -> PyResult<Option<(Vec<Converted<'py>>, String, bool)>> {
+        let Some(batch) = self.0.call(py, loader::Batches::next)? else { return Ok(None) };
+        let columns = batch.columns.into_iter().map(|column| {
+            let encoding = column.encoding().map(str::to_owned);
+            converted(py, column, encoding)
+        });
+        Ok(Some((columns.collect::<PyResult<_>>()?, batch.checkpoint, batch.is_last)))
     }
 
-    /// Also ends a `next` on another thread.
     fn close(&self, py: Python) {
-        self.closed.store(true, Relaxed);
-        let batches = self.batches.try_lock().ok().and_then(|mut batches| batches.take());
-        py.detach(|| drop(batches));
-    }
-}
-
-struct Closable<'a>(&'a dyn Monitor, &'a AtomicBool);
-
-impl Monitor for Closable<'_> {
-    fn check(&self) -> Result<()> {
-        if self.1.load(Relaxed) { Err(Error::interrupted()) } else { self.0.check() }
-    }
-
-    fn warn(&self, message: shardmill::Message) {
-        self.0.warn(message);
+        self.0.close(py);
     }
 }
 
 /// Strings and bytes become lists here. Other types without a tensor go as an Arrow batch.
-fn converted(py: Python<'_>, column: Column) -> PyResult<Converted<'_>> {
+pub fn converted(
+    py: Python<'_>,
+    column: Column,
+    encoding: Option<String>,
+) -> PyResult<Converted<'_>> {
     let name = column.field.name().clone();
-    let encoding = column.encoding().map(str::to_owned);
     let array = match column.values {
         Values::Tensors(tensors) => {
-            return Ok((name, Some(lend(py, tensors, Access::Writable)?), None, None));
+            return Ok((name, Some(lend(py, tensors, Access::Writable)?), encoding, None));
         }
         Values::Other(array) => array,
     };

@@ -68,6 +68,14 @@ impl MixLoader {
         })
     }
 
+    fn at_step(&self, py: Python, state: &str, step: u64, place: &str) -> PyResult<String> {
+        let place = options(place)?;
+        watch::run(py, None, |monitor| {
+            let state = self.0.at_step(MixState::parse(state)?, step, &place, monitor)?;
+            Ok(serde_json::to_string(&state)?)
+        })
+    }
+
     fn rows_at(
         &self,
         py: Python,

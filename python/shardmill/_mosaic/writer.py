@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
@@ -17,11 +16,10 @@ from .._batches.encoders import ColumnEncoder
 from .._errors import ExistsError, InvalidError, warn
 from .._options import StorageOptions, storage
 from .destination import Destination, Out
+from .numbers import size
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-_SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])i?b|b)?\s*", re.IGNORECASE)
 
 
 class _Settings(NamedTuple):
@@ -158,10 +156,7 @@ def _discard(writer: _native.RowWriter) -> None:
 def _shard_size(limit: int | float | str | None) -> int | None:
     if not limit:
         return None
-    if isinstance(limit, str):
-        if not (match := _SIZE.fullmatch(limit)):
-            raise InvalidError(f'size_limit {limit!r} is not a size such as "500kb" or "64mb"')
-        limit = float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower())
+    limit = size("size_limit", limit)
     if not 0 <= limit < 1 << 32:
         raise InvalidError(f"size_limit must be above 0 and under 4 GiB, not {limit:.0f}")
     return int(limit) or None

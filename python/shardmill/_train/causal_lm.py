@@ -28,7 +28,8 @@ def causal_lm(batch: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> dict[st
         raise InvalidError(f"causal_lm takes a loader's batch or a list of rows, not {type(batch)}")
     if "tokens" not in batch:
         raise InvalidError(
-            f'causal_lm needs the column "tokens" of tokenize(); there are {list(batch)}'
+            f'causal_lm needs the column "tokens" of tokenize(); there are {list(batch)}. Under '
+            "Trainer, pass remove_unused_columns=False"
         )
     tokens = batch["tokens"]
     first = tokens[0] if len(tokens) else tokens

@@ -11,6 +11,8 @@ from .._options import Path, Size, encoded, whole_number
 from .loader import Loader, Transform, _Setup
 from .ranks import from_arguments
 
+_MOST_THREADS = 1024
+
 AnyLoader = TypeVar("AnyLoader", bound=Loader, covariant=True)
 
 
@@ -37,14 +39,16 @@ class Feeding(Generic[AnyLoader]):
         cache_limit: Size | None = None,
         unpickle: bool = False,
         pin_memory: bool = False,
+        transform_threads: int = 1,
     ) -> AnyLoader:
         """Batches of `batch_size` rows for this rank, one epoch for each iteration.
 
         `rank` and `world_size` come from the launcher unless they are given. `drop_last` defaults
         to `shuffle`. `steps` fixes an epoch's length, which ranks need where row counts are
         unknown. `lanes` is how many places a batch draws from: at least the number of nodes.
-        `transform` runs on each batch in the background. Remote and compressed data is kept in
-        `cache_dir`, up to `cache_limit`. `unpickle` runs the code in MDS `pkl` columns.
+        `transform` runs on each batch in the background, on `transform_threads` threads. Remote and
+        compressed data is kept in `cache_dir`, up to `cache_limit`. `unpickle` runs the code in MDS
+        `pkl` columns.
         `pin_memory` puts each batch's tensors in page-locked memory, for a faster copy to a GPU.
         """
         if batch_format not in ("torch", "numpy"):
@@ -64,7 +68,12 @@ class Feeding(Generic[AnyLoader]):
             cache_limit=cache_limit,
         )
         ranks = from_arguments(rank, world_size)
-        setup = _Setup(self, options, ranks, batch_format, transform, unpickle, bool(pin_memory))
+        threads = whole_number("transform_threads", transform_threads)
+        if threads > _MOST_THREADS:
+            raise InvalidError(f"transform_threads is {threads}; pass {_MOST_THREADS} or fewer")
+        setup = _Setup(
+            self, options, ranks, batch_format, transform, unpickle, bool(pin_memory), threads
+        )
         return self._loader(setup, batch_format == "torch" or bool(sys.modules.get("torch")))
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _native
-from .._options import whole_number
 from .loader import Loader
 
 
@@ -22,9 +21,7 @@ class MixLoader(Loader):
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of this loop. A checkpoint within that loop stays in force."""
         self._end_loop()
-        if whole_number("the epoch", epoch, 0) != json.loads(self._start)["epoch"]:
-            self._seek(self._native.at_epoch(self._start, epoch, self._topology()))
-        self._begun_in_worker = False
+        super().set_epoch(epoch)
 
     def source_epochs(self) -> dict[str, float]:
         """How many times each source will have been gone through when the coming loop ends."""
@@ -40,6 +37,12 @@ class MixLoader(Loader):
         """The next loop starts where the last one was left. Workers cannot agree on that."""
         if self._now != self._start and not self._worker():
             self._seek(self._native.with_loop_ended(self._now))
+
+    def _start_of(self, epoch: int) -> str:
+        return self._native.at_epoch(self._start, epoch, self._topology())
+
+    def _has_begun(self) -> bool:
+        return bool(json.loads(self._now)["step"])
 
     def _next_epoch(self) -> None:
         if self._worker():

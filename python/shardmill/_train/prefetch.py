@@ -2,42 +2,77 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import sys
+from collections.abc import Callable, Generator, Iterator
+from queue import SimpleQueue
+from threading import Lock, Thread, current_thread
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .._errors import warn
+from .._native import mark_idle
 
+S = TypeVar("S")
 T = TypeVar("T")
 
-_CALLS_AHEAD = 3
+_CALLS_AHEAD = 2
 _NOTABLE_SECONDS = 30
 _NOTABLE_SHARE = 0.2
 
 
-def in_background(make: Callable[[], T | None], stop: Callable[[], None]) -> Iterator[T]:
-    """What `make` returns until it returns None. One thread calls it, a few times ahead."""
-    thread = ThreadPoolExecutor(1, "shardmill-transform")
+def in_background(
+    fetch: Callable[[], S | None], finish: Callable[[S], T], stop: Callable[[], None], threads: int
+) -> Generator[T]:
+    """What `finish` makes of each thing that `fetch` returns before None, in order.
 
-    def schedule() -> Callable[[], T | None]:
-        try:
-            return thread.submit(make).result
-        except RuntimeError as error:
-            if "shutdown" not in str(error):
-                raise
-            # Executors take no work once the main thread has ended, so the consumer makes the call.
-            return make
+    The threads are daemons, unlike an executor's, so the exit does not wait for a stalled store.
+    """
+    turns: SimpleQueue[bool] = SimpleQueue()
+    results: SimpleQueue[SimpleQueue[tuple[Any, BaseException | None]]] = SimpleQueue()
+    fetching = Lock()
 
+    def work() -> None:
+        while turns.get():
+            result: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+            try:
+                with fetching:
+                    results.put(result)
+                    fetched = fetch()
+                result.put((None if fetched is None else finish(fetched), None))
+            except BaseException as error:
+                result.put((None, error))
+            mark_idle()
+
+    started = []
     try:
-        pending = deque(schedule() for _ in range(_CALLS_AHEAD))
-        while (item := pending.popleft()()) is not None:
-            pending.append(schedule())
+        for _ in range(threads):
+            thread = Thread(target=work, name="shardmill-transform", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError as error:
+                if "shutdown" not in str(error):
+                    raise
+                # Python 3.12 starts no thread once the main thread has ended.
+                yield from map(finish, iter(fetch, None))
+                return
+            started.append(thread)
+        for _ in range(threads + _CALLS_AHEAD):
+            turns.put(True)
+        while True:
+            item, failure = results.get().get()
+            if failure:
+                raise failure
+            if item is None:
+                return
+            turns.put(True)
             yield item
     finally:
         stop()
-        thread.shutdown(cancel_futures=True)
+        for _ in started:
+            turns.put(False)
+        if not sys.is_finalizing() and current_thread() not in started:
+            for thread in started:
+                thread.join()
 
 
 class Waits:

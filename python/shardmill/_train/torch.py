@@ -18,9 +18,16 @@ except ImportError as error:
 class TorchLoader(Loader, IterableDataset[Any]):
     """A loader that `DataLoader(loader, batch_size=None)` divides among its workers."""
 
-    def _worker(self) -> tuple[int, int] | None:
-        info = get_worker_info()
-        return (info.id, info.num_workers) if info else None
+    # To resume, `Trainer` makes a DataLoader of these attributes, and skips batches of that.
+    batch_size = prefetch_factor = None
+    drop_last = False
+
+    @property
+    def dataset(self) -> TorchLoader:
+        return self
+
+    def _worker(self) -> Any:
+        return get_worker_info()
 
 
 class TorchMixLoader(MixLoader, TorchLoader):

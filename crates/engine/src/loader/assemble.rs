@@ -12,6 +12,7 @@ use super::chunking::{Chunk, Storage};
 use super::gather::gather;
 use super::mapping::Mapping;
 use super::order::RowId;
+use super::order_reader::Pick;
 use crate::exec::wait;
 use crate::ops::RowError;
 use crate::source::mds::RangedShard;
@@ -27,13 +28,23 @@ pub(super) struct LoadedRow<'a> {
 }
 
 impl<'a> LoadedRow<'a> {
-    fn chunk(&self) -> &'a Chunk {
+    pub fn of(pick: &'a Pick, sources: &'a [Arc<ChunkIndex>]) -> Result<Self> {
+        Ok(Self { index: &sources[pick.source], id: pick.id, loaded: pick.fetch.loaded()? })
+    }
+
+    pub fn chunk(&self) -> &'a Chunk {
         &self.index.chunks[self.id.chunk]
     }
 
     /// Its number within its file or part.
     fn place(&self) -> u64 {
         self.chunk().rows.start + self.id.row
+    }
+
+    /// Where it is stored, for a message.
+    pub fn sample_name(&self) -> Result<String> {
+        let file = self.index.scan.files.manifest.location(self.chunk().file)?;
+        Ok(format!("{file} sample {}", self.place()))
     }
 
     /// The sample, or else the shard from which it has to be read.
@@ -78,6 +89,18 @@ fn read_missing(rows: &[LoadedRow], monitor: &dyn Monitor) -> Result<Vec<Bytes>>
     wait(monitor, reads.buffered(CONCURRENT_READS).try_collect())?
 }
 
+/// Gives `consume` the bytes of each row's MDS sample.
+pub(super) fn with_samples<T>(
+    rows: &[LoadedRow],
+    monitor: &dyn Monitor,
+    consume: impl FnOnce(&[&[u8]]) -> Result<T>,
+) -> Result<T> {
+    let missing = read_missing(rows, monitor)?;
+    let mut missing = missing.iter().map(|sample| &sample[..]);
+    let samples = rows.iter().map(|row| row.sample().ok().or_else(|| missing.next()));
+    consume(&Vec::from_iter(samples.map(Option::unwrap_or_default)))
+}
+
 impl ChunkIndex {
     /// Whether [`Self::assemble`] can be given the other's rows too.
     pub(super) fn assembles_like(&self, other: &Self) -> bool {
@@ -117,16 +140,14 @@ impl ChunkIndex {
             });
             return gather(&self.schema, picks);
         };
-        let missing = read_missing(rows, monitor)?;
-        let mut missing = missing.iter().map(|sample| &sample[..]);
-        let samples = Vec::from_iter(rows.iter().map(|row| {
-            (row.chunk().file, row.sample().ok().or_else(|| missing.next()).unwrap_or_default())
-        }));
-        let file = |row: &LoadedRow| row.index.scan.files.manifest.location(row.chunk().file);
-        let stored = decoders.decode(&samples).or_else(|error| {
-            let row = &rows[error.row.unwrap_or(0)];
-            Err(Error::from(error).at(format!("{} sample {}", file(row)?, row.place())))
+        let stored = with_samples(rows, monitor, |samples| {
+            let files = rows.iter().map(|row| row.chunk().file);
+            decoders.decode(&Vec::from_iter(files.zip(samples.iter().copied()))).or_else(|error| {
+                let place = rows[error.row.unwrap_or(0)].sample_name()?;
+                Err(Error::from(error).at(place))
+            })
         })?;
+        let file = |row: &LoadedRow| row.index.scan.files.manifest.location(row.chunk().file);
         decoders.with_file_column(stored, rows.iter().map(file))
     }
 }

@@ -17,7 +17,7 @@ use crate::tensor::{Layout, Tensor, Tensors};
 use crate::{Error, Result, message};
 
 /// Keeps the number of tiny batches that are made ahead in bounds.
-const LEAST_WEIGHT: usize = 128 << 10;
+pub(super) const LEAST_WEIGHT: usize = 128 << 10;
 
 pub enum Values {
     /// Nothing else refers to their bytes, so the receiver may write to them.
@@ -34,11 +34,13 @@ pub(super) struct Batch {
     pub columns: Vec<Column>,
     /// The rows of the epoch that all ranks have had after this batch.
     pub end: u64,
+    /// Whether this process is known to make no other in this loop.
+    pub is_last: bool,
     /// For a mix, where it then stands.
     pub cursor: Option<Cursor>,
     /// The mapped files that it was copied from, and when that was done.
     pub mappings: (Vec<Arc<Mapping>>, u64),
-    weight: usize,
+    pub weight: usize,
 }
 
 impl Weigh for Batch {
@@ -63,11 +65,23 @@ impl Batch {
         let columns = rows.schema_ref().fields().iter().zip(rows.columns()).map(column);
         let weight = batch_weight(rows).max(LEAST_WEIGHT);
         let columns = columns.collect::<Result<_>>()?;
-        Ok(Self { columns, end, cursor: None, mappings: Default::default(), weight })
+        Ok(Self {
+            columns,
+            end,
+            is_last: false,
+            cursor: None,
+            mappings: Default::default(),
+            weight,
+        })
     }
 }
 
 impl Column {
+    /// The encoding of a column of [`super::RawSamples`].
+    pub fn stored_encoding(&self) -> Option<&str> {
+        self.field.metadata().get(ENCODING_KEY).map(|text| &text[..])
+    }
+
     /// The MDS encoding that its strings or bytes are still in.
     pub fn encoding(&self) -> Option<&str> {
         encoding(&self.field)
@@ -90,7 +104,7 @@ fn values(field: &Field, array: &ArrayRef) -> Result<Values> {
 }
 
 /// From `ndarray` cells, each of which may state its own type and shape.
-fn arrays<'a>(
+pub(super) fn arrays<'a>(
     cells: impl Iterator<Item = &'a [u8]>,
     number: Option<Number>,
     fixed: Option<&[usize]>,

@@ -55,10 +55,8 @@ impl BatchMaker {
     }
 
     pub fn make(&self, picks: &[Pick], end: u64, warnings: &Warnings) -> Result<Batch> {
-        let loaded = |&Pick { source, id, ref fetch }| {
-            Ok(LoadedRow { index: &self.sources[source], id, loaded: fetch.loaded()? })
-        };
-        let rows = picks.iter().map(loaded).collect::<Result<Vec<_>>>()?;
+        let rows = picks.iter().map(|pick| LoadedRow::of(pick, &self.sources));
+        let rows = rows.collect::<Result<Vec<_>>>()?;
         let (monitor, mappings) = (Relay(&(), warnings), mappings(&rows));
         let batch = match &self.mixed {
             Some(mixed) => self.joined(mixed, picks, &rows, &monitor),

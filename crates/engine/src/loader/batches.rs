@@ -14,6 +14,14 @@ const SHUFFLE_AHEAD: u64 = 4 * LEAST_BYTES_AHEAD;
 /// Gives the JSON of the checkpoint that holds after a batch.
 type Checkpoint = Box<dyn Fn(&Batch) -> serde_json::Result<String> + Send>;
 
+pub struct Delivered {
+    pub columns: Vec<Column>,
+    /// What holds once the trainer has the batch.
+    pub checkpoint: String,
+    /// Whether this process is known to get no other batch in this loop.
+    pub is_last: bool,
+}
+
 pub struct Batches {
     pipeline: Pipeline<Batch>,
     checkpoint: Checkpoint,
@@ -46,14 +54,13 @@ impl Batches {
         Self { pipeline: Pipeline::new(split, allowance), checkpoint, warnings }
     }
 
-    /// The next batch, and the checkpoint that holds once the trainer has it.
-    pub fn next(&mut self, monitor: &dyn Monitor) -> Result<Option<(Vec<Column>, String)>> {
+    pub fn next(&mut self, monitor: &dyn Monitor) -> Result<Option<Delivered>> {
         let batch = self.pipeline.next(monitor)?;
         self.warnings.tell(monitor);
         let Some(batch) = batch else { return Ok(None) };
         let (mappings, read) = &batch.mappings;
         mappings.iter().try_for_each(|mapping| mapping.check(*read))?;
         let checkpoint = (self.checkpoint)(&batch)?;
-        Ok(Some((batch.columns, checkpoint)))
+        Ok(Some(Delivered { columns: batch.columns, checkpoint, is_last: batch.is_last }))
     }
 }

@@ -149,9 +149,10 @@ impl Split<Batch> for BufferShuffle {
         self.steps_left = self.steps_left.map(|steps| steps - 1);
         let (schema, end) =
             (self.share.schema.clone(), self.taken * self.epoch.topology.world_size);
+        let is_last = self.steps_left == Some(0);
         Ok(Step::work(move || {
             let rows = gather(&schema, rows.iter().map(|(block, row)| (&**block, *row)))?;
-            Batch::new(&rows, end, None)
+            Ok(Batch { is_last, ..Batch::new(&rows, end, None)? })
         }))
     }
 }

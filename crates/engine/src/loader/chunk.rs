@@ -111,7 +111,7 @@ impl ChunkIndex {
         cache: &Cache,
         monitor: &dyn Monitor,
     ) -> Result<Loaded> {
-        let fetch = || shards.load(chunk.file, location, 1, self.dataset.resources());
+        let fetch = || shards.load(chunk.file, location, self.hashes, self.dataset.resources());
         let ranged = || match chunk.has_ranges && *extent != Extent::Whole {
             true => shards.ranged(chunk.file, location, monitor),
             false => Ok(None),
@@ -124,7 +124,7 @@ impl ChunkIndex {
             let Ok((mapping, bytes)) = Mapping::open(path) else {
                 return fetch().map(Loaded::Shard);
             };
-            let shard = shards.mapped(chunk.file, location, bytes);
+            let shard = shards.mapped(chunk.file, location, bytes, self.hashes);
             return mapping.check(now()).and(shard).map(|shard| Loaded::Mapped(shard, mapping));
         }
         let mut name = format!("{:032x}", self.name(chunk)?);

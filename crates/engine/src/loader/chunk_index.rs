@@ -36,6 +36,8 @@ pub(super) struct ChunkIndex {
     pub digest: u128,
     /// How many times this process has begun to read an order of these chunks.
     pub passes: AtomicU64,
+    /// How many of a shard's hashes are compared when it is loaded.
+    pub hashes: usize,
 }
 
 impl ChunkIndex {
@@ -100,6 +102,7 @@ impl ChunkIndex {
             rows,
             digest,
             passes,
+            hashes: 1,
         }))
     }
 

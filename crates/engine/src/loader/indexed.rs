@@ -91,6 +91,7 @@ impl Split<Batch> for Indexed {
         reader.advance(end, fetcher);
         fetcher.wait(picks.iter().map(|pick| &pick.fetch), monitor)?;
         let (maker, warnings) = (self.maker.clone(), warnings.clone());
-        Ok(Step::work(move || maker.make(&picks, end, &warnings)))
+        let is_last = self.steps.left() <= self.others;
+        Ok(Step::work(move || Ok(Batch { is_last, ..maker.make(&picks, end, &warnings)? })))
     }
 }

@@ -1,7 +1,7 @@
 //! Batches for training: shuffled, divided among ranks, and resumable.
 //!
-//! Where metadata or an index gives row counts (`chunk_index`), the `order` is computed, `indexed`
-//! or a `mix` follows it, and rows come from mapped files (`chunk`, `cache`). Other datasets are
+//! Where metadata or an index gives row counts (`chunk_index`), the `order` is computed, `indexed`,
+//! a `mix` or `streams` follow it, and rows come from mapped files (`chunk`, `cache`). Other datasets are
 //! streamed through a shuffle buffer (`buffer_shuffle`, `pass`). A pipeline makes `batches` ahead of
 //! the trainer.
 
@@ -15,6 +15,7 @@ mod chunk;
 mod chunk_index;
 mod chunking;
 mod computed;
+mod draws;
 mod epoch;
 mod evictor;
 mod fetch;
@@ -26,24 +27,29 @@ mod mix;
 mod options;
 mod order;
 mod order_reader;
+mod parts;
 mod pass;
 mod permutation;
 mod quota;
 mod random_access;
+mod raw_samples;
 mod row_steps;
 mod row_weights;
 mod samples;
 mod single;
 mod state;
 mod steps;
+mod streams;
 mod topology;
 
 pub use batch::{Column, Values};
-pub use batches::Batches;
+pub use batches::{Batches, Delivered};
 use epoch::Epoch;
 pub use mix::{Mix, MixLoader, MixOptions, MixState};
 pub use options::LoaderOptions;
 pub use random_access::RandomAccess;
+pub use raw_samples::{RawSamples, SampleGroup};
 pub use single::Loader;
 pub use state::State;
+pub use streams::{Listed, SampleBatches, StreamEpoch, StreamOptions, Streams};
 pub use topology::Topology;

@@ -7,6 +7,7 @@
 
 use std::ops::Range;
 
+use super::parts::Part;
 use super::permutation::Key;
 
 const WINDOW_CHUNKS: u64 = 4;
@@ -43,6 +44,8 @@ pub(super) struct Order {
     segments: Vec<Segment>,
     windows: Vec<Vec<Window>>,
     sorted: Vec<usize>,
+    /// If there are any, they stand in the place of the chunks.
+    parts: Vec<Part>,
 }
 
 impl Order {
@@ -78,7 +81,21 @@ impl Order {
                     .push(Window { offsets: start..offset, segments: first..segments.len() });
             }
         }
-        Self { key, segments, windows, sorted }
+        Self { key, segments, windows, sorted, parts: Vec::new() }
+    }
+
+    /// The order of some parts of `chunks`, with at most `window` of them in a window.
+    pub fn of_parts(
+        parts: Vec<Part>,
+        chunks: &[ChunkSize],
+        key: Option<Key>,
+        (lanes, window): (usize, u64),
+    ) -> Self {
+        let least = WINDOW_BYTES.div_ceil(window);
+        let size =
+            |part: &Part| ChunkSize { rows: part.rows, bytes: chunks[part.chunk].bytes.max(least) };
+        let sizes = Vec::from_iter(parts.iter().map(size));
+        Self { parts, ..Self::new(&sizes, key, lanes) }
     }
 
     /// The most bytes in a window, where no chunk is larger than `largest`.
@@ -120,7 +137,9 @@ impl Order {
     }
 
     pub fn chunks(&self, window: &Window) -> impl Iterator<Item = usize> {
-        self.segments[window.segments.clone()].iter().map(|segment| segment.chunk)
+        self.segments[window.segments.clone()]
+            .iter()
+            .map(|segment| self.parts.get(segment.chunk).map_or(segment.chunk, |part| part.chunk))
     }
 
     pub fn rows(&self, lane: usize, offsets: Range<u64>) -> impl Iterator<Item = RowId> {
@@ -137,7 +156,10 @@ impl Order {
             if rows.start + index < rows.end {
                 // So lanes that share a chunk each get a random sample of it, even if it is sorted.
                 let row = permute(2, *chunk, rows.start + index, *chunk_rows);
-                return RowId { chunk: *chunk, row };
+                return match self.parts.get(*chunk) {
+                    Some(part) => RowId { chunk: part.chunk, row: part.row(row) },
+                    None => RowId { chunk: *chunk, row },
+                };
             }
             index -= rows.end - rows.start;
         }

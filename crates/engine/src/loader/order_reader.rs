@@ -19,6 +19,9 @@ const MOST_RANGES: usize = 8192;
 /// Reading one sample takes about as long as this many more bytes of a whole shard.
 const READ_COST: u64 = 256 << 10;
 
+/// A source with less than this share is slow to use up a window of shards in every lane.
+pub(super) const LIGHT_SHARE: f64 = 1.0 / 32.0;
+
 pub(super) struct Pick {
     pub source: usize,
     pub id: RowId,

@@ -1,6 +1,7 @@
 //! Rows by their numbers, for a dataset whose row counts are known.
 
 use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use arrow_array::RecordBatch;
@@ -16,7 +17,7 @@ use super::order::RowId;
 use super::samples::Arrays;
 use crate::exec::{Pool, Warnings};
 use crate::source::{Block, Consumer, Wanted, conform, typed_view};
-use crate::{Dataset, Error, Monitor, Result, counted};
+use crate::{Dataset, Error, Monitor, Result, Size, counted};
 
 /// How much of the cache stays mapped. A shard that is read by ranges counts as the least.
 const MOST_KEPT_BYTES: u64 = 2 << 30;
@@ -30,11 +31,17 @@ struct Kept {
     bytes: u64,
 }
 
+/// The cache's folder and limit, where they are not the default.
+pub(super) type CachePlace = (Option<PathBuf>, Option<Size>);
+
 /// Holds no thread, and waits for no lock, so it can be inherited over `fork`.
 pub struct RandomAccess {
     index: Arc<ChunkIndex>,
     /// Whether nested JSON is to be given in its type.
     is_typed: bool,
+    cache: CachePlace,
+    /// How much of a shard is loaded for a sample.
+    extent: Extent,
     kept: Mutex<Kept>,
 }
 
@@ -47,10 +54,13 @@ impl RandomAccess {
     ) -> Result<Option<Self>> {
         let index = ChunkIndex::of(dataset, (consumer, Arrays::Typed), monitor)?;
         Ok(index.map(|index| Self {
-            index: index.into(),
             is_typed: consumer == Consumer::Arrow,
-            kept: Mutex::default(),
+            ..Self::new(index.into(), (None, None), Extent::Nothing)
         }))
+    }
+
+    pub(super) fn new(index: Arc<ChunkIndex>, cache: CachePlace, extent: Extent) -> Self {
+        Self { index, is_typed: false, cache, extent, kept: Mutex::default() }
     }
 
     pub fn rows(&self) -> u64 {
@@ -62,6 +72,22 @@ impl RandomAccess {
     }
 
     pub fn take(&self, numbers: &[u64], monitor: &dyn Monitor) -> Result<RecordBatch> {
+        let mut batch = self.with_rows(numbers, monitor, |rows| {
+            let batch = self.index.assemble(rows, monitor);
+            mappings(rows).iter().try_for_each(|mapping| mapping.check(now())).and(batch)
+        })?;
+        if batch.schema_ref().fields() != self.index.output.fields() {
+            batch = conform(Block::new(batch, 0), &Wanted::exactly(self.schema()))?.data;
+        }
+        if self.is_typed { typed_view(&batch, |_| true) } else { Ok(batch) }
+    }
+
+    pub(super) fn with_rows<T>(
+        &self,
+        numbers: &[u64],
+        monitor: &dyn Monitor,
+        consume: impl FnOnce(&[LoadedRow]) -> Result<T>,
+    ) -> Result<T> {
         let index = &*self.index;
         if let Some(number) = numbers.iter().find(|&&number| number >= index.rows) {
             return Err(Error::usage(format!(
@@ -75,14 +101,7 @@ impl RandomAccess {
             .iter()
             .zip(&fetches)
             .map(|(&id, fetch)| Ok(LoadedRow { index, id, loaded: fetch.loaded()? }));
-        let rows = rows.collect::<Result<Vec<_>>>()?;
-        let batch = index.assemble(&rows, monitor);
-        mappings(&rows).iter().try_for_each(|mapping| mapping.check(now()))?;
-        let mut batch = batch?;
-        if batch.schema_ref().fields() != index.output.fields() {
-            batch = conform(Block::new(batch, 0), &Wanted::exactly(self.schema()))?.data;
-        }
-        if self.is_typed { typed_view(&batch, |_| true) } else { Ok(batch) }
+        consume(&rows.collect::<Result<Vec<_>>>()?)
     }
 
     /// The chunk of each row.
@@ -94,7 +113,8 @@ impl RandomAccess {
         if known.iter().all(Option::is_some) {
             return Ok(known.into_iter().flatten().collect());
         }
-        let cache = Cache::new(None, None, Box::new(|names| vec![None; names.len()]));
+        let (folder, limit) = (self.cache.0.as_deref(), self.cache.1);
+        let cache = Cache::new(folder, limit, Box::new(|names| vec![None; names.len()]));
         let (pool, warnings) =
             (Pool::new(self.index.dataset.resources()), Arc::<Warnings>::default());
         let mut fetcher = Prefetcher::new(
@@ -104,18 +124,20 @@ impl RandomAccess {
             warnings.clone(),
         );
         let fetch = |(id, known): (&RowId, Option<_>)| {
-            known.unwrap_or_else(|| fetcher.request(0, id.chunk, Extent::Nothing))
+            known.unwrap_or_else(|| fetcher.request(0, id.chunk, self.extent.clone()))
         };
         let fetches = Vec::from_iter(ids.iter().zip(known).map(fetch));
         fetcher.wait(fetches.iter(), monitor)?;
         warnings.tell(monitor);
         if let Ok(mut kept) = self.kept.try_lock() {
+            let most = limit.map_or(u64::MAX, |limit| limit.0 / 2).min(MOST_KEPT_BYTES);
             for (id, fetch) in ids.iter().zip(&fetches) {
                 let is_ranged = matches!(fetch.loaded()?, Loaded::Ranged(..));
                 kept.add(
                     id.chunk,
                     fetch,
                     if is_ranged { 0 } else { self.index.chunks[id.chunk].bytes },
+                    most,
                 );
             }
         }
@@ -124,12 +146,12 @@ impl RandomAccess {
 }
 
 impl Kept {
-    fn add(&mut self, chunk: usize, fetch: &Arc<PendingFetch>, bytes: u64) {
+    fn add(&mut self, chunk: usize, fetch: &Arc<PendingFetch>, bytes: u64, most: u64) {
         if self.chunks.insert(chunk, fetch.clone()).is_some() {
             return;
         }
         let bytes = bytes.max(LEAST_KEPT_BYTES);
-        while self.bytes + bytes > MOST_KEPT_BYTES
+        while self.bytes + bytes > most
             && let Some((oldest, size)) = self.by_age.pop_front()
         {
             self.chunks.remove(&oldest);

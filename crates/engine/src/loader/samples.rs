@@ -21,6 +21,8 @@ pub(super) enum Arrays {
     Encoded,
     /// As in the dataset's schema.
     Typed,
+    /// No column is decoded, so the shards need not agree. See [`super::raw_samples`].
+    Raw,
 }
 
 pub(super) struct Decoders {
@@ -44,6 +46,7 @@ impl Decoders {
         arrays: Arrays,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
+        let files = files.filter(|_| arrays != Arrays::Raw);
         let (mut kinds, mut others) = (Vec::<(usize, &[Column])>::new(), HashMap::new());
         let options = &scan.files.options;
         let is_added = |name: &String| options.file_column.as_ref() == Some(name);
@@ -61,6 +64,7 @@ impl Decoders {
             is_typed |= shards.has_schema(file);
         }
         let schema = match kinds[..] {
+            _ if arrays == Arrays::Raw => Schema::empty(),
             // Arrays stay encoded until they are stacked, so they may have any shape, and no shard
             // is fetched to find that out.
             [(_, columns)] if !is_typed && !columns.iter().any(|column| is_added(&column.name)) => {

@@ -94,6 +94,19 @@ impl Loader {
         Ok(Some(self.steps(index, topology, 0)?.left()))
     }
 
+    /// The checkpoint after so many steps of the epoch that `state` is in.
+    pub fn at_step(&self, state: State, step: u64, topology: &Topology) -> Result<State> {
+        let state = self.state(Some(state), topology, &())?;
+        let rows = match &self.index {
+            Some((index, _)) => {
+                let mut steps = self.steps(index, topology, 0)?;
+                steps.nth(step as usize).map_or(steps.next, |positions| positions.start)
+            }
+            None => step.saturating_mul(state.global_batch_size),
+        };
+        Ok(State { rows, ..state })
+    }
+
     /// The numbers of this rank's rows at a step of an epoch, which by default is the checkpoint's.
     pub fn rows_at(
         &self,

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::draws::{Draw, draws};
 use super::sources::Mix;
 use super::state::{LAST_POSITION, MixState};
 use super::steps::{MixSteps, demands};
 use crate::exec::Warnings;
 use crate::loader::batch::Batch;
 use crate::loader::batches::{Batches, allowance};
+use crate::loader::draws::{Draw, draws};
 use crate::loader::order::sorted_lanes;
 use crate::loader::quota::Cursor;
 use crate::loader::{LoaderOptions, Topology};
@@ -105,6 +105,21 @@ impl MixLoader {
             self.cursor(&state, (epoch, 0), monitor)?
         };
         (state.epoch, state.step, state.worker) = (epoch, 0, None);
+        Ok(state.at(&cursor))
+    }
+
+    /// The checkpoint after so many steps of the loop that `state` is at the start of.
+    pub fn at_step(
+        &self,
+        state: MixState,
+        step: u64,
+        topology: &Topology,
+        monitor: &dyn Monitor,
+    ) -> Result<MixState> {
+        let mut state = self.state(Some(state), topology, &())?;
+        let step = step.min(state.steps);
+        let cursor = self.cursor(&state, (state.epoch, step), monitor)?;
+        state.step = step;
         Ok(state.at(&cursor))
     }
 

@@ -3,22 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::draws::{Draw, draws, own_lanes};
 use super::sources::Mix;
 use super::state::MixState;
 use crate::exec::{Pool, Split, Step, Warnings};
 use crate::loader::batch::Batch;
 use crate::loader::cache::Cache;
+use crate::loader::draws::{Draw, draws, own_lanes};
 use crate::loader::fetch::Prefetcher;
 use crate::loader::forecast::{Forecast, next_use};
 use crate::loader::order::sorted_lanes;
-use crate::loader::order_reader::{Demand, OrderReader, Reading};
+use crate::loader::order_reader::{Demand, LIGHT_SHARE, OrderReader, Reading};
 use crate::loader::quota::Cursor;
 use crate::loader::{LoaderOptions, Topology};
 use crate::{Monitor, Result};
 
-/// A source with less than this share is slow to use up a window of shards in every lane.
-const LIGHT_SHARE: f64 = 1.0 / 32.0;
 /// Among more sources than this, all local ones count as such.
 const FEW_SOURCES: usize = 16;
 /// The most that such sources' windows take of a cache without a limit.
@@ -206,10 +204,10 @@ impl Split<Batch> for MixSteps {
         self.fetcher.wait(picks.iter().map(|pick| &pick.fetch), monitor)?;
         let (maker, warnings, cursor) =
             (self.mix.maker.clone(), self.warnings.clone(), self.cursor.clone());
+        let is_last = self.next >= self.end;
         Ok(Step::work(move || {
-            let mut batch = maker.make(&picks, cursor.position, &warnings)?;
-            batch.cursor = Some(cursor);
-            Ok(batch)
+            let batch = maker.make(&picks, cursor.position, &warnings)?;
+            Ok(Batch { is_last, cursor: Some(cursor), ..batch })
         }))
     }
 }

@@ -50,11 +50,17 @@ impl Shards {
     }
 
     /// Checks a shard that the caller has mapped from `location`.
-    pub fn mapped(&self, index: usize, location: &Location, bytes: Bytes) -> Result<Shard> {
+    pub fn mapped(
+        &self,
+        index: usize,
+        location: &Location,
+        bytes: Bytes,
+        hashes: usize,
+    ) -> Result<Shard> {
         if self.0[index].pin != Pin::Hashed {
             self.find(index, location, &())?;
         }
-        self.checked(index, &self.entry(index)?, bytes, 1)
+        self.checked(index, &self.entry(index)?, bytes, hashes)
     }
 
     /// Refuses a file that is missing, has another size than the index says, or has changed.

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::loader::order::offset_at;
+use super::order::offset_at;
 
 /// Consecutive rows of one lane, in one of a source's epochs.
 #[derive(Debug, PartialEq)]
