@@ -43,7 +43,7 @@ def run(runner: Runner, report: Report) -> None:
 
 
 @contextmanager
-def _as_mds(workload: Workload) -> Iterator[Path]:
+def as_mds(workload: Workload) -> Iterator[Path]:
     import shardmill as sm
 
     with tempfile.TemporaryDirectory(prefix="bench-mds-", dir=TMPFS) as folder:
@@ -52,7 +52,7 @@ def _as_mds(workload: Workload) -> Iterator[Path]:
 
 
 def _epochs(runner: Runner, report: Report, workload: Workload, server: Minio) -> None:
-    check = _epoch_check(workload)
+    check = epoch_check(workload)
 
     def measure(tool: str, work: str, source: object) -> Result:
         trial = partial(getattr(loader, tool), source=str(source))
@@ -62,7 +62,7 @@ def _epochs(runner: Runner, report: Report, workload: Workload, server: Minio) -
     chunks = workload.folder.with_name(f"{workload.name}-litdata")
     if "litdata" in runner.tools:
         cache.build_once(chunks, partial(loader.write_litdata, workload.files))
-    with _as_mds(workload) as folder:
+    with as_mds(workload) as folder:
         minio.upload(server, folder.iterdir(), "mds")
         work = f"{workload.name}, shuffled epoch"
         ours = measure("shardmill", work, folder)
@@ -85,7 +85,7 @@ def _epochs(runner: Runner, report: Report, workload: Workload, server: Minio) -
     report.speed(work, measure("shardmill", work, workload.folder), [], limit=limit)
 
 
-def _epoch_check(workload: Workload) -> Check:
+def epoch_check(workload: Workload) -> Check:
     tables: list[pa.Table] = []
 
     def check(_: Path, readings: list[Reading]) -> None:

@@ -18,7 +18,7 @@ def shardmill(worker: Worker, *, source: str) -> None:
     import shardmill as sm
 
     with worker.timed():
-        _consume(worker, sm.read(source, threads=2).loader(batch_size=BATCH, drop_last=False))
+        consume(worker, sm.read(source, threads=2).loader(batch_size=BATCH, drop_last=False))
 
 
 def mosaicml(worker: Worker, *, source: str) -> None:
@@ -28,7 +28,7 @@ def mosaicml(worker: Worker, *, source: str) -> None:
     place = {"remote": source, "local": str(worker.out)} if "://" in source else {"local": source}
     with worker.timed():
         dataset = StreamingDataset(**place, batch_size=BATCH, shuffle=True)
-        _consume(worker, DataLoader(dataset, batch_size=BATCH, num_workers=WORKERS))
+        consume(worker, DataLoader(dataset, batch_size=BATCH, num_workers=WORKERS))
 
 
 def neprr(worker: Worker, *, source: str) -> None:
@@ -39,7 +39,7 @@ def neprr(worker: Worker, *, source: str) -> None:
         with StreamingDataLoader(
             dataset, batch_size=BATCH, num_workers=0, native_batching="auto"
         ) as batches:
-            _consume(worker, batches)
+            consume(worker, batches)
 
 
 def litdata(worker: Worker, *, source: str) -> None:
@@ -47,7 +47,7 @@ def litdata(worker: Worker, *, source: str) -> None:
 
     with worker.timed():
         dataset = StreamingDataset(source, shuffle=True, drop_last=False)
-        _consume(worker, StreamingDataLoader(dataset, batch_size=BATCH, num_workers=WORKERS))
+        consume(worker, StreamingDataLoader(dataset, batch_size=BATCH, num_workers=WORKERS))
 
 
 def write_litdata(files: Iterable[Path], folder: Path) -> None:
@@ -75,7 +75,7 @@ def first_batch(worker: Worker, *, source: str) -> None:
     worker.reading.evidence = {"steps": len(loader), "rows": len(batch["id"])}
 
 
-def _consume(worker: Worker, batches: Iterable[dict[str, Any]]) -> None:
+def consume(worker: Worker, batches: Iterable[dict[str, Any]]) -> None:
     """Keeps every id, and a whole row of some batches."""
     ids, rows = [], []
     for step, batch in enumerate(batches):

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench.trials.loader import BATCH, _consume
+from bench.trials.loader import BATCH, consume
 from bench.trials.operators import LENGTH
 from bench.worker import Worker
 
@@ -56,7 +56,7 @@ def mixed(worker: Worker, *, rows: dict[Path, int]) -> None:
     with worker.timed():
         sources = {path.name: sm.read(path, threads=2) for path in rows}
         mix = sm.mix(sources, weights={path.name: count for path, count in rows.items()})
-        _consume(worker, mix.loader(batch_size=BATCH, steps=sum(rows.values()) // BATCH))
+        consume(worker, mix.loader(batch_size=BATCH, steps=sum(rows.values()) // BATCH))
 
 
 def large_mix(worker: Worker, *, folder: Path, loop: int) -> None:

@@ -108,11 +108,7 @@ def test_replicas_get_the_same_samples_and_count_them_once(root):
 def test_each_loop_of_workers_is_an_epoch_and_a_checkpoint_reaches_them(root, options):
     import torch
 
-    dataset, alone, before = (
-        ours(root, shuffle=True),
-        ours(root, shuffle=True),
-        set(os.listdir("/dev/shm")),
-    )
+    dataset, alone = ours(root, shuffle=True), ours(root, shuffle=True)
     workers = torch.utils.data.DataLoader(dataset, batch_size=8, num_workers=2, **options)
     epochs = [sample_ids(alone) for _ in range(2)]
     torch.manual_seed(0)
@@ -122,7 +118,18 @@ def test_each_loop_of_workers_is_an_epoch_and_a_checkpoint_reaches_them(root, op
     assert flat(ids(workers)) == epochs[1] and dataset.next_epoch == 2
     dataset.load_state_dict(state)
     assert flat(ids(workers)) == epochs[0][16:]
-    assert not [name for name in set(os.listdir("/dev/shm")) - before if "shardmill" in name]
+
+
+def test_a_dataset_maps_no_shared_memory_and_leaves_no_file(root, tmp_path):
+    code = """if True:
+        import os, sys, shardmill as sm
+        dataset = sm.StreamingDataset(local=sys.argv[1], batch_size=8, shuffle=True)
+        print(len(list(dataset)), "/dev/shm" in open("/proc/self/maps").read(), flush=True)
+        os.kill(os.getpid(), 9)
+    """
+    command, env = [sys.executable, "-c", code, root / "0"], {**os.environ, "TMPDIR": str(tmp_path)}
+    assert subprocess.run(command, env=env, stdout=subprocess.PIPE).stdout == b"230 False\n"
+    assert not files_of(tmp_path)
 
 
 def test_a_copy_goes_on_by_itself(root):

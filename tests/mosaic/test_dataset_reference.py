@@ -2,6 +2,7 @@
 
 import collections
 import inspect
+import io
 import itertools
 import json
 import shutil
@@ -10,8 +11,8 @@ import numpy as np
 import pytest
 
 import shardmill as sm
-from tests.mosaic.test_writer_values import PICTURE, VALUES, comparable
 from tests.support import reference
+from tests.support.mds_values import PICTURE, VALUES, comparable
 from tests.support.streams import ours, per_stream, sample_ids, theirs, write_streams
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -91,7 +92,8 @@ def typed(value):
 
 @pytest.mark.parametrize("encoding", [*VALUES, "jpeg_array"])
 def test_samples_have_the_originals_types(out, encoding):
-    rows = [{"x": value} for value in VALUES.get(encoding, [[PICTURE, PICTURE]])]
+    PICTURE.save(photo := io.BytesIO(), "jpeg")
+    rows = [{"x": value} for value in VALUES.get(encoding, [[photo.getvalue()] * 2])]
     reference.write(out, {"x": encoding}, rows, size_limit=200, compression="zstd")
     expected = [typed(row["x"]) for row in reference.read(out, allow_unsafe_types=True)]
     dataset = sm.StreamingDataset(local=str(out), batch_size=3, allow_unsafe_types=True)
@@ -165,7 +167,11 @@ WRONG = {
         "local": f"{d}/cache",
         "validate_hash": "md5",
     },
-    "a small cache": lambda p, d: {"remote": f"{d}/0", "local": f"{d}/cache", "cache_limit": "7kb"},
+    "a small cache": lambda p, d: {
+        "remote": f"{d}/zst",
+        "local": f"{d}/cache",
+        "cache_limit": "7kb",
+    },
 }
 WRONG_OPTIONS = [
     {"sampling_method": "x"},
@@ -192,6 +198,7 @@ def test_wrong_arguments_raise_what_the_original_does(root, tmp_path, arguments)
 
     shutil.copytree(root, tmp_path, dirs_exist_ok=True)
     reference.write(tmp_path / "empty", {"x": "int"}, [])
+    sm.read(root / "0").write_mds(tmp_path / "zst", shard_size="2KiB", compression="zstd")
     reference.write(tmp_path / "pickled", {"x": "pkl"}, [{"x": {1}}])
 
     def use(package):

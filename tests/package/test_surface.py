@@ -21,7 +21,7 @@ MODULES = {
     "shardmill.spark": "shardmill.spark",
     "shardmill.ray": "shardmill.ray",
 }
-CALLED_BY_USERS = {"MDSWriter", "MDSDatasink"}
+CALLED_BY_USERS = {"MDSWriter", "MDSDatasink", "Stream", "StreamingDataset"}
 
 
 def signatures(name, function):
@@ -44,6 +44,8 @@ def signatures(name, function):
 def members(name, instance):
     """Without those that another library's base class gives it."""
     foreign = [base for base in type(instance).__mro__ if "shardmill" not in base.__module__]
+    if isinstance(instance, sm.StreamingDataLoader):
+        foreign.append(foreign[0](instance.dataset))
     for member in set(dir(instance)).difference(*map(dir, foreign)):
         if member.startswith("_"):
             continue
@@ -80,6 +82,9 @@ def test_python_names_and_signatures_are_those_of_the_reference(source, tmp_path
         ("loader", mix.loader(steps=1)),
         ("report", ds.write_mds(tmp_path / "mds")),
         ("writer", writer),
+        ("streaming", streaming := sm.StreamingDataset(local=str(tmp_path / "rows"))),
+        ("stream", streaming.streams[0]),
+        ("data_loader", sm.StreamingDataLoader(streaming)),
         ("sink", MDSDatasink(tmp_path / "sink")),
         ("source", MDSDataSource.__new__(MDSDataSource)),
     ]:
@@ -87,6 +92,8 @@ def test_python_names_and_signatures_are_those_of_the_reference(source, tmp_path
 
     listed = "".join(re.findall(r"^```text\n(.*?)^```", REFERENCE, re.M | re.S))
     listed = re.sub(r"\n +", " ", re.sub(r" +#.*", "", listed))
+    spelled = lambda it: "\n".join(f"{it[1]}.{name}" for name in it[2].split(", "))  # noqa: E731
+    listed = re.sub(r"^(\w+) has: (.*)", spelled, listed, flags=re.M)
     assert found == set(filter(None, listed.splitlines()))
 
 

@@ -28,6 +28,8 @@ def results_have_precise_types(frame: DataFrame) -> None:
     sm.read_files("a", lambda file: assert_type(file.size, int))
     with sm.MDSWriter(out=("local", "s3://bucket/remote"), columns={"a": "int"}) as writer:
         assert_type(writer, sm.MDSWriter)
+    streaming = sm.StreamingDataset(streams=[sm.Stream(local="a", repeat=2)], batch_size=8)
+    assert_type(sm.StreamingDataLoader(streaming).state_dict(), dict[str, Any] | None)
     sm.merge_index(["out/a/index.json"], "out", storage_options={"anonymous": True})
 
 
