@@ -210,17 +210,78 @@ def test_the_named_hash_is_checked(out, tmp_path):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kill", [15, 29])
 @pytest.mark.parametrize(("is_stateful", "workers"), list(itertools.product([False, True], [0, 2])))
-def test_lightning_gives_the_unbroken_run_across_a_kill(root, tmp_path, is_stateful, workers, kill):
+@pytest.mark.parametrize("twist", ["none", "reloading", "a generator", "persistent"])
+def test_lightning_gives_the_unbroken_run_across_a_kill(
+    root, tmp_path, is_stateful, workers, kill, twist
+):
     from tests.support import frameworks
 
-    def batches():
-        kind = sm.StreamingDataLoader if is_stateful else frameworks.DataLoader
-        return kind(ours(root, shuffle=True), batch_size=8, num_workers=workers)
+    class Own(sm.StreamingDataset):
+        def __iter__(self):
+            yield from super().__iter__()
 
-    seen = frameworks.lightning_fit(batches(), tmp_path, kill=kill)
-    seen += frameworks.lightning_fit(batches(), tmp_path, resume=True)
+    def batches():
+        dataset = ours(root, kind=Own if twist == "a generator" else None, shuffle=True)
+        kind = sm.StreamingDataLoader if is_stateful else frameworks.DataLoader
+        stays = twist == "persistent" and workers > 0
+        return kind(dataset, batch_size=8, num_workers=workers, persistent_workers=stays)
+
+    options = {"reload_dataloaders_every_n_epochs": int(twist == "reloading")}
+    seen = frameworks.lightning_fit(batches(), tmp_path, kill=kill, **options)
+    seen += frameworks.lightning_fit(batches(), tmp_path, resume=True, **options)
     alone = batches()
     assert seen == ids(alone) + ids(alone) + ids(alone)
+
+
+def test_an_iterator_that_is_never_used_takes_neither_an_epoch_nor_a_checkpoint(root):
+    dataset = ours(root)
+    dataset.load_state_dict(dataset.state_dict(16, True))
+    iter(dataset)
+    assert sample_ids(dataset) == list(range(16, 230))
+
+
+def test_a_checkpoint_always_has_the_same_keys_and_may_go_back_to_the_epochs_start(root):
+    options = {"batching_method": "per_stream", "shuffle": True}
+    _, first = run(root, 1, 8, steps=2, **options)
+    _, second = run(root, 1, 4, first, steps=2, **options)
+    assert first["shardmill"].keys() == second["shardmill"].keys()
+    again, _ = run(root, 1, 4, {**second, "sample_in_epoch": 0}, **options)
+    assert again == run(root, 1, 4, **options)[0]
+
+
+def test_choosing_the_next_epoch_leaves_the_last_ones_checkpoint(root):
+    loader = sm.StreamingDataLoader(ours(root), batch_size=8)
+    assert len(list(loader)) == 29
+    state, loader.dataset.next_epoch = loader.state_dict(), 5
+    assert loader.state_dict() == state
+    assert next(iter(loader)) and loader.state_dict()["epoch"] == 5
+
+
+def test_attributes_that_are_set_later_take_effect_or_warn(root):
+    dataset = ours(root)
+    dataset.shuffle, dataset.shuffle_seed, dataset.length = True, 3, 42
+    assert sample_ids(dataset) == sample_ids(ours(root, shuffle=True, shuffle_seed=3))
+    assert len(dataset) == 42
+    with pytest.warns(sm.ShardmillWarning, match="batching_method"):
+        dataset.batching_method = "stratified"
+    stream = sm.Stream(local=str(root / "0"))
+    stream.repeat = 3
+    assert len(sm.StreamingDataset(streams=[stream])) == 690
+    own = type("Own", (sm.Stream,), {"_download_file": print})
+    with pytest.raises(ValueError, match="never call"):
+        sm.StreamingDataset(streams=[own(local=str(root / "0"))])
+
+
+def test_batches_that_a_subclass_makes_are_counted_by_their_samples(root):
+    def batched(self):
+        samples = sm.StreamingDataset.__iter__(self)
+        while batch := sample_ids(itertools.islice(samples, 8)):
+            yield {"id": batch}
+
+    kind = type("Own", (sm.StreamingDataset,), {"__iter__": batched})
+    loader = sm.StreamingDataLoader(ours(root, kind=kind), batch_size=None)
+    assert len(list(itertools.islice(loader, 3))) == 3
+    assert loader.state_dict()["sample_in_epoch"] == 24
 
 
 def test_version_1_checkpoints_go_on_with_the_same_samples():

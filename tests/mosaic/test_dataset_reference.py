@@ -233,3 +233,19 @@ def test_the_originals_checkpoint_holds_where_the_order_does(root, shuffle, batc
     fresh.next_epoch = 1
     assert sample_ids(dataset) == sample_ids(fresh)[8 * batches :]
     assert sample_ids(dataset) == sample_ids(fresh)
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_the_originals_checkpoint_of_batches_by_stream_holds_only_at_the_end(root, method, shuffle):
+    import streaming
+
+    options = {"batching_method": method, "shuffle": shuffle}
+    with theirs(root, [{}, {}], **options) as original:
+        loader = streaming.StreamingDataLoader(original, batch_size=8)
+        states = [loader.state_dict() for _ in loader]
+    dataset = ours(root, [{}, {}], **options)
+    with pytest.raises(ValueError, match="order differs"):
+        dataset.load_state_dict(states[2])
+    dataset.load_state_dict(states[-1])
+    assert sample_ids(dataset) == [] and dataset.next_epoch == 1

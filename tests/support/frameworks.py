@@ -44,7 +44,19 @@ def plain(loader, **options):
     return DataLoader(loader, batch_size=None, **options)
 
 
+class Wrapped(torch.utils.data.IterableDataset):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __iter__(self):
+        yield from self.inner
+
+    def __len__(self):
+        return len(self.inner)
+
+
 FORMS = {
+    "wrapped": lambda loader: plain(Wrapped(loader)),
     "bare": lambda loader: loader,
     "DataLoader": plain,
     "workers": lambda loader: plain(loader, num_workers=2),

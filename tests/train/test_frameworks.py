@@ -45,18 +45,30 @@ def check_lightning(fw, folder, form, make=None, kill=None, **options):
     assert seen == expected, form
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", [*FORMS, "wrapped"])
 @pytest.mark.parametrize("limit", [None, 5])
 def test_lightning_gives_the_unbroken_run_across_a_kill(fw, folder, form, limit):
     check_lightning(fw, folder, form, limit_train_batches=limit)
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", [*FORMS, "wrapped"])
 @pytest.mark.parametrize("saving", [{"every_n_train_steps": 12}, {"every_n_epochs": 1}])
 @pytest.mark.parametrize("validates", [False, True])
 def test_lightning_resumes_between_two_epochs(fw, folder, form, saving, validates):
     val = fw.new_loader(folder, shuffle=False) if validates else None
     check_lightning(fw, folder, form, kill=12, saving=saving, val=val)
+
+
+@pytest.mark.parametrize("form", ["bare", "DataLoader", "workers"])
+@pytest.mark.parametrize("limit", [None, 5])
+def test_a_call_of_set_epoch_does_not_stop_the_loader_following_lightning(fw, folder, form, limit):
+    def make():
+        loader = fw.new_loader(folder)
+        loader.set_epoch(next(epochs))
+        return loader
+
+    epochs = iter([0, 0, 1])
+    check_lightning(fw, folder, form, make, limit_train_batches=limit)
 
 
 def test_lightning_reaches_spawned_workers(fw, folder, monkeypatch):
@@ -129,6 +141,25 @@ def check_accelerate(fw, folder, prepare, kill):
 @pytest.mark.parametrize("kill", [3, 12, 15, 23])
 def test_accelerate_gives_the_unbroken_run_across_a_kill(fw, folder, form, kill):
     check_accelerate(fw, folder, lambda it, loader: it.prepare(fw.FORMS[form](loader)), kill)
+
+
+@pytest.mark.parametrize("kind", ["loader", "mix", "StreamingDataLoader"])
+def test_skip_first_batches_after_a_checkpoint_skips_them_once(fw, folder, kind):
+    from accelerate import skip_first_batches
+
+    def make():
+        if kind == "StreamingDataLoader":
+            dataset = sm.StreamingDataset(local=str(folder / "data"), batch_size=4, shuffle=True)
+            return sm.StreamingDataLoader(dataset, batch_size=4)
+        mix = sm.mix({"a": sm.read(folder / "data")}, weights={"a": 1})
+        return mix.loader(batch_size=4, steps=9) if kind == "mix" else fw.new_loader(folder)
+
+    first, resumed, whole = make(), make(), make()
+    seen = ids(first) + ids(itertools.islice(first, 3))
+    resumed.load_state_dict(first.state_dict())
+    seen += ids(skip_first_batches(resumed, 3)) + ids(resumed)
+    assert seen == ids(whole) + ids(whole) + ids(whole)
+    assert not hasattr(resumed.dataset, "dataset")
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -27,9 +27,16 @@ class Checkpoint(NamedTuple):
     def at(self, epoch: int, sample: int = 0) -> Checkpoint:
         return Checkpoint(epoch, sample, self.seed, self.spread)
 
+    def after(self, sample: int) -> Checkpoint:
+        """The same loop at another count."""
+        return (
+            self._replace(sample=sample) if sample >= self.origin else self.at(self.epoch, sample)
+        )
+
     def saved(self, digest: str, nodes: int) -> dict[str, Any]:
         own = {"spread": list(self.spread), "batches": list(self.batches)}
-        rebased = {"origin": self.origin, "before": self.before} if self.before else {}
+        # Every key is always there, since torch.distributed.checkpoint loads only those it expects.
+        rebased = {"origin": self.origin, "before": self.before or []}
         return {
             "epoch": self.epoch,
             "sample_in_epoch": self.sample,
@@ -53,13 +60,13 @@ class Checkpoint(NamedTuple):
             sample, seed = (whole_number(it, saved[it], 0) for it in _NUMBERS)
             spread, batches = (_pair(own.get(it, ())) for it in ("spread", "batches"))
             before = [whole_number("a count", it, 0) for it in own.get("before", ())] or None
-            origin = whole_number("the origin", min(own.get("origin", 0), sample), 0)
+            origin = whole_number("the origin", own.get("origin", 0), 0)
         except (AttributeError, KeyError, TypeError) as error:
             raise InvalidError(
                 f"this is not a StreamingDataset's checkpoint ({error!r}); pass what state_dict() "
                 "returned"
             ) from None
-        return cls(epoch, sample, seed, spread, batches, origin, before)
+        return cls(epoch, sample, seed, spread, batches, origin, before).after(sample)
 
 
 _NUMBERS = ("sample_in_epoch", "shuffle_seed")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, default_collate
 
+from .._errors import warn
 from .._train.pinning import pinned
 from .dataset import StreamingDataset, each_sample, is_own
 from .samples import collated
@@ -29,6 +30,11 @@ class StreamingDataLoader(DataLoader[Any]):
         """The position after the last batch, or None if the dataset is no `StreamingDataset`."""
         if not isinstance(self.dataset, StreamingDataset):
             return None
+        if self.num_workers > 1 and self.batch_size not in (None, self.dataset.batch_size):
+            warn(
+                "the dataset's batch_size is not the loader's, so its workers' samples come in "
+                "another order and a resume repeats some; pass the same to both"
+            )
         ranks = self.dataset._shardmill_epochs.ranks.world_size
         return self.dataset.state_dict(self.num_samples_yielded * ranks, False)
 
@@ -65,8 +71,16 @@ class StreamingDataLoader(DataLoader[Any]):
                 yield len(made[0]), pinned(batch) if pins else batch
 
     def _get_batch_size(self, batch: Any) -> int:
-        if self.batch_size is None:
+        is_sample = isinstance(self.dataset, StreamingDataset) and is_own(self.dataset, "__iter__")
+        if self.batch_size is None and is_sample:
             return 1
+        try:
+            return self._length_of(batch)
+        except (LookupError, TypeError):
+            return self.batch_size or 1
+
+    @staticmethod
+    def _length_of(batch: Any) -> int:
         if isinstance(batch, Mapping):
             return len(next(iter(batch.values())))
         return len(batch if isinstance(batch, torch.Tensor) else batch[0])

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch.utils.data import IterableDataset
 
 from .. import _native
-from .._errors import InvalidError, MissingRowError
+from .._errors import InvalidError, MissingRowError, warn
 from .._options import whole_number
 from .epochs import Epochs
 from .numbers import count, size
@@ -24,6 +25,7 @@ _CHOICES = {
     "batching_method": ("random", "stratified", "per_stream", "device_per_stream"),
     "stream_name": ("stream",),
 }
+_FIXED = ("batching_method", "sampling_granularity", "sampling_method", "replication")
 
 
 class StreamingDataset(IterableDataset[Any]):
@@ -126,7 +128,12 @@ class StreamingDataset(IterableDataset[Any]):
 
     @property
     def length(self) -> int:
-        return -(-self.epoch_size // self._shardmill_epochs.ranks.world_size)
+        share = -(-self.epoch_size // self._shardmill_epochs.ranks.world_size)
+        return int(vars(self).get("length", share))
+
+    @length.setter
+    def length(self, length: int) -> None:
+        vars(self)["length"] = length
 
     @property
     def next_epoch(self) -> int:
@@ -134,9 +141,18 @@ class StreamingDataset(IterableDataset[Any]):
 
     @next_epoch.setter
     def next_epoch(self, epoch: int) -> None:
-        loops = self._shardmill_epochs.loops
-        if whole_number("next_epoch", epoch, 0) != loops.next.epoch:
-            loops.go_to(loops.next.at(epoch))
+        self._shardmill_epochs.choose(whole_number("next_epoch", epoch, 0))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """The original reads its attributes anew for each epoch."""
+        epochs: Epochs | None = vars(self).get("_shardmill_epochs")
+        if epochs and name == "shuffle":
+            epochs.sampling = replace(epochs.sampling, shuffle=bool(value))
+        elif epochs and name == "shuffle_seed":
+            epochs.loops.go_on_at(epochs.loops.next._replace(seed=whole_number(name, value, 0)))
+        elif epochs and name in _FIXED and value != getattr(self, name):
+            warn(f"{name} is read only when the dataset is made; pass it to StreamingDataset")
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         """This rank's samples in an epoch."""
@@ -170,7 +186,7 @@ class StreamingDataset(IterableDataset[Any]):
 
     def load_state_dict(self, obj: dict[str, Any]) -> None:
         """Makes the next loop go on from a checkpoint, on any number of ranks and workers."""
-        self._shardmill_epochs.load(obj)
+        self._shardmill_epochs.load(obj, self.batch_size)
         self.shuffle_seed = obj["shuffle_seed"]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
@@ -25,9 +26,21 @@ class Epochs:
     def __init__(self, sources: Sources, sampling: Sampling, seed: int, replication: int) -> None:
         self.sources, self.sampling, self.loops = sources, sampling, Loops(seed)
         self._replication, self._launch = replication, Launch()
+        # Whether a checkpoint or the user has said which epoch it is.
+        self._is_placed = False
+        self._worker_process = 0
+
+    @property
+    def _digest(self) -> str:
+        sampling = self.sampling
         order = [sampling.shuffle, sampling.is_fixed, sampling.granularity, sampling.method]
-        described = encoded(streams=sources.digests, choose=sampling.choose, order=order)
-        self._digest = hashlib.sha256(described.encode()).hexdigest()[:16]
+        described = encoded(streams=self.sources.digests, choose=sampling.choose, order=order)
+        return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+    def choose(self, epoch: int) -> None:
+        if epoch != self.loops.next.epoch:
+            self.loops.go_on_at(self.loops.next.at(epoch))
+        self._is_placed = True
 
     @property
     def ranks(self) -> Ranks:
@@ -41,21 +54,27 @@ class Epochs:
         return Ranks(rank // copies, size // copies, max(local // copies, 1))
 
     def batches(self, batch_size: int | None) -> Iterator[_native._Samples]:
-        """Begins the next epoch."""
+        """The next epoch, which begins with its first batch."""
         if batch_size is None:
             raise InvalidError("pass batch_size to StreamingDataset, the same as the DataLoader's")
-        batch_size = whole_number("batch_size", batch_size)
+        framework = self._launch.framework(get_worker_info())
+        framework.check_division(self.ranks.world_size)
+        if get_worker_info():
+            # A persistent worker sees the framework only as it was at the first loop.
+            framework = Framework() if self._worker_process == os.getpid() else framework
+            self._worker_process = os.getpid()
+        return self._batches(whole_number("batch_size", batch_size), framework)
+
+    def _batches(self, size: int, framework: Framework) -> Iterator[_native._Samples]:
         streams, ranks, worker = self.sources.for_reading(), self.ranks, get_worker_info()
-        framework = self._launch.framework(worker)
-        framework.check_division(ranks.world_size)
         start = self.loops.begin(
-            worker,
-            lambda it: self._adapted(self._followed(it, batch_size, framework), batch_size, ranks),
+            worker, lambda it: self._adapted(self._followed(it, size, framework), size, ranks)
         )
         if not (ranks.rank or (worker and worker.id)):
             self.sampling.warn_of_dropped(*start.batches)
         epoch, topology = self.sampling.epoch(start), ranks.topology(worker)
-        return _each(streams.batches(epoch, start.sample - start.origin, topology))
+        with closing(streams.batches(epoch, start.sample - start.origin, topology)) as native:
+            yield from iter(native.next, None)
 
     def follow(self, batch_size: int | None) -> None:
         """For a loop that begins later, when the framework is no longer among the callers."""
@@ -65,17 +84,21 @@ class Epochs:
 
     def _followed(self, at: Checkpoint, size: int, framework: Framework) -> Checkpoint:
         """Where a framework that has resumed takes the loop to be."""
-        if framework.step == 0 and framework.has_trained and at.sample:
-            return at.at(at.epoch + 1)
-        if not (at.epoch or at.sample or at.spread):
-            return at.at(framework.epoch or 0, (framework.step or 0) * size * self.ranks.world_size)
-        return at
+        if framework.skips:
+            return at.at(at.epoch if self._is_placed else max(at.epoch, framework.epoch or 0))
+        if self._is_placed and at.sample:
+            has_ended = framework.step == 0 and framework.has_trained
+            return at.at(at.epoch + 1) if has_ended else at
+        if framework.epoch is None:
+            return at
+        is_known = not self._is_placed and (framework.step is not None or not at.spread)
+        sample = (framework.step or 0) * size * self.ranks.world_size
+        return at.at(framework.epoch if is_known else at.epoch, sample)
 
     def _adapted(self, at: Checkpoint, size: int, ranks: Ranks) -> Checkpoint:
         """The start of a loop with these batches."""
         batches, method = (size, ranks.world_size), self.sampling.method
-        machines = -(-ranks.world_size // ranks.local_size)
-        at = at._replace(spread=at.spread or self.sources.spread(machines))
+        at = at._replace(spread=at.spread or self.sources.spread(ranks.world_size))
         if at.sample and at.batches and method != "random":
             is_resized = at.batches[0] * at.batches[1] != size * ranks.world_size
             if is_resized or (method == "device_per_stream" and at.batches[0] != size):
@@ -87,24 +110,22 @@ class Epochs:
     def saved(self, samples: int, from_beginning: bool) -> dict[str, Any]:
         at, ranks = self.loops.present, self.ranks
         sample = whole_number("num_samples", samples, 0) + (0 if from_beginning else at.sample)
-        return at._replace(sample=sample).saved(
-            self._digest, ranks.world_size // ranks.local_size or 1
-        )
+        return at.after(sample).saved(self._digest, ranks.world_size // ranks.local_size or 1)
 
-    def load(self, saved: Mapping[str, Any]) -> None:
+    def load(self, saved: Mapping[str, Any], batch_size: int | None) -> None:
         at, size = Checkpoint.parsed(saved), sum(self.sampling.choose)
-        is_within = 0 < at.sample < size
         if "shardmill" not in saved:
-            is_same_order = not self.sampling.shuffle and saved.get("num_canonical_nodes") in (
-                1,
-                None,
-            )
-            if is_within and not is_same_order:
+            used = self.sampling.samples(batch_size, self.ranks.world_size) if batch_size else size
+            is_same_order = not self.sampling.shuffle and self.sampling.method == "random"
+            is_same_order &= saved.get("num_canonical_nodes") in (1, None)
+            if 0 < at.sample < used and not is_same_order:
                 raise InvalidError(
                     "this checkpoint is mosaicml-streaming's, whose order differs from shardmill's "
-                    "where it shuffles or has several nodes; resume from one at an epoch's start, "
-                    'or set its "sample_in_epoch" to 0 to begin that epoch again'
+                    "where it shuffles, batches by stream or has several nodes; resume from one at "
+                    'an epoch\'s start, or set its "sample_in_epoch" to 0 to begin that epoch again'
                 )
+            # The original pads an epoch, and its methods may use more of it.
+            at = at.after(min(at.sample, used)) if at.sample < 2 * size else at
         elif saved["shardmill"].get("streams") != self._digest:
             if at.sample:
                 warn(
@@ -118,8 +139,4 @@ class Epochs:
                 "streams that it was saved with, and count each sample of this epoch once"
             )
         self.loops.go_to(at)
-
-
-def _each(native: _native.SampleBatches) -> Iterator[_native._Samples]:
-    with closing(native):
-        yield from iter(native.next, None)
+        self._is_placed = True

@@ -31,6 +31,13 @@ class Loops:
     def go_to(self, start: Checkpoint) -> None:
         self._shared.update(lambda record: {**record, "present": start, "next": start})
 
+    def go_on_at(self, start: Checkpoint) -> None:
+        """Moves the next loop. A checkpoint is still of the last one, if there has been any."""
+        if self.present == self.next:
+            self.go_to(start)
+        else:
+            self._shared.update(lambda record: {**record, "next": start})
+
     def begin(self, worker: Any, adapt: Callable[[Checkpoint], Checkpoint]) -> Checkpoint:
         """Where this loop starts. The first of its workers to come decides that for all."""
         # A loop's workers have consecutive seeds.

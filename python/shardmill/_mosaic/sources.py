@@ -14,6 +14,7 @@ from .stream import Stream
 
 _LEAST_SHARDS_CACHED = 4
 _MOST_LANES = 1024
+_RANKS_A_MACHINE = 8
 
 
 class NoDatasetError(NotFoundError, RuntimeError):
@@ -79,12 +80,14 @@ class Sources:
             raise InvalidError(self._lacks_hash)
         return self.native
 
-    def spread(self, machines: int) -> tuple[int, int]:
+    def spread(self, ranks: int) -> tuple[int, int]:
         """The lanes of the order, and the shards in a lane's window: as many as the cache can hold.
 
         A machine has the present and the coming window of each of its lanes, in each stream.
+        All ranks must choose alike, so none goes by the size of its own machine.
         """
-        lanes, window = min(max(16, 1 << (machines - 1).bit_length()), _MOST_LANES), 4
+        machines = -(-ranks // _RANKS_A_MACHINE)
+        lanes, window = min(max(16, 2 << (machines - 1).bit_length()), _MOST_LANES), 4
 
         def needed() -> int:
             return (2 * window * -(-lanes // machines) + 1) * sum(self._most_cached)

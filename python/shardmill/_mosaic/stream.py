@@ -10,6 +10,8 @@ from typing import Any
 from .._errors import InvalidError
 
 _WEIGHTS = ("proportion", "repeat", "choose")
+# The original's methods that subclasses override to fetch in a way of their own.
+_HOOKS = ("_download_file", "_decompress_shard_part", "get_shards", "prepare_shard")
 
 
 class Stream:
@@ -59,7 +61,17 @@ class Stream:
         self.download_retry, self.download_timeout = download_retry, download_timeout
         self.validate_hash, self.keep_zip = validate_hash, keep_zip
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _WEIGHTS:
+            self._weight = {name: value}
+        super().__setattr__(name, value)
+
     def _default_to(self, **defaults: Any) -> None:
+        if hooks := [name for name in _HOOKS if hasattr(self, name)]:
+            raise InvalidError(
+                f"{type(self).__name__} defines {hooks[0]}, which shardmill would never call; "
+                "give a plain Stream the URL of a store that shardmill reads"
+            )
         if not (self.remote or self.local):
             raise InvalidError("a stream needs remote or local, the place of its dataset")
         vars(self).update({name: it for name, it in defaults.items() if not getattr(self, name)})
@@ -112,5 +124,5 @@ def derive_weights(
         counts = np.array([int(it.get("choose", it.get("repeat", 1) * n)) for it, n in pairs])
         shares = counts / max(counts.sum(), 1)
     for stream, size, share, count in zip(streams, sizes, shares, counts.tolist(), strict=True):
-        stream.proportion, stream.repeat, stream.choose = float(share), count / size, count
+        vars(stream).update(proportion=float(share), repeat=count / size, choose=count)
     return int(counts.sum())

@@ -33,23 +33,27 @@ class Framework(NamedTuple):
     """Whether Accelerate divides what this process gives among all processes."""
     stacks: bool = False
     """Whether `Trainer` takes each item for a sample, and stacks them with its own collator."""
-    is_trainer: bool = False
+    skips: bool = False
+    """Whether Accelerate discards the loop's first batches, counted from the epoch's start."""
+    trainer_stage: str | None = None
+    """`train` or `eval`, under `Trainer`."""
 
     def check_loader(self, batch_size: int, ranks: int) -> None:
         """Refuses a use of a loader that would give wrong rows."""
-        if self.is_trainer and ((self.divides and ranks > 1) or (self.stacks and batch_size > 1)):
+        stage = self.trainer_stage
+        if stage and ((self.divides and ranks > 1) or (self.stacks and batch_size > 1)):
             raise InvalidError(
                 "Trainer takes a loader's batches for samples, and divides them among the ranks "
-                "again; pass the dataset itself as train_dataset, or return the loader from "
-                "get_train_dataloader() in a subclass of Trainer"
+                f"again; pass the dataset itself as {stage}_dataset, or return the loader from "
+                f"get_{stage}_dataloader() in a subclass of Trainer"
             )
         self.check_division(ranks)
 
     def check_division(self, ranks: int) -> None:
         if self.divides and ranks > 1:
             remedy = (
-                "return the DataLoader from get_train_dataloader() in a subclass of Trainer"
-                if self.is_trainer
+                f"return the DataLoader from get_{stage}_dataloader() in a subclass of Trainer"
+                if (stage := self.trainer_stage)
                 else "leave it out of prepare(), and move each batch to accelerator.device"
             )
             raise InvalidError(
@@ -84,13 +88,18 @@ def _calls() -> Iterator[_Call]:
 
 
 def _lightning(calls: list[_Call]) -> dict[str, Any]:
-    is_starting = any(it.module.endswith(".fetchers") and it.function == "__iter__" for it in calls)
+    fetching = {it.function for it in calls if it.module.endswith(".fetchers")}
     loop = next((it for it in calls if it.kind in ("_FitLoop", "_EvaluationLoop")), None)
-    if not (is_starting and loop and loop.kind == "_FitLoop"):
+    if not (fetching and loop and loop.kind == "_FitLoop"):
         return {}
     epochs, batches = loop.owner.epoch_progress.current, loop.owner.epoch_loop.batch_progress
     epoch, step = epochs.processed, 0
-    if loop.owner.restarting and batches.is_last_batch:
+    if "__iter__" not in fetching:
+        # A generator around the loader starts it only when the first batch is asked for.
+        step = batches.current.ready
+        if step and not loop.owner.epoch_loop.restarting:
+            return {}
+    elif loop.owner.restarting and batches.is_last_batch:
         epoch = epochs.started
     elif loop.owner.restarting and batches.current.processed:
         epoch, step = epochs.started - 1, batches.current.processed
@@ -104,14 +113,18 @@ def _trainer(calls: list[_Call]) -> dict[str, Any]:
     trainer = own[0].owner
     collator = getattr(trainer.data_collator, "__module__", "")
     is_batched = any(_is_prepared(it) and it.owner.batch_size is not None for it in calls)
-    found = {"is_trainer": True, "stacks": is_batched and collator.startswith("transformers.")}
+    found = {"stacks": is_batched and collator.startswith("transformers.")}
     if any(it.function in ("evaluate", "predict", "evaluation_loop") for it in own):
-        return found
-    return {**found, "epoch": int(trainer.state.epoch or 0)}
+        return {**found, "trainer_stage": "eval"}
+    return {**found, "trainer_stage": "train", "epoch": int(trainer.state.epoch or 0)}
 
 
 def _is_prepared(call: _Call) -> bool:
     return call.kind in ("DataLoaderDispatcher", "DataLoaderShard")
+
+
+def _is_skipper(call: _Call) -> bool:
+    return _is_prepared(call) or call.kind == "SkipDataLoader"
 
 
 def _accelerate(calls: list[_Call]) -> dict[str, Any]:
@@ -119,6 +132,7 @@ def _accelerate(calls: list[_Call]) -> dict[str, Any]:
     processes = [it.owner.num_processes for it in calls if it.kind == "IterableDatasetShard"]
     processes += [it.owner.state.num_processes for it in calls if it.kind == "DataLoaderDispatcher"]
     return {
+        "skips": any(getattr(it.owner, "skip_batches", 0) for it in calls if _is_skipper(it)),
         "counts_loops": bool(prepared),
         "reads_ahead": any(not it.owner.use_stateful_dataloader for it in prepared),
         "divides": max(processes, default=1) > 1,

@@ -37,7 +37,9 @@ class Loader:
     """An iterable of batches that can be saved and resumed. `Dataset.loader` makes one."""
 
     # Pickles of the first release lack these.
-    _is_spent = _was_set = False
+    _is_spent = False
+    # How often `set_epoch` has been called.
+    _choices = 0
     # The process that has last read the workers' record, and the one in which a checkpoint or a
     # framework has placed the loader.
     _seen_in = _placed_in = 0
@@ -82,7 +84,9 @@ class Loader:
         if is_persistent or self._is_spent:
             self._next_epoch()
         has_length = self._native.length(self._topology()) is not None
-        if not (is_persistent or self._was_set):
+        if framework.skips and self._has_begun():
+            self._seek(self._start_of(self._epoch_number))
+        if not is_persistent:
             self._follow(framework, has_length)
         self._seek(self._start)
         # Persistent workers never hear of `set_epoch`, and when a loop is left early some may have
@@ -123,7 +127,7 @@ class Loader:
         if framework.counts_loops and epoch < self._epoch_number:
             return
         self._go_to(epoch)
-        self._begun_in_worker, self._was_set = False, True
+        self._begun_in_worker, self._choices = False, self._choices + 1
 
     def rows_at(self, step: int, epoch: int | None = None) -> list[Any]:
         """The numbers of this rank's rows at a step, counted from 0, as `take` takes them.
@@ -198,12 +202,16 @@ class Loader:
                 "this dataset's row counts are unknown, so Lightning cannot resume these workers "
                 "within an epoch; pass the loader itself to fit(), or end the plan with indexed()"
             )
+        # The user's `set_epoch` holds for one of the framework's epochs.
+        is_chosen = self._choices > 0 and self._loops.first_under(self._choices, epoch) == epoch
         if is_placed and step is not None:
             # The loader's own count is right even where Lightning has counted one epoch as two.
-            if step == 0 and framework.has_trained and self._has_begun():
+            if step == 0 and framework.has_trained and self._has_begun() and not is_chosen:
                 self._next_epoch()
-            return
-        self._go_to(max(epoch, self._epoch_number))
+            if not step or self._has_begun():
+                return
+        elif not is_chosen:
+            self._go_to(max(epoch, self._epoch_number))
         if step and not self._has_begun():
             self._seek(self._native.at_step(self._start, step, self._topology()))
 

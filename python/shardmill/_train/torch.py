@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from .loader import Loader
@@ -15,6 +16,22 @@ except ImportError as error:
     ) from error
 
 
+class _Batches(IterableDataset[Any]):
+    """A loader without `dataset`, for code that follows that attribute to its end."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._loader)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader.set_epoch(epoch)
+
+
 class TorchLoader(Loader, IterableDataset[Any]):
     """A loader that `DataLoader(loader, batch_size=None)` divides among its workers."""
 
@@ -23,8 +40,8 @@ class TorchLoader(Loader, IterableDataset[Any]):
     drop_last = False
 
     @property
-    def dataset(self) -> TorchLoader:
-        return self
+    def dataset(self) -> _Batches:
+        return _Batches(self)
 
     def _worker(self) -> Any:
         return get_worker_info()

@@ -9,7 +9,7 @@ from .shared import Shared
 
 class WorkerLoops:
     def __init__(self) -> None:
-        self._shared = Shared({})
+        self._shared, self._choice = Shared({}), Shared({})
         self._generation = 0
 
     def forget(self) -> None:
@@ -25,6 +25,12 @@ class WorkerLoops:
     def is_unfinished(self) -> bool:
         record = self._own(self._shared.get())
         return len(record.get("finished", ())) < int(record.get("workers", 0))
+
+    def first_under(self, choice: int, epoch: int) -> int:
+        """The framework's epoch in which this call of `set_epoch` was first seen, by any worker."""
+        seen = {"choice": choice, "epoch": epoch}
+        self._choice.update(lambda it: it if it.get("choice") == choice else seen)
+        return int(self._choice.get()["epoch"])
 
     def note(self, worker: Any, following: str | None = None) -> None:
         """A worker has begun its share of a loop, or has finished it and knows what follows."""
