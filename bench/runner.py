@@ -19,7 +19,7 @@ from bench.workloads import Workload
 
 CORES = 2
 TOOLS = ["shardmill", "mosaicml", "neprr", "litdata", "polars", "pyarrow", "duckdb", "ray", "limit"]
-TOOLS += ["tokenizers", "gigatoken", "datatrove", "zephon"]
+TOOLS += ["tokenizers", "gigatoken", "datatrove", "zephon", "torchvision", "webdataset", "pillow"]
 SLOW_SECONDS = 5
 TMPFS = "/dev/shm"
 

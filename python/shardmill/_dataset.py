@@ -187,6 +187,16 @@ class Dataset(Transformable, Indexable, Loadable, Writable):
                 yield converted(batch, batch_format, writable)
 
     def __repr__(self) -> str:
+        lines = self._plan_lines()
+        if columns := self._native.known_schema():
+            lines.append(", ".join(f"{name}: {kind}" for name, kind in columns))
+        return "Dataset(\n" + "".join(f"  {line}\n" for line in lines) + ")"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows: the plan, the columns and the first rows."""
+        return self._native.html("\n".join(self._plan_lines()))
+
+    def _plan_lines(self) -> list[str]:
         (kind, source), *steps = _native.lines(self._native)
         lines = [str(source) if kind == "source" else "standard input"]
         if kind == "files":
@@ -194,10 +204,7 @@ class Dataset(Transformable, Indexable, Loadable, Writable):
             count = f"{len(files):,} {source[0]} file{'' if len(files) == 1 else 's'}"
             lines = [f"{count}, {self._native.file_span()[2]:,} bytes: {files!r}"]
             steps = [("select", source[1]), *steps] if source[1] else steps
-        lines += [f"select({value})" if name == "select" else str(value) for name, value in steps]
-        if columns := self._native.known_schema():
-            lines.append(", ".join(f"{name}: {kind}" for name, kind in columns))
-        return "Dataset(\n" + "".join(f"  {line}\n" for line in lines) + ")"
+        return lines + [f"select({it})" if name == "select" else str(it) for name, it in steps]
 
 
 def _batch_size(size: int | None) -> int | None:

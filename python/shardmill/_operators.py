@@ -135,6 +135,32 @@ class Transformable:
             pack={"length": whole_number("the length", length), "method": method, "pad": pad}
         )
 
+    def decode_images(
+        self,
+        column: str = "image",
+        *,
+        size: int = 224,
+        crop: Literal["center", "random"] | None = "center",
+        flip: bool = False,
+    ) -> Self:
+        """Replaces a column of JPEG, PNG or WebP files with `uint8` RGB of shape (3, size, size).
+
+        `crop` takes the central square, or torchvision's random resized crop; with None the whole
+        image is stretched. `flip` mirrors half of the images. A loader draws anew in each epoch.
+        """
+        if crop not in ("center", "random", None):
+            raise InvalidError(f'crop is {crop!r}; use "center", "random" or None')
+        how = {"column": column, "size": whole_number("size", size), "crop": crop}
+        return self._then(decode_images={**how, "flip": bool(flip)})
+
+    def resize_images(self, column: str = "image", *, size: int = 256, quality: int = 90) -> Self:
+        """Shrinks image files to a shorter side of `size`. One that is no larger keeps its bytes.
+
+        The others become JPEG of this `quality`, or PNG if they are partly transparent.
+        """
+        how = {"size": whole_number("size", size), "quality": whole_number("quality", quality)}
+        return self._then(resize_images={"column": column, **how})
+
 
 def _folder(path: Path | None) -> str | None:
     """A relative path is pinned, so that it means the same to other processes."""

@@ -11,15 +11,28 @@ import pytest
 import shardmill as sm
 from tests.support import models
 from tests.support.command import run
+from tests.support.pictures import picture, saved
 
 ROWS = 6000
 SMALL = {"memory": "32MiB", "threads": 1}
+PICTURE = saved(picture(16, 12))
+
+
+def with_images(batch):
+    return batch.append_column("image", pa.repeat(PICTURE, len(batch)))
+
+
 PLANS = {
     "filter": lambda rows: rows.filter("id < 900 or id > 2500").with_columns(n="length(text)"),
     "sample": lambda rows: rows.filter("id % 7 > 0").sample(0.6),
     "distinct": lambda rows: rows.distinct("text"),
     "concat": lambda rows: rows.tokenize(models.folder("gpt2")).pack(37),
     "best fit": lambda rows: rows.tokenize(models.folder("gpt2")).pack(37, method="best_fit"),
+    "images": lambda rows: (
+        rows.map_batches(with_images, batch_format="arrow", version="1")
+        .resize_images(size=9)
+        .decode_images(size=4, crop="random", flip=True)
+    ),
     "shuffle": lambda rows: rows.shuffle(3),
     "shuffle, pack": lambda rows: rows.shuffle().tokenize(models.folder("gpt2")).pack(37),
     "all": lambda rows: rows.distinct("text").tokenize(models.folder("gpt2")).pack(37).shuffle(),

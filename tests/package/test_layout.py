@@ -9,8 +9,20 @@ import pytest
 from tests.support import rust
 
 # Each may import those after it.
-LAYERS = ["info", "stats", "meter", "loader", "index", "sink", "job", "plan", "ops", "source"]
-LAYERS += ["exec", "tensor", "column_info", "retype", "size", "id", "error"]
+LAYERS = [
+    "info",
+    "preview",
+    "stats",
+    "meter",
+    "loader",
+    "index",
+    "sink",
+    "job",
+    "plan",
+    "ops",
+    "source",
+]
+LAYERS += ["exec", "tensor", "column_info", "classes", "retype", "size", "id", "error"]
 USE = re.compile(r"(pub(?:\([^)]*\))? )?\buse ([^;]+);")
 
 

@@ -30,6 +30,7 @@ Examples:
   shardmill convert data/ -o out/ --encoding label=uint8 --fill score=0 --dry-run
   shardmill convert s3://bucket/raw -o s3://bucket/mds --resume
   shardmill convert raw/ -o tokens/ --where 'score > 0.5' --tokenize gpt2 --pack 2048 --shuffle
+  shardmill convert photos/ -o out/ --from images --resize image=256 --shuffle
   shardmill convert today/ -o out/ --append --resume
   shardmill convert data/ -o out/ --part $SLURM_ARRAY_TASK_ID/8
   shardmill convert data/ -o all.parquet
@@ -98,7 +99,8 @@ pub struct Convert {
 #[derive(Args)]
 #[command(next_help_heading = "File output")]
 struct FileFlags {
-    /// Write a folder of ordered parts, none larger than this, in place of one file
+    /// Write a folder of ordered parts, none larger than this, in place of one file [default: 1GiB for
+    /// webdataset]
     #[arg(long, value_name = "SIZE")]
     max_file_size: Option<Size>,
     /// Put an apostrophe before CSV cells that a spreadsheet would run as formulas

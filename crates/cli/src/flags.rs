@@ -26,6 +26,7 @@ pub fn flag(setting: &Setting) -> String {
         Setting::FileColumn => "--file-column",
         Setting::Fill(column) => return with("--fill", &format!("{column}=VALUE")),
         Setting::ForbidNulls => "--nulls error",
+        Setting::ImageColumn => "--resize",
         Setting::Indexed => "shardmill index",
         Setting::IndexPath => "-o or --index",
         Setting::InferAll => "--infer-all",

@@ -12,7 +12,7 @@ use crate::args::column_and_kind;
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputFlags {
-    /// parquet, jsonl, csv, tsv, ipc, text, binary, webdataset, delta or mds [default: by the files' names]
+    /// parquet, jsonl, csv, tsv, ipc, text, binary, webdataset, images, delta or mds [default: by the files' names]
     #[arg(long, value_name = "FORMAT")]
     from: Option<Format>,
     /// Read only these columns

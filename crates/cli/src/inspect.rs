@@ -9,18 +9,19 @@ use shardmill::ops::{Limit, Op};
 use shardmill::source::Consumer;
 use shardmill::store::Location;
 use shardmill::values::json::{Dialect, json_renderer};
-use shardmill::values::{ByteRows, is_binary, text_renderer};
 use shardmill::{
-    ColumnInfo, ColumnStats, Dataset, Error, ErrorKind, Format, Monitor, Result, Size, counted,
+    ColumnInfo, ColumnStats, Dataset, Error, ErrorKind, Format, Monitor, Preview, Result, Size,
+    counted,
 };
 
 use crate::args::{ResourceFlags, StoreFlags};
 use crate::input::InputFlags;
 use crate::operators::{OperatorFlags, applied};
 use crate::output;
+use crate::page::Page;
 use crate::terminal::Terminal;
 
-const WIDEST_CELL: usize = 40;
+const MOST_CLASSES: usize = 10;
 const ROWS_AT_A_TIME: usize = 256;
 const SHUFFLED_BYTES: u64 = 64 << 20;
 const SHUFFLED_ROWS: u64 = 5000;
@@ -58,6 +59,9 @@ pub struct Head {
     /// The folder of an index, which is built if need be; --skip then reads no earlier rows
     #[arg(long, value_name = "PATH")]
     index: Option<String>,
+    /// Write the rows as one page, with thumbnails of images; - for standard output
+    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    html: Option<String>,
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
@@ -122,9 +126,17 @@ pub fn info(Info { stats, source: arguments }: Info, terminal: &Terminal) -> Res
     let format = info.format.map_or("", Format::name).to_owned() + &version;
     output::line(terminal, &format!("{format}: {rows}{files}, {}{compression}", Size(info.bytes)))?;
     match stats {
-        true => output::table(terminal, &stats_table(&info.columns, &columns)),
-        false => output::columns(terminal, &info.columns),
+        true => output::table(terminal, &stats_table(&info.columns, &columns))?,
+        false => output::columns(terminal, &info.columns)?,
     }
+    info.columns.iter().filter_map(classes).try_for_each(|line| output::line(terminal, &line))
+}
+
+fn classes(column: &ColumnInfo) -> Option<String> {
+    let names = column.classes.as_ref()?;
+    let shown = names[..names.len().min(MOST_CLASSES)].join(", ");
+    let more = if names.len() > MOST_CLASSES { ", …" } else { "" };
+    Some(format!("{} numbers {} classes from 0: {shown}{more}", column.name, names.len()))
 }
 
 fn stats_table(columns: &[ColumnInfo], stats: &[ColumnStats]) -> Vec<Vec<String>> {
@@ -164,8 +176,14 @@ fn at_once(mut ops: Vec<Op>, input: &Dataset, terminal: &Terminal) -> Vec<Op> {
     ops
 }
 
-pub fn head(Head { rows, index, mut source, operators }: Head, terminal: &Terminal) -> Result<()> {
+pub fn head(arguments: Head, terminal: &Terminal) -> Result<()> {
+    let Head { rows, index, html, mut source, operators } = arguments;
+    let page =
+        html.map(|url| Page::at(&url, &source.store.output_options(&[])?, terminal)).transpose()?;
     let ops = operators.ops(source.input.select.take(), &source.store.options(&[])?, terminal)?;
+    // A URL's query may hold a secret.
+    let title =
+        Vec::from_iter(source.paths.iter().take(3).filter_map(|it| it.split('?').next())).join(" ");
     let (json, input) = (source.json, source.open(terminal)?);
     let ops = if index.is_some() { ops } else { at_once(ops, &input, terminal) };
     let is_far = index.is_some() || ops.iter().any(|op| matches!(op, Op::Skip(_)));
@@ -195,17 +213,22 @@ pub fn head(Head { rows, index, mut source, operators }: Head, terminal: &Termin
             (schema, Box::new(move || batches.next(terminal)))
         }
     };
-    let mut table = vec![schema.fields().iter().map(|field| field.name().clone()).collect()];
+    let mut preview =
+        if page.is_some() { Preview::for_html(&schema) } else { Preview::for_text(&schema) };
     while let Some(batch) = next()? {
         if batch.num_rows() == 0 {
             continue;
         } else if !json {
-            table.append(&mut cells(&batch)?);
+            preview.add(&batch)?;
         } else if !output::bytes(terminal, &json_lines(batch)?)? {
             return Ok(());
         }
     }
-    if json { Ok(()) } else { output::table(terminal, &table) }
+    match page {
+        Some(page) => page.write(preview.page(&title)?, terminal),
+        None if json => Ok(()),
+        None => output::table(terminal, &preview.table()),
+    }
 }
 
 fn json_lines(batch: RecordBatch) -> Result<Vec<u8>> {
@@ -217,28 +240,4 @@ fn json_lines(batch: RecordBatch) -> Result<Vec<u8>> {
         text.push(b'\n');
     }
     Ok(text)
-}
-
-fn cells(batch: &RecordBatch) -> Result<Vec<Vec<String>>> {
-    let mut rows = vec![Vec::new(); batch.num_rows()];
-    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let (mut render, nulls) = (text_renderer(field, array)?, array.logical_nulls());
-        let blobs = ByteRows::of(array).filter(|_| is_binary(array.data_type()));
-        for (row, cells) in rows.iter_mut().enumerate() {
-            let mut text = Vec::new();
-            match &blobs {
-                _ if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => text.extend(b"null"),
-                Some(blobs) => {
-                    text.extend(format!("<{}>", Size(blobs.get(row).len() as u64)).bytes())
-                }
-                None => render(row, &mut text)?,
-            }
-            let text = String::from_utf8_lossy(&text);
-            cells.push(match text.char_indices().nth(WIDEST_CELL) {
-                Some((end, _)) => format!("{}…", &text[..end]),
-                None => text.into_owned(),
-            });
-        }
-    }
-    Ok(rows)
 }

@@ -10,6 +10,7 @@ mod inspect;
 mod maintain;
 mod operators;
 mod output;
+mod page;
 mod progress;
 mod terminal;
 

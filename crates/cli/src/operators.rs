@@ -2,13 +2,17 @@
 
 use clap::{Args, ValueEnum};
 use shardmill::ops::{
-    Distinct, Exchange, Filter, Marker, Op, Pack, PackMethod, Sample, Select, Shuffle, Skip,
+    Distinct, Exchange, Filter, Marker, Op, Pack, PackMethod, ResizeImages, Sample, Select,
+    Shuffle, Skip,
 };
 use shardmill::ops::{
     Sql, TokenType, Tokenize, TokenizeChat, Tokenizer, WithColumns, read_template,
 };
 use shardmill::store::Options;
 use shardmill::{Dataset, Error, Monitor, Result};
+
+/// That of the JPEG files which `--resize` makes.
+const QUALITY: u32 = 90;
 
 /// The operators apply in the order of these fields.
 #[derive(Args)]
@@ -72,6 +76,9 @@ pub struct OperatorFlags {
     /// The id that fills a row up [default: none for concat, which drops such a row; 0 for best-fit]
     #[arg(long, value_name = "ID", requires = "pack", allow_negative_numbers = true)]
     pad: Option<i64>,
+    /// Shrink a column's images to this shorter side, such as image=256; may be repeated
+    #[arg(long, value_name = "COLUMN=SIZE", value_parser = column_and_size)]
+    resize: Vec<(String, u32)>,
     /// Put all rows in a random order
     #[arg(long)]
     shuffle: bool,
@@ -105,6 +112,12 @@ fn marker(token: Option<String>, otherwise: bool) -> Marker {
         "false" | "none" => Marker::Own(false),
         _ => token.parse().map_or(Marker::Token(token), Marker::Id),
     })
+}
+
+fn column_and_size(flag: &str) -> Result<(String, u32), &'static str> {
+    let parts =
+        flag.rsplit_once('=').and_then(|(name, size)| Some((name.into(), size.parse().ok()?)));
+    parts.ok_or("write the column and the shorter side in pixels, like image=256")
 }
 
 fn new_column(flag: &str) -> Result<(String, Sql)> {
@@ -151,6 +164,8 @@ impl OperatorFlags {
             Some(Method::BestFit) => PackMethod::BestFit,
         };
         ops.extend(self.pack.map(|length| Op::Pack(Pack { length, method, pad: self.pad })));
+        let resize = |(column, size)| ResizeImages { column, size, quality: QUALITY, skips: false };
+        ops.extend(self.resize.into_iter().map(resize).map(Op::ResizeImages));
         ops.extend(self.shuffle.then(|| Op::Shuffle(Shuffle::new(seed, self.scratch_dir))));
         ops.extend(self.skip.filter(|&rows| rows > 0).map(|rows| Op::Skip(Skip(rows))));
         ops.extend(self.limit.map(|rows| Op::Limit(shardmill::ops::Limit(rows))));

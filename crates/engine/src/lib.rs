@@ -2,6 +2,7 @@
 //!
 //! It serves the `shardmill` command and the Python package, which are the supported interfaces.
 
+mod classes;
 mod column_info;
 mod error;
 pub mod exec;
@@ -13,6 +14,7 @@ pub mod loader;
 pub mod meter;
 pub mod ops;
 pub mod plan;
+mod preview;
 mod retype;
 pub mod sink;
 mod size;
@@ -26,6 +28,7 @@ pub use exec::{Monitor, Progress, Resources};
 pub use info::Info;
 pub use job::Report;
 pub use plan::Dataset;
+pub use preview::Preview;
 pub use shardmill_message::{Message, Setting, message};
 pub use shardmill_store as store;
 pub use shardmill_values as values;

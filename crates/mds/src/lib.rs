@@ -22,8 +22,8 @@ pub use encoding::{Encoding, Number, Opaque};
 pub use hash::Hash;
 pub use layout::{Column, Layout};
 pub use plan::{
-    ENCODING_KEY, EncodingOptions, EncodingPlan, NullPolicy, columns_with_nulls, fixed_shape,
-    is_media,
+    ENCODING_KEY, EncodingOptions, EncodingPlan, NullPolicy, PREFERRED_ENCODING_KEY,
+    columns_with_nulls, fixed_shape, is_media,
 };
 pub use shard::{Shard, split_sample};
 

@@ -14,6 +14,8 @@ use crate::{Column, Encoding, MdsError, Number, Result, natural_field};
 
 /// Field metadata: the MDS encoding that the values came from, and go back to.
 pub const ENCODING_KEY: &str = "shardmill:encoding";
+/// Field metadata: the encoding that plain bytes get by default.
+pub const PREFERRED_ENCODING_KEY: &str = "shardmill:preferred_encoding";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -276,7 +278,8 @@ impl Planned {
         let fill = mapping.fill.get(name).map(|text| fill_value(field, text)).transpose()?;
         let chosen = mapping.encodings.get(name);
         let fixed = mapping.fixed.get(name);
-        let usual = fixed.or(field.metadata().get(ENCODING_KEY)).cloned();
+        let marked = |key| field.metadata().get(key);
+        let usual = fixed.or(marked(ENCODING_KEY)).or(marked(PREFERRED_ENCODING_KEY)).cloned();
         let usual = usual.unwrap_or_else(|| default_encoding(field).to_string());
         let keep = mapping.nulls == NullPolicy::Keep;
         let widen = keep

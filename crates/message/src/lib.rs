@@ -31,6 +31,7 @@ pub enum Setting {
     /// With the column to fill.
     Fill(String),
     ForbidNulls,
+    ImageColumn,
     /// The way to count a dataset's rows.
     Indexed,
     IndexPath,

@@ -27,6 +27,7 @@ pub fn argument(setting: &Setting) -> String {
         Setting::FileColumn => "file_column=",
         Setting::Fill(column) => return format!("fill={{{}: VALUE}}", json!(column)),
         Setting::ForbidNulls => "nulls=\"error\"",
+        Setting::ImageColumn => "column=",
         Setting::Indexed => "indexed()",
         Setting::IndexPath => "path= of indexed()",
         Setting::InferAll => "infer_all=True",

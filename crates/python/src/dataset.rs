@@ -15,7 +15,7 @@ use shardmill::plan::BatchIterator;
 use shardmill::sink::mds::format::index::encode_schema;
 use shardmill::source::{Consumer, Scan};
 use shardmill::values::type_name;
-use shardmill::{ReadOptions, Resources};
+use shardmill::{Preview, ReadOptions, Resources};
 
 use crate::batch::Batch;
 use crate::errors::{options, raise};
@@ -83,6 +83,10 @@ impl Dataset {
     fn known_schema(&self) -> Option<Vec<(String, String)>> {
         let named = |field: &FieldRef| (field.name().clone(), type_name(field.data_type()));
         self.0.known_schema().map(|schema| schema.fields().iter().map(named).collect())
+    }
+
+    fn html(&self, py: Python, caption: &str) -> PyResult<String> {
+        watch::run(py, None, |monitor| Preview::fragment(&self.0, caption, monitor))
     }
 
     fn split(&self, py: Python, parts: usize) -> PyResult<Vec<Self>> {

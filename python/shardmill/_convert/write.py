@@ -182,6 +182,25 @@ class Writable:
         job = _job_options(overwrite, resume, part)
         return self._write_file(path, how, job, storage_options, executor)
 
+    def write_webdataset(
+        self,
+        folder: Path,
+        *,
+        max_file_size: Size = "1GiB",
+        overwrite: bool = False,
+        resume: bool = False,
+        part: Part | None = None,
+        storage_options: StorageOptions | None = None,
+        executor: Executor = "local",
+    ) -> Report:
+        """Writes a folder of ordered tar shards, with a file for each value of a row.
+
+        A column `__key__` names the samples. Without one they are numbered.
+        """
+        how = {"format": "webdataset", "max_file_size": max_file_size}
+        job = _job_options(overwrite, resume, part)
+        return self._write_file(folder, how, job, storage_options, executor)
+
     def write_megatron(
         self,
         prefix: Path,

@@ -27,7 +27,17 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _Format = Literal[
-    "parquet", "mds", "jsonl", "csv", "tsv", "ipc", "text", "binary", "webdataset", "delta"
+    "parquet",
+    "mds",
+    "jsonl",
+    "csv",
+    "tsv",
+    "ipc",
+    "text",
+    "binary",
+    "webdataset",
+    "delta",
+    "images",
 ]
 
 
@@ -117,6 +127,14 @@ def read_ipc(paths: Paths, **read_options: Unpack[_Common]) -> Dataset:
 def read_binary_files(paths: Paths, **read_options: Unpack[_Common]) -> Dataset:
     """One row of `path` and `bytes` for each file. Takes the options of `read`."""
     return read(paths, format="binary", **read_options)
+
+
+def read_images(root: Paths, **read_options: Unpack[_Common]) -> Dataset:
+    """`image`, `label` and `path` for each image, from a folder that has a folder for each class.
+
+    Labels are numbered as by torchvision's `ImageFolder`. Takes the options of `read`.
+    """
+    return read(root, format="images", **read_options)
 
 
 def read_webdataset(paths: Paths, **read_options: Unpack[_Common]) -> Dataset:

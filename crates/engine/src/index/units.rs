@@ -64,7 +64,9 @@ impl Counting {
     /// Whether metadata tells where each row of the plan is.
     pub fn is_needless(plan: &Plan) -> bool {
         let is_located = |scan: &Scan| {
-            matches!(scan.files.format, Format::Mds | Format::Parquet | Format::Delta)
+            let has_all_images = scan.files.images.as_ref().is_some_and(|images| !images.skips);
+            (has_all_images
+                || matches!(scan.files.format, Format::Mds | Format::Parquet | Format::Delta))
                 && scan.some_chunks().is_none()
         };
         plan.counted_ops() == 0 && matches!(&plan.source, Source::Files(scan) if is_located(scan))

@@ -10,26 +10,27 @@ use super::chunk::Loaded;
 use super::chunk_index::ChunkIndex;
 use super::chunking::{Chunk, Storage};
 use super::gather::gather;
+use super::image_files::{self, CONCURRENT_READS};
 use super::mapping::Mapping;
 use super::order::RowId;
 use super::order_reader::Pick;
 use crate::exec::wait;
-use crate::ops::RowError;
+use crate::ops::Round;
 use crate::source::mds::RangedShard;
-use crate::{Error, Message, Monitor, Result};
-
-const CONCURRENT_READS: usize = 32;
+use crate::{Error, Monitor, Result};
 
 #[derive(Clone, Copy)]
 pub(super) struct LoadedRow<'a> {
     pub index: &'a ChunkIndex,
     pub id: RowId,
+    pub round: Round,
     pub loaded: &'a Loaded,
 }
 
 impl<'a> LoadedRow<'a> {
     pub fn of(pick: &'a Pick, sources: &'a [Arc<ChunkIndex>]) -> Result<Self> {
-        Ok(Self { index: &sources[pick.source], id: pick.id, loaded: pick.fetch.loaded()? })
+        let (index, loaded) = (&sources[pick.source], pick.fetch.loaded()?);
+        Ok(Self { index, id: pick.id, round: pick.round, loaded })
     }
 
     pub fn chunk(&self) -> &'a Chunk {
@@ -43,8 +44,14 @@ impl<'a> LoadedRow<'a> {
 
     /// Where it is stored, for a message.
     pub fn sample_name(&self) -> Result<String> {
-        let file = self.index.scan.files.manifest.location(self.chunk().file)?;
-        Ok(format!("{file} sample {}", self.place()))
+        let (file, place) = (self.chunk().file, self.place());
+        let location = |file| self.index.scan.files.manifest.location(file);
+        Ok(match &self.index.storage {
+            Storage::Shards(..) => format!("{} sample {place}", location(file)?),
+            Storage::Parquet => format!("{} row {}", location(file)?, place + 1),
+            Storage::Images(_) => location(place as usize)?.to_string(),
+            Storage::Computed(computed) => computed.place(file),
+        })
     }
 
     /// The sample, or else the shard from which it has to be read.
@@ -108,7 +115,8 @@ impl ChunkIndex {
             (Storage::Shards(_, own), Storage::Shards(_, other)) => {
                 own.only_columns.is_some() && own.only_columns == other.only_columns
             }
-            (Storage::Shards(..), _) | (_, Storage::Shards(..)) => false,
+            (Storage::Shards(..) | Storage::Images(_), _)
+            | (_, Storage::Shards(..) | Storage::Images(_)) => false,
             _ => true,
         };
         let has_no_steps = self.steps.is_empty() && other.steps.is_empty();
@@ -120,16 +128,24 @@ impl ChunkIndex {
         rows: &[LoadedRow],
         monitor: &dyn Monitor,
     ) -> Result<RecordBatch> {
-        let mut warnings = Vec::<Message>::new();
-        let done = self.steps.apply(self.stored_rows(rows, monitor)?, &mut warnings);
-        warnings.into_iter().for_each(|warning| monitor.warn(warning));
-        done.map_err(|RowError(error, row)| match row.and_then(|row| rows.get(row)) {
-            Some(row) => error.at(format!("the dataset's row {}", self.number(row.id))),
-            None => error,
-        })
+        let key = |row: usize| rows[row].round.key(self.number(rows[row].id).into());
+        let placed = |error: Error, row: usize| {
+            let error = error.at(format!("the dataset's row {}", self.number(rows[row].id)));
+            rows[row].sample_name().into_iter().fold(error, Error::at)
+        };
+        self.steps.apply(self.stored_rows(rows, monitor)?, key, placed, monitor)
     }
 
     fn stored_rows(&self, rows: &[LoadedRow], monitor: &dyn Monitor) -> Result<RecordBatch> {
+        if let Storage::Images(images) = &self.storage {
+            let files = rows.iter().map(|row| self.scan.files.file(row.place() as usize, 0..0));
+            return image_files::read(
+                images,
+                &files.collect::<Result<Vec<_>>>()?,
+                &self.schema,
+                monitor,
+            );
+        }
         let Storage::Shards(_, decoders) = &self.storage else {
             let picks = rows.iter().filter_map(|row| {
                 let (Loaded::Blocks(blocks), place) = (row.loaded, row.place()) else {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::batch::{Batch, Column};
 use super::chunk_index::ChunkIndex;
 use crate::exec::{Allowance, Pipeline, Pool, Split, Warnings};
-use crate::{Monitor, Resources, Result};
+use crate::{Dataset, Monitor, Resources, Result};
 
 const BATCHES_AHEAD: u64 = 8;
+const DECODED_AHEAD: u64 = 2;
 const LEAST_BYTES_AHEAD: u64 = 8 << 20;
 const SHUFFLE_AHEAD: u64 = 4 * LEAST_BYTES_AHEAD;
 
@@ -28,20 +29,30 @@ pub struct Batches {
     warnings: Arc<Warnings>,
 }
 
-/// What making batches ahead may use. `sources` is empty for a shuffle buffer.
+/// What making batches ahead may use. `streamed` is the dataset of a shuffle buffer.
 pub(super) fn allowance(
-    sources: &[Arc<ChunkIndex>],
+    (sources, streamed): (&[Arc<ChunkIndex>], Option<&Dataset>),
     batch_size: u64,
     pool: Pool,
     resources: &Resources,
 ) -> Allowance {
     let row = sources.iter().map(|source| source.mean_row_bytes()).max();
-    let bytes = row.map_or(SHUFFLE_AHEAD, |row| row.saturating_mul(BATCHES_AHEAD * batch_size));
-    let bytes = (bytes.max(LEAST_BYTES_AHEAD) as usize).min(resources.reading());
-    // A batch of a mix may wait for ranged reads.
-    let waits =
-        sources.len() > 1 && sources.iter().any(|source| source.scan.files.manifest.is_remote());
-    Allowance { pool, bytes, waiters: if waits { BATCHES_AHEAD as usize } else { 0 }, lead: bytes }
+    let mut lead = row.map_or(SHUFFLE_AHEAD, |row| row.saturating_mul(BATCHES_AHEAD * batch_size));
+    let mut bytes = lead;
+    let datasets = sources.iter().map(|source| &source.dataset).chain(streamed);
+    if let Some(added @ 1..) = datasets.map(|it| it.plan().properties().added_bytes as u64).max() {
+        // Decoding keeps every thread busy, and a batch under way is charged twice its size.
+        lead = (added * DECODED_AHEAD).saturating_mul(batch_size);
+        bytes = lead.saturating_mul(pool.threads() as u64 + 1);
+    }
+    let [bytes, lead] =
+        [bytes, lead].map(|it| (it.max(LEAST_BYTES_AHEAD) as usize).min(resources.reading()));
+    // A batch may wait for the ranged reads of a mix, or for files of images.
+    let waits = sources
+        .iter()
+        .map(|source| &source.scan.files)
+        .any(|files| files.manifest.is_remote() && (sources.len() > 1 || files.images.is_some()));
+    Allowance { pool, bytes, waiters: if waits { BATCHES_AHEAD as usize } else { 0 }, lead }
 }
 
 impl Batches {

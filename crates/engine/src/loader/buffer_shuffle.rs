@@ -2,6 +2,7 @@
 //! reading past the rows that were delivered.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -9,8 +10,9 @@ use super::Epoch;
 use super::batch::Batch;
 use super::gather::gather;
 use super::pass::{Pass, ReaderInput, RowRef};
+use super::row_steps::RowSteps;
 use crate::exec::{Relay, Split, Step};
-use crate::ops::{Limit, Op, Select, Skip};
+use crate::ops::{DecodeImages, Limit, Op, Round, Select, Skip};
 use crate::source::Scan;
 use crate::{Dataset, Error, Monitor, Result, counted};
 
@@ -47,8 +49,26 @@ pub(super) fn digest(dataset: &Dataset) -> Result<u128> {
     Ok(digest.digest128())
 }
 
+/// Takes the decoding of images off the end of a plan, so that the buffer holds files and a resume
+/// decodes nothing that it discards. A decoding that stays in the plan is told of the round.
+fn before_decoding(dataset: &Dataset, round: Round) -> (Dataset, RowSteps) {
+    let ops = &dataset.plan().ops;
+    let tail = ops.iter().rposition(|op| !op.properties().is_row_for_row).map_or(0, |at| at + 1);
+    let cut = (tail..ops.len()).find(|&at| matches!(ops[at], Op::DecodeImages(_)));
+    let (kept, later) = ops.split_at(cut.unwrap_or(ops.len()));
+    let mut dataset = dataset.ancestor(kept.len()).clone();
+    for (at, op) in kept.iter().enumerate().filter(|(_, op)| op.is_random()) {
+        if let Op::DecodeImages(decode) = op {
+            dataset =
+                dataset.with_op(at, Op::DecodeImages(DecodeImages { round, ..decode.clone() }));
+        }
+    }
+    (dataset, RowSteps::new(later))
+}
+
 pub(super) struct BufferShuffle {
     share: ReaderInput,
+    steps: Arc<RowSteps>,
     epoch: Epoch,
     pass: Pass,
     passes: u64,
@@ -70,8 +90,10 @@ impl BufferShuffle {
         }
         let own = |steps: u64| steps.saturating_sub(worker).div_ceil(workers);
         let done = state.rows.div_ceil(state.global_batch_size);
-        let share = ReaderInput::of(dataset, &epoch, monitor)?;
+        let (dataset, steps) = before_decoding(dataset, state.round());
+        let share = ReaderInput::of(&dataset, &epoch, monitor)?;
         Ok(Self {
+            steps: steps.into(),
             pass: Pass::new(&share, &epoch, 0)?,
             passes: 1,
             ready: VecDeque::new(),
@@ -150,8 +172,16 @@ impl Split<Batch> for BufferShuffle {
         let (schema, end) =
             (self.share.schema.clone(), self.taken * self.epoch.topology.world_size);
         let is_last = self.steps_left == Some(0);
+        let (steps, warnings, round) =
+            (self.steps.clone(), self.epoch.warnings.clone(), self.epoch.state.round());
+        // Rows have no numbers here, so each has its place in this reader's epoch.
+        let reader = u128::from(self.epoch.topology.reader().0) << 64;
+        let first = reader + u128::from(self.taken) - rows.len() as u128;
         Ok(Step::work(move || {
-            let rows = gather(&schema, rows.iter().map(|(block, row)| (&**block, *row)))?;
+            let stored = gather(&schema, rows.iter().map(|(block, row)| (&block.rows, *row)))?;
+            let key = |row: usize| round.key(first + row as u128);
+            let placed = |error, row: usize| rows[row].0.file.iter().fold(error, Error::at);
+            let rows = steps.apply(stored, key, placed, &Relay(&(), &warnings))?;
             Ok(Batch { is_last, ..Batch::new(&rows, end, None)? })
         }))
     }

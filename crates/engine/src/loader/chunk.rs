@@ -62,6 +62,7 @@ impl ChunkIndex {
                 let (file, schema) = (files.identity(chunk.file)?, self.schema.to_string());
                 format!("{:?}", (file, &files.options.file_column, &chunk.rows, schema))
             }
+            Storage::Images(_) => url()?,
             Storage::Computed(computed) => computed.identity(chunk.file),
         };
         Ok(xxh3_128(content.as_bytes()))
@@ -88,6 +89,7 @@ impl ChunkIndex {
             Storage::Parquet => {
                 blocks(chunk.rows.start, &|take| self.decode(chunk, allowance, monitor, take))
             }
+            Storage::Images(_) => Ok(Loaded::Blocks(Vec::new())),
             Storage::Computed(computed) => {
                 blocks(0, &|take| computed.compute(chunk.file, allowance, monitor, take))
             }

@@ -73,6 +73,13 @@ impl ChunkIndex {
             (schema.clone(), schema, storage)
         } else if Counting::is_asked_for(plan) {
             let index = RowIndex::open(given, consumer, Executor::Local, monitor)?;
+            if plan.ops[..plan.counted_ops()].iter().any(Op::is_random) {
+                monitor.warn(
+                    "the index holds the rows after decode_images, so each epoch has the same crops \
+                     and flips; make decode_images the last step, and use the loader's transform"
+                        .into(),
+                );
+            }
             let computed = Computed::new(index, &ops, monitor)?;
             builder.add_computed(&computed)?;
             // The user's code has given no batch.

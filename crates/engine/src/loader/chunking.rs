@@ -1,6 +1,7 @@
 //! Cuts a dataset whose row counts are known into chunks, the units of fetching and caching.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 use xxhash_rust::xxh3::Xxh3Default;
@@ -9,6 +10,7 @@ use super::computed::{Computed, GROWTH, Part};
 use super::samples::{Arrays, Decoders};
 use crate::exec::{self, Pipeline, Pool, Weigh, guard};
 use crate::plan::Source;
+use crate::source::images::Images;
 use crate::source::mds::Shards;
 use crate::source::{GroupStats, InputFile, Scan};
 use crate::{Dataset, Error, Monitor, Resources, Result};
@@ -35,6 +37,8 @@ pub(super) struct Chunk {
 pub(super) enum Storage {
     Shards(Shards, Decoders),
     Parquet,
+    /// One chunk, so that the shuffle is a full one. Its rows are the indices of the files.
+    Images(Arc<Images>),
     /// A chunk's `file` is the index of a part, and its `rows` count within that.
     Computed(Box<Computed>),
 }
@@ -100,6 +104,10 @@ impl Chunking {
         monitor: &dyn Monitor,
     ) -> Result<(SchemaRef, Storage)> {
         let stored = Dataset::of_source(Source::Files(scan.clone()), *resources);
+        if let Some(images) = &scan.files.images {
+            self.add_images(scan)?;
+            return Ok((stored.schema(monitor)?, Storage::Images(images.clone())));
+        }
         let Some(shards) = &scan.files.shards else {
             let schema = stored.schema(monitor)?;
             return self
@@ -110,6 +118,26 @@ impl Chunking {
         let files = self.chunks.iter().map(|chunk| chunk.file);
         let decoders = Decoders::new(&stored, scan, shards, files, arrays, monitor)?;
         Ok((decoders.schema(), Storage::Shards(shards.clone(), decoders)))
+    }
+
+    fn add_images(&mut self, scan: &Scan) -> Result<()> {
+        let (manifest, mut content) = (&scan.files.manifest, Xxh3Default::new());
+        let (mut rows, mut bytes) = (None::<Range<u64>>, 0);
+        for (file, _) in scan.shares().filter(|(_, share)| share.start == 0) {
+            rows.get_or_insert(file as u64..0).end = file as u64 + 1;
+            bytes += manifest.stat(file).size;
+            content.update(manifest.listed_name(file).unwrap_or_default().as_bytes());
+            content.update(&manifest.stat(file).size.to_le_bytes());
+        }
+        let (rows, file_rows) = (rows.unwrap_or_default(), manifest.count() as u64);
+        let all = rows.end - rows.start;
+        let chunk = Chunk { file: 0, rows, file_rows, bytes, cached: 0, has_ranges: false };
+        self.add(chunk, &(0..file_rows), &content.digest128().to_le_bytes())?;
+        // After a limit, it would seem that each row is large.
+        self.chunks
+            .iter_mut()
+            .for_each(|it| it.bytes = bytes / all * (it.rows.end - it.rows.start));
+        Ok(())
     }
 
     fn add_shards(&mut self, scan: &Scan, shards: &Shards, monitor: &dyn Monitor) -> Result<()> {

@@ -78,6 +78,11 @@ impl Computed {
         format!("{:?}", (file, counting.code, keys, cut, rows, self.schema.to_string()))
     }
 
+    /// A part's files, for a message.
+    pub fn place(&self, part: usize) -> String {
+        self.index.counting.place(self.parts[part].units.clone())
+    }
+
     /// Runs the plan for one part, and gives its blocks to `take`.
     pub fn compute(
         &self,
@@ -132,6 +137,6 @@ impl Computed {
                 " when it changes"
             ],
         };
-        Err(Error::data(message!["{cause}; ", remedy]).at(counting.place(units.clone())))
+        Err(Error::data(message!["{cause}; ", remedy]).at(self.place(part)))
     }
 }

@@ -66,7 +66,8 @@ impl Indexed {
             warnings.clone(),
         );
         let (lanes, machines) = (lanes.into(), topology.machines());
-        let reading = Reading { source: 0, index, lanes, machines, demand: Demand::Heavy };
+        let (demand, round) = (Demand::Heavy, state.round());
+        let reading = Reading { source: 0, index, lanes, machines, demand, round };
         let reader = OrderReader::new(reading, order, steps.next..steps.end);
         let others = topology.steps_before(state.worker.is_some());
         Self { epoch, maker, reader, fetcher, forecast, steps, others, unfetched }

@@ -21,6 +21,7 @@ mod evictor;
 mod fetch;
 mod forecast;
 mod gather;
+mod image_files;
 mod indexed;
 mod mapping;
 mod mix;

@@ -10,6 +10,7 @@ use super::chunk::Extent;
 use super::chunk_index::ChunkIndex;
 use super::fetch::{PendingFetch, Prefetcher};
 use super::order::{Order, RowId, offset_at};
+use crate::ops::Round;
 
 /// A machine with fewer chunks than this would fetch much beyond its share with those that it shares.
 const FEW_CHUNKS: u64 = 12;
@@ -25,6 +26,7 @@ pub(super) const LIGHT_SHARE: f64 = 1.0 / 32.0;
 pub(super) struct Pick {
     pub source: usize,
     pub id: RowId,
+    pub round: Round,
     pub fetch: Arc<PendingFetch>,
 }
 
@@ -46,6 +48,7 @@ pub(super) struct Reading {
     pub lanes: Arc<[usize]>,
     pub machines: u64,
     pub demand: Demand,
+    pub round: Round,
 }
 
 #[derive(Default)]
@@ -164,7 +167,7 @@ impl OrderReader {
             window += usize::from(offset == windows[window].offsets.end);
             let id = self.order.row(&windows[window], offset);
             let fetch = self.hold(lane, (window, id.chunk), fetcher);
-            picks.push(Pick { source: self.reading.source, id, fetch });
+            picks.push(Pick { source: self.reading.source, id, round: self.reading.round, fetch });
         }
         self.lanes[lane].steps += 1;
     }

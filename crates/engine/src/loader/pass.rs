@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
+use shardmill_store::Location;
 
 use super::Epoch;
 use super::gather::decode_dictionaries;
@@ -26,7 +27,12 @@ const BUFFER_BYTES: usize = 64 << 20;
 const TURN_ROWS: usize = 256;
 const TURN_BYTES: usize = 64 << 10;
 
-pub(super) type RowRef = (Arc<RecordBatch>, usize);
+pub(super) struct HeldBlock {
+    pub rows: RecordBatch,
+    pub file: Option<Location>,
+}
+
+pub(super) type RowRef = (Arc<HeldBlock>, usize);
 
 /// What one rank, or one of its workers, reads.
 pub(super) struct ReaderInput {
@@ -83,7 +89,7 @@ impl Weigh for Weighed {
 
 struct OpenPart {
     stream: Stream<Weighed>,
-    block: Arc<RecordBatch>,
+    block: Arc<HeldBlock>,
     weights: RowWeights,
     next: usize,
 }
@@ -93,12 +99,13 @@ impl OpenPart {
     fn take(&mut self, rows: usize, out: &mut Vec<RowRef>, monitor: &dyn Monitor) -> Result<usize> {
         let (goal, mut bytes) = (out.len() + rows, 0);
         while out.len() < goal {
-            let rows = (goal - out.len()).min(self.block.num_rows() - self.next);
+            let rows = (goal - out.len()).min(self.block.rows.num_rows() - self.next);
             out.extend((self.next..self.next + rows).map(|row| (self.block.clone(), row)));
             bytes += if rows > 0 { self.weights.sum(self.next..self.next + rows) } else { 0 };
             self.next += rows;
             if out.len() < goal {
-                let Some(Weighed(block, weights)) = self.stream.next(monitor)? else { break };
+                let Some(Weighed(rows, weights)) = self.stream.next(monitor)? else { break };
+                let block = HeldBlock { rows, file: self.stream.location() };
                 (self.block, self.weights, self.next) = (Arc::new(block), weights, 0);
             }
         }
@@ -159,7 +166,8 @@ impl Pass {
                 && let Some(part) = self.coming.pop_front()
             {
                 let stream = part.stream(self.request.clone(), monitor, Weighed::of)?;
-                let block = Arc::new(RecordBatch::new_empty(arrow_schema::Schema::empty().into()));
+                let rows = RecordBatch::new_empty(arrow_schema::Schema::empty().into());
+                let block = Arc::new(HeldBlock { rows, file: None });
                 self.open.push_back(OpenPart {
                     stream,
                     block,

@@ -97,10 +97,9 @@ impl RandomAccess {
         }
         let ids = Vec::from_iter(numbers.iter().map(|&number| index.locate(number)));
         let fetches = self.fetch(&ids, monitor)?;
-        let rows = ids
-            .iter()
-            .zip(&fetches)
-            .map(|(&id, fetch)| Ok(LoadedRow { index, id, loaded: fetch.loaded()? }));
+        let rows = ids.iter().zip(&fetches).map(|(&id, fetch)| {
+            Ok(LoadedRow { index, id, round: Default::default(), loaded: fetch.loaded()? })
+        });
         consume(&rows.collect::<Result<Vec<_>>>()?)
     }
 

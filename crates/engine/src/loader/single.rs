@@ -189,7 +189,8 @@ impl Loader {
             }
         };
         let sources = self.index.as_ref().map_or(&[][..], |(_, maker)| &maker.sources);
-        let allowance = allowance(sources, self.options.batch_size, pool, self.dataset.resources());
+        let rows = (sources, self.index.is_none().then_some(&self.dataset));
+        let allowance = allowance(rows, self.options.batch_size, pool, self.dataset.resources());
         let checkpoint =
             move |batch: &Batch| serde_json::to_string(&State { rows: batch.end, ..state.clone() });
         Ok(Batches::start(split, allowance, Box::new(checkpoint), warnings))

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Topology;
 use super::options::check_lanes;
 use super::permutation::Key;
+use crate::ops::Round;
 use crate::{Error, Monitor, Result, message};
 
 /// The version of the fields, and of the order that they lead to.
@@ -107,6 +108,10 @@ impl State {
 
     pub(super) fn key(&self, epoch: u64) -> Option<Key> {
         self.shuffle.then(|| Key::of_epoch(self.seed, epoch))
+    }
+
+    pub(super) fn round(&self) -> Round {
+        Round { seed: self.seed, epoch: self.epoch }
     }
 
     fn batching(&self) -> Batching {

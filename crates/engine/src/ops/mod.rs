@@ -7,6 +7,7 @@ mod distinct;
 mod exchange;
 mod filter;
 mod function;
+mod images;
 mod indexed;
 mod key_hash;
 mod op;
@@ -31,6 +32,8 @@ pub(crate) use exchange::{Run, Scratch, Sorter, Staged, StoredRun, remove_scratc
 pub use filter::{Filter, Sql};
 pub use function::{Argument, Batches, Caller, Function, Role};
 pub(crate) use function::{read_files, read_source};
+pub(crate) use images::ImageColumn;
+pub use images::{DecodeImages, ResizeImages, Round};
 pub use indexed::Indexed;
 pub use op::Op;
 pub(crate) use operator::{Context, Input, Kernel, MapBatch, Properties, RowError, Units};

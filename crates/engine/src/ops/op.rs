@@ -9,6 +9,7 @@ use super::chat::TokenizeChat;
 use super::distinct::Distinct;
 use super::exchange::Exchange;
 use super::filter::Filter;
+use super::images::{DecodeImages, ResizeImages};
 use super::indexed::Indexed;
 use super::operator::Operator;
 use super::pack::Pack;
@@ -37,6 +38,8 @@ pub enum Op {
     Tokenize(Tokenize),
     TokenizeChat(TokenizeChat),
     Pack(Pack),
+    DecodeImages(DecodeImages),
+    ResizeImages(ResizeImages),
     Shuffle(Shuffle),
     Indexed(Indexed),
     /// Only Python can carry the function to another process.
@@ -60,6 +63,11 @@ impl Op {
             _ => {}
         }
         op
+    }
+
+    /// Whether it gives other values in each of a loader's epochs.
+    pub(crate) fn is_random(&self) -> bool {
+        matches!(self, Self::DecodeImages(decode) if decode.decoding.is_random())
     }
 
     pub(crate) fn exchange(&self) -> Option<&Exchange> {
@@ -102,6 +110,8 @@ impl Deref for Op {
             Self::Tokenize(operator) => operator,
             Self::TokenizeChat(operator) => operator,
             Self::Pack(operator) => operator,
+            Self::DecodeImages(operator) => operator,
+            Self::ResizeImages(operator) => operator,
             Self::Shuffle(operator) => operator,
             Self::Indexed(operator) => operator,
             Self::Apply(operator) => operator,

@@ -66,8 +66,12 @@ pub struct Context<'a> {
 pub struct Properties {
     /// The numbers of the input rows that it gives, if that is all it does to rows.
     pub kept_rows: Option<Range<u64>>,
-    /// Whether it makes each row from one row of its input alone, with a [`Kernel::Map`].
+    /// Whether it makes each row from one row of its input alone.
     pub is_row_for_row: bool,
+    /// Whether the rows that its [`Kernel::Map`] drops count as bad.
+    pub skips_rows: bool,
+    /// How much it adds to each row, if that is known and large.
+    pub added_bytes: usize,
     /// Whether each value that it gives is one of its input, in the same column.
     pub keeps_values: bool,
     /// Whether each part of its input can be given to a pass of its own.

@@ -115,6 +115,12 @@ impl<T> OrderedBlocks<T> {
         Totals { skipped_rows: self.skipped, steps: self.counts.1.clone() }
     }
 
+    /// The number of the latest block's first row in its file, if the block is as the file gave it.
+    pub(super) fn row_in_file(&self, latest: &Tally) -> Option<u64> {
+        let end = self.earlier_rows? + self.cursor?.row;
+        (latest.rows == latest.source_rows).then(|| end - latest.rows)
+    }
+
     pub(super) fn first_state(&self) -> u64 {
         self.state
     }

@@ -12,7 +12,9 @@ use super::peek::Peeked;
 use super::pushdown::narrowed;
 use super::stream::Stream;
 use crate::exec::Weigh;
-use crate::ops::{Apply, Function, Limit, MapBatch, Op, OrderedBlocks, Role, Select};
+use crate::ops::{
+    Apply, DecodeImages, Function, Limit, MapBatch, Op, OrderedBlocks, ResizeImages, Role, Select,
+};
 use crate::retype::check_nesting;
 use crate::source::{
     AsWritten, Block, Consumer, Files, Pipe, Provenance, ReadOptions, Scan, items,
@@ -80,7 +82,12 @@ impl Dataset {
 
     /// Adds an operator. A selection moves below limits and shuffles and into the scan, and a [`Role::Reader`]
     /// takes the scan's files in place of its rows. Loader checkpoints rest on this form.
-    pub fn then(&self, op: Op) -> Result<Self> {
+    pub fn then(&self, mut op: Op) -> Result<Self> {
+        if let Op::DecodeImages(DecodeImages { skips, .. })
+        | Op::ResizeImages(ResizeImages { skips, .. }) = &mut op
+        {
+            *skips = self.plan().skips_bad_rows();
+        }
         let source = |source| Ok(Self::of_source(source, self.0.resources));
         op.check()?;
         // The whole plan reads by chunks, so that a pass begun for an earlier schema can be taken over.
@@ -300,7 +307,8 @@ impl Dataset {
         self.peek(OPENING_ROWS, monitor)
     }
 
-    fn peek(&self, rows: usize, monitor: &dyn Monitor) -> Result<Vec<RecordBatch>> {
+    /// At least the first `rows` rows. No later pass misses them, even if the source is a stream.
+    pub(crate) fn peek(&self, rows: usize, monitor: &dyn Monitor) -> Result<Vec<RecordBatch>> {
         if let Some(shuffle) = self.plan().first_shuffle() {
             return self.peek_past(shuffle, rows, monitor);
         }

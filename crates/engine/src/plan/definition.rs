@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::ops::{Apply, Function, Indexed, Limit, Op, Properties, Units};
-use crate::source::{Pipe, Scan};
+use crate::source::{BadRows, Pipe, Scan};
 
 #[derive(Clone)]
 pub enum Source {
@@ -59,6 +59,15 @@ impl Plan {
         self.scan().map(|scan| scan.files.options.storage_options.clone()).unwrap_or_default()
     }
 
+    /// Whether the user has asked for bad rows to be left out.
+    pub(super) fn skips_bad_rows(&self) -> bool {
+        let policy = match &self.source {
+            Source::Pipe(pipe) => Some(pipe.bad_rows()),
+            _ => self.scan().map(|scan| scan.files.options.bad_rows),
+        };
+        policy == Some(BadRows::Skip)
+    }
+
     pub fn has_exchange(&self) -> bool {
         self.ops.iter().any(|op| op.exchange().is_some())
     }
@@ -89,6 +98,8 @@ impl Plan {
         each.fold(source, |all, (next, is_shuffle)| Properties {
             kept_rows: all.kept_rows.zip(next.kept_rows).map(|(outer, inner)| within(outer, inner)),
             is_row_for_row: false,
+            skips_rows: false,
+            added_bytes: all.added_bytes + next.added_bytes,
             keeps_values: all.keeps_values && next.keeps_values,
             // A shuffle's runs can be divided, however they came about.
             is_divisible: next.is_divisible

@@ -179,6 +179,7 @@ impl Execution {
         let (scan, is_filter) =
             (self.plan.scan().cloned(), matches!(self.plan.ops.get(ops), Some(Op::Filter(_))));
         let has_places = self.depth(ops) == 0 && scan.as_ref().is_none_or(Scan::is_whole);
+        let skips = self.plan.ops.get(ops).is_some_and(|op| op.properties().skips_rows);
         exec::mapped(split, move |Block { data, mut tally }| {
             tally.pruned = if is_filter { 0 } else { tally.pruned };
             // A block without columns only carries counts.
@@ -186,7 +187,10 @@ impl Execution {
                 return Ok(Block { data, tally });
             }
             match map(data, &mut tally.warnings) {
-                Ok(rows) => Ok(Block::of_counts(tally).with_rows(rows)),
+                Ok(rows) => {
+                    tally.skipped += if skips { tally.rows - rows.num_rows() as u64 } else { 0 };
+                    Ok(Block::of_counts(tally).with_rows(rows))
+                }
                 Err(RowError(error, row)) => {
                     let row = row.filter(|_| has_places && tally.rows == tally.source_rows);
                     let file = scan

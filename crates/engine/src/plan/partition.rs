@@ -154,21 +154,28 @@ impl Dataset {
         })
     }
 
+    /// A number that the other parts of the same rows do not have. `None` if it is no part.
+    pub(crate) fn part_id(&self) -> Option<u64> {
+        let is_cut = |op: &&Op| match op {
+            Op::Shuffle(shuffle) => shuffle.is_part(),
+            _ => matches!(op, Op::PartSkip(_) | Op::PartLimit(_)),
+        };
+        let cuts = Vec::from_iter(self.plan().ops.iter().filter(is_cut).map(Op::identity));
+        let scan = self.scan().filter(|scan| !scan.is_whole());
+        (scan.is_some() || !cuts.is_empty()).then_some(())?;
+        let bounds = (scan.map(|scan| (&scan.span, scan.some_chunks())), cuts);
+        Some(xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(&bounds).ok()?))
+    }
+
     /// The rows that this is a part of, for planning. `None` if it is no part, or if it runs code without a
     /// version, which may have effects and so must not be given the rows of other parts.
     pub(crate) fn whole(&self) -> Option<Self> {
         let all = self.scan().map(|scan| Scan::new(scan.files.clone()).span);
-        let is_narrower = self.scan().is_some_and(|scan| !scan.is_whole())
-            || self
-                .plan()
-                .ops
-                .iter()
-                .any(|op| matches!(op, Op::Shuffle(shuffle) if shuffle.is_part()));
         let plan = self.plan().clone().with_span(all.unwrap_or_default());
         let mut plan =
             plan.with_scan(|scan| scan.chunks.iter_mut().for_each(|own| *own = 0..u64::MAX));
         plan.ops.retain(|op| !matches!(op, Op::PartSkip(_) | Op::PartLimit(_)));
-        let is_part = is_narrower || plan.ops.len() < self.plan().ops.len();
+        let is_part = self.part_id().is_some();
         let has_versions =
             plan.steps().iter().all(|op| serde_json::to_value(op.identity()).is_ok());
         // An exchange changes no value, and would have to read everything.

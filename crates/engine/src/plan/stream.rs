@@ -104,7 +104,8 @@ impl<T> Stream<T> {
         self.blocks.position(self.latest.0 + row as u64)
     }
 
-    fn location(&self) -> Option<Location> {
+    /// The latest block's file.
+    pub(crate) fn location(&self) -> Option<Location> {
         self.scan.as_ref()?.locate(self.file.0)
     }
 

@@ -10,6 +10,7 @@ use shardmill_store::{Location, Stat};
 
 use super::binary::Binary;
 use super::delta::{DeltaReader, Tables};
+use super::images::Images;
 use super::ipc::Ipc;
 use super::listing::{Listed, TablePart};
 use super::parquet::Parquet;
@@ -31,6 +32,8 @@ pub struct Files {
     pub(crate) options: ReadOptions,
     /// The same as the reader, if the files are MDS shards.
     pub(crate) shards: Option<mds::Shards>,
+    /// The same as the reader, if the files are images.
+    pub(crate) images: Option<Arc<Images>>,
     /// Set if the files are those of Delta tables.
     pub(crate) tables: Option<Arc<Tables>>,
     /// Folders of parts below the input that a job has not finished. Unless one is the output of
@@ -67,6 +70,9 @@ impl Files {
             Listed::Delta(parts) => {
                 let parts = parts.into_iter().map(|part| (part, options.delta_version));
                 Self::of_tables(parts.collect(), options, monitor)
+            }
+            Listed::Images { manifest, empty_classes } => {
+                Self::new(manifest, Format::Images, ReadOptions { empty_classes, ..options })
             }
             Listed::Mds => {
                 let (manifest, shards) = mds::open(inputs, &options.storage_options, monitor)?;
@@ -149,10 +155,10 @@ impl Files {
             || self.tables.as_ref().is_some_and(|it| it.are_stored_as_they_are())
     }
 
-    /// A log or an index gives all columns, whatever the folders are called.
+    /// A log or an index gives all columns, and the folders of images are their classes.
     pub(super) fn path_columns(&self) -> PathColumns {
         match self.format {
-            Format::Mds | Format::Delta => PathColumns::default(),
+            Format::Mds | Format::Delta | Format::Images => PathColumns::default(),
             _ => PathColumns::of(&self.manifest),
         }
     }
@@ -164,17 +170,19 @@ impl Files {
         (shards, tables): (Option<mds::Shards>, Option<Arc<Tables>>),
     ) -> Result<Self> {
         let streams = sequential::decoder(format, &options)?.map(SequentialReader);
+        let images = (format == Format::Images).then(|| Arc::new(Images::of(&manifest, &options)));
         let reader: Arc<dyn Reader> = match (format, streams, &shards) {
             (Format::Ipc, Some(streams), _) => Arc::new(Ipc { streams }),
             (_, Some(streams), _) => Arc::new(streams),
             (Format::Parquet, ..) => Arc::new(Parquet::default()),
             _ if let Some(tables) = &tables => Arc::new(DeltaReader::new(tables.clone())),
             (Format::Binary, ..) => Arc::new(Binary),
+            _ if let Some(images) = &images => images.clone(),
             (.., Some(shards)) => Arc::new(shards.clone()),
             _ => return Err(Error::usage("these files cannot be read without their index or log")),
         };
         let (unfinished, settled) = Default::default();
-        Ok(Self { manifest, format, options, shards, tables, unfinished, reader, settled })
+        Ok(Self { manifest, format, options, shards, images, tables, unfinished, reader, settled })
     }
 
     /// A digest of the store's versions of the MDS shards that have no hash, if there are any. The
@@ -196,6 +204,7 @@ impl Files {
         let InputFile { location, stat, deletions, .. } = self.file(index, 0..0)?;
         let pin = self.shards.as_ref().and_then(|shards| shards.pinned_version(index));
         let deletions = deletions.map(|deletions| deletions.id().to_string()).unwrap_or_default();
+        let pin = pin.or(self.images.as_ref().map(|images| images.label(index) as _));
         let (url, name) = (location.url(), self.manifest.listed_name(index).unwrap_or_default());
         let Stat { size, version } = stat;
         Ok(format!("{url}\0{name}\0{size} {version} {} {deletions}", pin.unwrap_or(0)))

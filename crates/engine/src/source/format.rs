@@ -20,10 +20,11 @@ pub enum Format {
     Binary,
     WebDataset,
     Delta,
+    Images,
 }
 
 /// Name and extensions, in the order of [`Format`].
-static FORMATS: [(Format, &str, &[&str]); 10] = [
+static FORMATS: [(Format, &str, &[&str]); 11] = [
     (Format::Parquet, "parquet", &["parquet", "parq", "pq"]),
     (Format::Mds, "mds", &[]),
     (Format::Jsonl, "jsonl", &["jsonl", "json", "ndjson", "jsonlines"]),
@@ -34,6 +35,7 @@ static FORMATS: [(Format, &str, &[&str]); 10] = [
     (Format::Binary, "binary", &[]),
     (Format::WebDataset, "webdataset", &["tar", "tgz", "tbz2", "txz", "tzst"]),
     (Format::Delta, "delta", &[]),
+    (Format::Images, "images", &[]),
 ];
 
 const COMPRESSED: [&str; 6] = ["gz", "gzip", "zst", "zstd", "bz2", "xz"];
@@ -85,7 +87,7 @@ impl Format {
 
     /// Whether a file's metadata gives its number of rows.
     pub(crate) fn has_row_counts(self) -> bool {
-        matches!(self, Self::Parquet | Self::Delta | Self::Mds | Self::Binary)
+        matches!(self, Self::Parquet | Self::Delta | Self::Mds | Self::Binary | Self::Images)
     }
 }
 

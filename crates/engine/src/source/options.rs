@@ -44,6 +44,9 @@ pub struct ReadOptions {
     /// The URL of the job's output, which a listing leaves out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    /// For images: the classes that the listing has found empty, and that no file tells of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub empty_classes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

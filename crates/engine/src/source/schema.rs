@@ -9,6 +9,7 @@ use shardmill_values::{indices_by_name, parse_field, unify};
 
 use super::ReadOptions;
 use super::pandas::RangeIndex;
+use crate::classes::{class_names, have_other_classes};
 use crate::{Error, Message, Result, Setting, message};
 
 /// How much text the types are taken from, in all files together.
@@ -34,6 +35,19 @@ pub(super) fn declared(options: &ReadOptions) -> Result<Option<Schema>> {
         fields.extend((last[name] == at).then(|| field.into()));
     }
     Ok(Some(Schema::new(fields)))
+}
+
+/// Labels of different lists of classes would be mixed up.
+fn check_classes(known: &Schema, other: &Schema) -> Result<()> {
+    let differs = |field: &&FieldRef| {
+        known.field_with_name(field.name()).is_ok_and(|own| have_other_classes(own, field))
+    };
+    let mut labels = other.fields().iter().filter(|field| class_names(field).is_some());
+    let Some(name) = labels.find(differs).map(|field| field.name()) else { return Ok(()) };
+    let cause =
+        format!("column {name:?}: its numbers stand for other classes than in earlier files");
+    let remedy = "convert all the folders of images in one job, or declare its type with ";
+    Err(Error::data(message!["{cause}; {remedy}", Setting::Schema, " to drop the names"]))
 }
 
 #[derive(Default)]
@@ -84,6 +98,7 @@ impl SchemaResolver {
             fields.retain(|field| self.partial || self.declarations.contains_key(field.name()));
             schema = Schema::new_with_metadata(fields, schema.metadata().clone()).into();
         }
+        self.stored.iter().try_for_each(|merged| check_classes(merged, &schema))?;
         let remedy = || message!["declare a type that holds both with ", Setting::Schema];
         let conflict = |error| Error::data(message!["{error}; ", remedy()]);
         self.stored = Some(match self.stored.take() {

@@ -198,7 +198,7 @@ impl MixLoader {
             }
             serde_json::to_string(&now)
         };
-        let allowance = allowance(sources, self.options.batch_size, pool, resources);
+        let allowance = allowance((sources, None), self.options.batch_size, pool, resources);
         Ok(Batches::start(Box::new(steps), allowance, Box::new(checkpoint), warnings))
     }
 }

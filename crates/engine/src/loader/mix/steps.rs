@@ -15,6 +15,7 @@ use crate::loader::order::sorted_lanes;
 use crate::loader::order_reader::{Demand, LIGHT_SHARE, OrderReader, Reading};
 use crate::loader::quota::Cursor;
 use crate::loader::{LoaderOptions, Topology};
+use crate::ops::Round;
 use crate::{Monitor, Result};
 
 /// Among more sources than this, all local ones count as such.
@@ -109,7 +110,8 @@ impl MixSteps {
             let (count, size) = (cursor.counts[source], index.rows.max(1));
             forecast.move_to(count / size, count % size);
             let (lanes, machines) = (local.clone().into(), topology.machines());
-            let reading = Reading { source, index, lanes, machines, demand };
+            let round = Round { seed: order.1, epoch: 0 };
+            let reading = Reading { source, index, lanes, machines, demand, round };
             let counts = count..count + (share * rows as f64).round() as u64;
             SourceReader { reading, forecast, readers: BTreeMap::new(), counts, fetched: 0 }
         };
@@ -149,7 +151,8 @@ impl MixSteps {
             let size = reading.index.rows;
             let [start, end] = [counts.start, counts.end]
                 .map(|count| count.saturating_sub(epoch * size).min(size));
-            OrderReader::new(reading.clone(), self.mix.order(source, epoch, self.order), start..end)
+            let reading = Reading { round: Round { epoch, ..reading.round }, ..reading.clone() };
+            OrderReader::new(reading, self.mix.order(source, epoch, self.order), start..end)
         });
         (reader, &mut self.fetcher)
     }

@@ -41,7 +41,8 @@ impl SampleBatches {
         }
         let resources = *streams.sources[0].dataset.resources();
         let (pool, warnings) = (topology.pool(&resources), Arc::<Warnings>::default());
-        let allowance = allowance(&streams.sources, epoch.batch_size, pool.clone(), &resources);
+        let allowance =
+            allowance((&streams.sources, None), epoch.batch_size, pool.clone(), &resources);
         let mut schedule = Schedule::new(&epoch, listed.turns)?;
         schedule.advance(from, monitor)?;
         let steps = StreamSteps::new(
@@ -120,7 +121,14 @@ impl StreamSteps {
             let (index, lanes) = (index.clone(), local.clone());
             let order = order_of(epoch.epoch);
             forecasts.push(Forecast::new(index.clone(), order_of, lanes.clone(), share));
-            let reading = Reading { source, index, lanes: lanes.into(), machines, demand };
+            let reading = Reading {
+                source,
+                index,
+                lanes: lanes.into(),
+                machines,
+                demand,
+                round: Default::default(),
+            };
             readers.push(OrderReader::new(reading, order, schedule.cursor.counts[source]..choose));
         }
         let cache =

@@ -17,15 +17,17 @@ pub enum FileFormat {
     Tsv,
     Jsonl,
     Ipc,
+    WebDataset,
 }
 
 /// Name and extensions, in the order of [`FileFormat`].
-static FORMATS: [(FileFormat, &str, &[&str]); 5] = [
+static FORMATS: [(FileFormat, &str, &[&str]); 6] = [
     (FileFormat::Parquet, "parquet", &["parquet", "parq", "pq"]),
     (FileFormat::Csv, "csv", &["csv"]),
     (FileFormat::Tsv, "tsv", &["tsv"]),
     (FileFormat::Jsonl, "jsonl", &["jsonl", "ndjson", "json"]),
     (FileFormat::Ipc, "ipc", &["arrow", "arrows", "feather", "ipc"]),
+    (FileFormat::WebDataset, "webdataset", &["tar"]),
 ];
 
 /// Some are known only so that they are refused, and not taken for the name of an MDS dataset.
@@ -36,7 +38,7 @@ impl FileFormat {
     pub(crate) fn as_written(self) -> Option<AsWritten> {
         match self {
             Self::Parquet | Self::Ipc => None,
-            Self::Jsonl => Some(Consumer::Values.into()),
+            Self::Jsonl | Self::WebDataset => Some(Consumer::Values.into()),
             Self::Csv | Self::Tsv => Some(Consumer::Csv.into()),
         }
     }
@@ -74,6 +76,7 @@ impl FileFormat {
         match self {
             Self::Parquet => &[Zstd, Snappy, Gzip, Lz4, Brotli, None],
             Self::Ipc => &[None, Zstd, Lz4],
+            Self::WebDataset => &[None],
             Self::Csv | Self::Tsv | Self::Jsonl => &[None, Zstd, Gzip],
         }
     }

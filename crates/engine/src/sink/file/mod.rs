@@ -16,6 +16,7 @@ mod rows;
 mod runs;
 mod sink;
 mod staged;
+mod tar;
 mod text;
 mod types;
 mod writer;

@@ -9,6 +9,7 @@ use crate::job::JobOptions;
 use crate::{Error, Result, Setting, Size, message};
 
 const SMALLEST_PART: Size = Size(4 << 10);
+const USUAL_TAR: Size = Size(1 << 30);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -64,12 +65,24 @@ impl FileOptions {
                 ]));
             }
         };
+        if format == FileFormat::WebDataset
+            && named.is_none()
+            && !piped
+            && self.max_file_size.is_none()
+        {
+            return Self { max_file_size: Some(USUAL_TAR), ..self.clone() }.settle(out, job);
+        }
         self.check_flags(format, piped, job)?;
         let (extension, packed) = extensions(name);
         let chosen = self.compression.as_deref().map(|text| format.codec(text));
         let chosen = chosen.transpose()?;
         let promised = match packed {
             Some(packed) if format.is_text() => Some(format.codec(&packed)?),
+            Some(packed) if format == FileFormat::WebDataset => {
+                return Err(Error::usage(format!(
+                    "tar is written plain; leave .{packed} out of the name"
+                )));
+            }
             Some(packed) => {
                 return Err(Error::usage(format!(
                     "{} is compressed inside the file; leave .{packed} out of the name",

@@ -10,6 +10,7 @@ use super::ipc::IpcEncoder;
 use super::options::Settings;
 use super::parquet::{CopyPlan, Copying, ParquetEncoder};
 use super::staged::{self, Staging};
+use super::tar::TarEncoder;
 use super::text::TextEncoder;
 use super::writer::Files;
 use crate::column_info::ColumnInfo;
@@ -30,12 +31,13 @@ pub struct FileColumns {
 }
 
 macro_rules! with_encoder {
-    ($schema:expr, $settings:expr, |$encoder:ident| $body:expr) => {
+    ($schema:expr, $settings:expr, $part:expr, |$encoder:ident| $body:expr) => {
         match $settings.format {
             FileFormat::Parquet => {
                 ParquetEncoder::new($schema, $settings.codec()).and_then(|$encoder| $body)
             }
             FileFormat::Ipc => IpcEncoder::new($schema, $settings).and_then(|$encoder| $body),
+            FileFormat::WebDataset => TarEncoder::new($schema, $part).and_then(|$encoder| $body),
             FileFormat::Csv | FileFormat::Tsv | FileFormat::Jsonl => {
                 TextEncoder::new($schema, $settings).and_then(|$encoder| $body)
             }
@@ -48,7 +50,7 @@ impl FileColumns {
         let schema = dataset.settled_schema(monitor)?;
         let copy = CopyPlan::of(dataset, &schema, settings, monitor)?;
         if copy.is_none() {
-            with_encoder!(&schema, settings, |_fits_the_format| Ok(()))?;
+            with_encoder!(&schema, settings, None, |_fits_the_format| Ok(()))?;
         }
         Ok(Self { schema, copy })
     }
@@ -75,7 +77,7 @@ impl FileColumns {
                 copying.write(files, limit, monitor).map(|()| Totals::default())
             }));
         }
-        with_encoder!(schema, settings, |encoder| {
+        with_encoder!(schema, settings, dataset.part_id(), |encoder| {
             let encoding =
                 Encoding::start(encoder, (schema.clone(), limit), dataset, from, monitor)?;
             Ok(Box::new(|files: &mut dyn Files, monitor: &dyn Monitor| {
@@ -91,7 +93,7 @@ impl FileColumns {
         dataset: &Dataset,
         monitor: &dyn Monitor,
     ) -> Result<RowWriter> {
-        with_encoder!(&self.schema, settings, |encoder| {
+        with_encoder!(&self.schema, settings, dataset.part_id(), |encoder| {
             let (encoder, schema) = (Staging(encoder.into()), self.schema.clone());
             let encoding =
                 Encoding::start(encoder, (schema, None), dataset, Position::default(), monitor)?;
@@ -109,7 +111,7 @@ impl FileColumns {
         out: &mut dyn Files,
         monitor: &dyn Monitor,
     ) -> Result<()> {
-        with_encoder!(&self.schema, settings, |encoder| staged::join(
+        with_encoder!(&self.schema, settings, None, |encoder| staged::join(
             encoder, staged, rows, out, monitor
         ))
     }

@@ -12,6 +12,7 @@ use shardmill_values::{
 
 use super::columns::{Inherited, MdsColumns};
 use super::options::MdsOptions;
+use crate::classes::have_other_classes;
 use crate::source::as_written;
 use crate::source::index_file::IndexFile;
 use crate::{Error, Message, Monitor, Result, Setting, message};
@@ -141,6 +142,11 @@ impl Base {
             else {
                 return Ok(field.clone());
             };
+            if have_other_classes(field, stored) {
+                let cause = "its numbers stand for other classes there; give the new images the \
+                             same folders, with an empty one for each class that they lack";
+                return Err(self.misfit(name, cause.into()));
+            }
             if ours.data_type() == stored.data_type() && is_json(ours) == is_json(stored) {
                 return Ok(field.clone());
             }
@@ -166,7 +172,7 @@ fn holds(theirs: &Encoding, ours: &Encoding, field: &Field) -> bool {
             (theirs, ours),
             (Json, _) | (Number(_) | Int, Number(_)) | (NdArray { .. }, NdArray { .. })
         )
-        || (*ours == Bytes && ["jpeg", "png"].contains(&&*theirs.to_string()))
+        || [ours, theirs].iter().all(|it| ["bytes", "jpeg", "png"].contains(&&*it.to_string()))
 }
 
 /// Whether values come back as what they were, where no stored schema gives their type.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use shardmill_mds::index::FILE_NAME;
 
+use super::images::is_image;
 use crate::source::Format;
 use crate::source::format::{stem_and_extension, unread_compression, unread_compression_message};
 use crate::source::manifest::ManifestBuilder;
@@ -185,6 +186,12 @@ fn detect(files: &mut ManifestBuilder, input: &str) -> Result<Format> {
             files.names().find_map(|(it, _)| Some((it, unread_compression(it)?))) =>
         {
             Err(Error::data(unread_compression_message(codec)).at(name))
+        }
+        [] if files.names().any(|(name, _)| is_image(name)) => {
+            let [images, binary] =
+                ["images", "binary"].map(|it| Setting::InputFormat(Some(it.into())));
+            let remedy = message!["pass ", images, " for a folder of each class, or ", binary];
+            Err(Error::usage(message!["{input} holds images; ", remedy, " for any files"]))
         }
         [] => {
             let names = Vec::from_iter(Format::names()).join(", ");

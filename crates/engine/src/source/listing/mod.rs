@@ -3,6 +3,7 @@
 mod braces;
 mod detect;
 mod hugging_face;
+mod images;
 mod output;
 mod pattern;
 mod splits;
@@ -36,6 +37,10 @@ pub(super) enum Listed {
         unfinished: Vec<Location>,
     },
     Delta(Vec<TablePart>),
+    Images {
+        manifest: Manifest,
+        empty_classes: Vec<String>,
+    },
     Mds,
 }
 
@@ -75,6 +80,10 @@ pub(super) fn list(
 ) -> Result<Listed> {
     if options.format == Some(Format::Mds) {
         return Ok(Listed::Mds);
+    } else if options.format == Some(Format::Images) {
+        let roots = locate(inputs, &options.storage_options);
+        let (files, empty_classes) = images::list(roots, options, monitor)?;
+        return Ok(Listed::Images { manifest: files.finish(), empty_classes });
     }
     let (files, tables, unfinished) = Default::default();
     let mut listing = Listing { options, monitor, files, tables, unfinished };

@@ -6,6 +6,7 @@ mod compression;
 mod pipe;
 mod reader;
 mod tar;
+pub(crate) mod tar_columns;
 mod text;
 mod webdataset;
 

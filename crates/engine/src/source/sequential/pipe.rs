@@ -12,7 +12,7 @@ use crate::exec::{self, BLOCK_BYTES, Step, lock, waiting};
 use crate::source::path_columns::PathColumns;
 use crate::source::schema::{SAMPLE_BYTES, SchemaResolver};
 use crate::source::steps::{self, Boxed};
-use crate::source::{AsWritten, Block, Format, ReadOptions, Wanted, conform};
+use crate::source::{AsWritten, BadRows, Block, Format, ReadOptions, Wanted, conform};
 use crate::{Error, Monitor, Resources, Result, Setting, message};
 
 const STANDARD_INPUT: &str = "-";
@@ -38,6 +38,10 @@ fn is_pipe(path: &str) -> bool {
 }
 
 impl Pipe {
+    pub(crate) fn bad_rows(&self) -> BadRows {
+        self.options.bad_rows
+    }
+
     /// `None` if the inputs are files.
     pub(crate) fn of(
         inputs: &[String],

@@ -8,12 +8,14 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::byte_stream::not_this_format;
 use super::compression::is_ours;
+use super::tar_columns::TarColumns;
 use crate::source::binary::check_size;
 use crate::{Error, Result};
 
 const RECORD_BYTES: u64 = 512;
 /// A header with its long name and extended attributes.
 const MOST_HEADER_BYTES: u64 = 1 << 20;
+const MOST_GLOBAL_HEADER_BYTES: u64 = 64 << 20;
 
 /// How many samples are remembered, to find files that lie apart from theirs. Beyond the first
 /// number, only those that lack a file are.
@@ -46,6 +48,8 @@ pub(super) struct TarSamples {
     closed: bool,
     /// A file that was left out because its name is no sample's.
     pub stray: Option<String>,
+    /// Set once the archive has proved to be shardmill's. Members then have their columns' names.
+    pub columns: Option<TarColumns>,
     /// By the hash of a sample's key: a bit for each of its extensions.
     earlier: HashMap<u64, u64>,
     all_extensions: u64,
@@ -57,8 +61,16 @@ fn cut_short() -> Error {
 
 impl TarSamples {
     pub fn new(bytes: Box<dyn BufRead + Send>) -> Self {
-        let (upcoming, stray, earlier, all_extensions) = Default::default();
-        Self { bytes: bytes.take(u64::MAX), upcoming, closed: true, stray, earlier, all_extensions }
+        let (upcoming, stray, columns, earlier, all_extensions) = Default::default();
+        Self {
+            bytes: bytes.take(u64::MAX),
+            upcoming,
+            closed: true,
+            stray,
+            columns,
+            earlier,
+            all_extensions,
+        }
     }
 
     pub fn position(&self) -> u64 {
@@ -143,7 +155,16 @@ impl TarSamples {
                 (EntryType::Regular | EntryType::Continuous, Some(dot @ 1..)) => {
                     let key = path[..name + dot].trim_start_matches("./").into();
                     let extension = path[name + dot + 1..].to_lowercase();
+                    let name = self.columns.as_ref().and_then(|all| all.names.get(&extension));
+                    let extension = name.cloned().unwrap_or(extension);
                     return Ok(Some(Header { key, extension, size, start }));
+                }
+                (EntryType::XGlobalHeader, _) if size <= MOST_GLOBAL_HEADER_BYTES => {
+                    let mut record = Vec::new();
+                    self.bytes.by_ref().take(size).read_to_end(&mut record)?;
+                    self.pass(size, record.len() as u64)?;
+                    self.columns = TarColumns::parse(&record)?;
+                    continue;
                 }
                 (EntryType::Link | EntryType::Symlink | EntryType::GNUSparse, Some(1..)) => {
                     return Err(Error::data(format!(

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow_array::builder::BinaryBuilder;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, Schema};
-use shardmill_values::{ColumnBuilder, cast_exact, is_binary, is_json, json_field};
+use shardmill_values::{ColumnBuilder, cast_exact, is_binary, is_json, json_field, plain_type};
 
 use super::tar::{GROUPING, Sample, TarSamples};
+use super::tar_columns::KEY;
 use super::{ByteStream, SequentialFormat};
 use crate::exec::{BLOCK_BYTES, Step};
 use crate::source::schema::Evidence;
@@ -16,10 +17,9 @@ use crate::source::steps::{self, Boxed};
 use crate::source::{BadRows, Block, Wanted};
 use crate::{Error, Message, Monitor, Result, Setting, message};
 
-const KEY: &str = "__key__";
-
 pub(super) struct WebDataset(pub BadRows);
 
+/// The column that a member's name stands for, where the archive does not tell.
 fn field(name: &str) -> Field {
     match name.rsplit('.').next() {
         Some("json") => json_field(name),
@@ -39,6 +39,10 @@ impl SequentialFormat for WebDataset {
             {
                 let names = sample.members.into_iter().map(|(name, _)| name);
                 fields.extend(names.filter(|name| seen.insert(name.clone())).map(|n| field(&n)));
+            }
+            if let Some(columns) = &samples.columns {
+                fields.retain(|field| columns.schema.fields().find(field.name()).is_none());
+                fields.splice(1..1, columns.schema.fields().iter().map(|it| Field::clone(it)));
             }
             let evidence = Evidence::Schema(Schema::new(fields).into());
             Ok(if samples.position() == start { Step::Done } else { Step::ready(evidence) })
@@ -65,8 +69,9 @@ impl SequentialFormat for WebDataset {
             if taken.is_empty() && stray.is_none() {
                 return Ok(Step::Done);
             }
+            let is_own = samples.columns.is_some();
             Ok(Step::work(move || {
-                let mut block = rows.block(&taken)?;
+                let mut block = rows.block(&taken, is_own)?;
                 block.tally.input_bytes = input_bytes;
                 let note = |name| message!["left out files without an extension, such as {name:?}"];
                 block.tally.warnings.extend(stray.map(note));
@@ -105,10 +110,13 @@ type Cells<'a> = Vec<Option<&'a [u8]>>;
 type BadSample = (String, Message);
 
 impl RowBuilder {
-    fn block(&self, samples: &[Sample]) -> Result<Block> {
+    /// An archive that `is_own` has its samples grouped as they were meant.
+    fn block(&self, samples: &[Sample], is_own: bool) -> Result<Block> {
         let schema = &self.wanted.schema;
         let builder = |field: &Field| {
-            (!is_binary(field.data_type())).then(|| ColumnBuilder::new(field)).transpose()
+            (!is_binary(plain_type(field.data_type())))
+                .then(|| ColumnBuilder::new(field))
+                .transpose()
         };
         let mut parsed =
             schema.fields().iter().map(|f| builder(f)).collect::<Result<Vec<_>, _>>()?;
@@ -126,12 +134,14 @@ impl RowBuilder {
                 }
             }
         }
-        warnings.extend(samples.first().filter(|_| !self.wanted.chosen).and_then(dotted_key_note));
+        warnings.extend(
+            samples.first().filter(|_| !self.wanted.chosen && !is_own).and_then(dotted_key_note),
+        );
         let mut arrays = Vec::new();
         for (index, (field, column)) in schema.fields().iter().zip(parsed).enumerate() {
             let cells = || rows.iter().map(|row| row[index]);
             let name = field.name();
-            if cells().any(|cell| cell.is_none()) {
+            if !is_own && cells().any(|cell| cell.is_none()) {
                 let cause = format!("samples without a file for {name:?} get a null there");
                 warnings.push(message!["{cause}; {GROUPING}"]);
             }
@@ -191,7 +201,7 @@ impl RowBuilder {
                 }
                 Some(Err(_)) => Err("the text is not UTF-8".into()),
                 Some(Ok(text)) => {
-                    let verbatim = field.data_type().is_string() && !is_json(field);
+                    let verbatim = plain_type(field.data_type()).is_string() && !is_json(field);
                     let text = if verbatim { text } else { text.trim() };
                     column.push_text(text.as_bytes()).map_err(|error| error.cause)
                 }
