@@ -1,5 +1,6 @@
 //! An encoded image, known by its first bytes and its header.
 
+use std::cell::Cell;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -57,6 +58,8 @@ pub struct Image<'a> {
     pub height: u32,
     /// Whether the file has the end that its format asks for.
     has_end: bool,
+    /// The decoder that has read a JPEG's header, until it is used.
+    jpeg: Cell<Option<Box<jpeg::Decoder<'a>>>>,
 }
 
 /// The decoders may panic on a file that is made for it.
@@ -72,8 +75,9 @@ impl<'a> Image<'a> {
     }
 
     pub fn of_format(bytes: &'a [u8], format: Format) -> Result<Self> {
+        let mut jpeg = None::<Box<_>>;
         let ((width, height), has_end) = guarded(|| match format {
-            Format::Jpeg => jpeg::header(bytes),
+            Format::Jpeg => Ok(jpeg::header(jpeg.insert(Box::new(jpeg::open(bytes)?)), bytes)),
             Format::Png => raster::png_header(bytes),
             Format::WebP => raster::webp_header(bytes),
             Format::Pil => raster::pil_parts(bytes).map(|(size, ..)| (size, true)),
@@ -84,7 +88,7 @@ impl<'a> Image<'a> {
         if width == 0 || height == 0 {
             return Err(damaged("it has no pixels"));
         }
-        Ok(Self { bytes, format, width, height, has_end })
+        Ok(Self { bytes, format, width, height, has_end, jpeg: jpeg.into() })
     }
 
     pub(crate) fn size(&self) -> (u32, u32) {
@@ -111,7 +115,10 @@ impl<'a> Image<'a> {
             needed.rows.end = height;
         }
         let pixels = guarded(|| match self.format {
-            Format::Jpeg => jpeg::decode(bytes, needed),
+            Format::Jpeg => match self.jpeg.take() {
+                Some(mut decoder) => jpeg::decode(&mut decoder, needed),
+                None => jpeg::decode(&mut jpeg::open(bytes)?, needed),
+            },
             Format::Png => raster::png(bytes),
             Format::WebP => raster::webp(bytes),
             _ => raster::pil(bytes),

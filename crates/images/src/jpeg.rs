@@ -6,6 +6,7 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, JpegScale, ScanlineReadStatus};
 
 use crate::Result;
+use crate::buffer::Buffer;
 use crate::error::damaged;
 use crate::pixels::{Needed, Pixels};
 
@@ -13,27 +14,27 @@ use crate::pixels::{Needed, Pixels};
 const LEAST_SHRINK_LEFT: f64 = 2.0;
 const SCALES: [JpegScale; 3] = [JpegScale::Half, JpegScale::Quarter, JpegScale::Eighth];
 
-type Decoder<'a> = JpegDecoder<ZCursor<&'a [u8]>>;
+pub(crate) type Decoder<'a> = JpegDecoder<ZCursor<&'a [u8]>>;
 
 /// Stray bytes between the headers are common and harmless, so only the pixels are read strictly.
-fn opened(file: &[u8]) -> Result<(Decoder<'_>, (u32, u32))> {
+pub(crate) fn open(file: &[u8]) -> Result<Decoder<'_>> {
     let options = DecoderOptions::default().set_strict_mode(false);
     let options = options.set_max_width(usize::MAX).set_max_height(usize::MAX);
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(file), options);
     decoder.decode_headers().map_err(damaged)?;
-    let (width, height) = decoder.dimensions().unwrap_or_default();
-    Ok((decoder, (width as u32, height as u32)))
+    Ok(decoder)
 }
 
 /// The size, and whether the pixels are followed by the marker that ends them.
-pub(crate) fn header(file: &[u8]) -> Result<((u32, u32), bool)> {
-    let (mut decoder, size) = opened(file)?;
-    let start = decoder.inner_reader().position().unwrap_or(0) as usize;
-    Ok((size, memchr::memmem::rfind(file.get(start..).unwrap_or_default(), b"\xff\xd9").is_some()))
+pub(crate) fn header(decoder: &mut Decoder, file: &[u8]) -> ((u32, u32), bool) {
+    let (width, height) = decoder.dimensions().unwrap_or_default();
+    let pixels = file.get(decoder.inner_reader().position().unwrap_or(0) as usize..);
+    let end = memchr::memmem::rfind(pixels.unwrap_or_default(), b"\xff\xd9");
+    ((width as u32, height as u32), end.is_some())
 }
 
-pub(crate) fn decode(file: &[u8], Needed { rows, shrink }: Needed) -> Result<Pixels> {
-    let (mut decoder, (width, _)) = opened(file)?;
+pub(crate) fn decode(decoder: &mut Decoder, Needed { rows, shrink }: Needed) -> Result<Pixels> {
+    let width = decoder.dimensions().unwrap_or_default().0 as u32;
     // zune-jpeg adds no fourth channel to a file that stores RGB.
     let is_rgb = decoder.input_colorspace() == Some(ColorSpace::RGB);
     let (colors, channels) = if is_rgb { (ColorSpace::RGB, 3) } else { (ColorSpace::RGBA, 4) };
@@ -50,8 +51,8 @@ pub(crate) fn decode(file: &[u8], Needed { rows, shrink }: Needed) -> Result<Pix
         }
         None => {
             let stride = channels * width as usize;
-            let mut bytes = vec![0; stride * rows.len()];
-            read_rows(&mut decoder, rows.start as usize, stride, &mut bytes)?;
+            let mut bytes = Buffer::used(stride * rows.len());
+            read_rows(decoder, rows.start as usize, stride, &mut bytes)?;
             Pixels { top: rows.start, ..Pixels::of_channels(bytes, channels, width) }
         }
     };

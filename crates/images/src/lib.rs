@@ -1,5 +1,6 @@
 //! Image files to tensors, and to smaller files. No I/O, no threads.
 
+mod buffer;
 mod encode;
 mod error;
 mod geometry;

@@ -1,5 +1,6 @@
 //! Decoded pixels, and their resampling.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use fast_image_resize::images::{TypedImage, TypedImageRef};
@@ -7,8 +8,13 @@ use fast_image_resize::pixels::U8x4;
 use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 
 use crate::Result;
+use crate::buffer::{Buffer, LARGEST_SPARE};
 use crate::error::damaged;
 use crate::geometry::Region;
+
+thread_local! {
+    static RESIZER: Cell<Resizer> = Cell::default();
+}
 
 /// What a decoder may limit itself to.
 pub(crate) struct Needed {
@@ -30,7 +36,7 @@ impl Needed {
 /// Rows of RGBA.
 #[derive(Default)]
 pub(crate) struct Pixels {
-    pub bytes: Vec<u8>,
+    pub bytes: Buffer,
     pub width: u32,
     /// The image's row that comes first, and how many times the decoder has halved the image.
     pub top: u32,
@@ -43,10 +49,11 @@ pub(crate) struct Pixels {
 
 impl Pixels {
     /// From grey, grey and alpha, RGB or RGBA.
-    pub fn of_channels(bytes: Vec<u8>, channels: usize, width: u32) -> Self {
-        fn widened<const N: usize>(bytes: &[u8], pixel: impl Fn([u8; N]) -> [u8; 4]) -> Vec<u8> {
-            Vec::from_iter(bytes.as_chunks().0.iter().copied().map(pixel)).into_flattened()
+    pub fn of_channels(bytes: impl Into<Buffer>, channels: usize, width: u32) -> Self {
+        fn widened<const N: usize>(bytes: &[u8], pixel: impl Fn([u8; N]) -> [u8; 4]) -> Buffer {
+            Vec::from_iter(bytes.as_chunks().0.iter().copied().map(pixel)).into_flattened().into()
         }
+        let bytes = bytes.into();
         let bytes = match channels {
             1 => widened(&bytes, |[grey]| [grey, grey, grey, 255]),
             2 => widened(&bytes, |[grey, alpha]| [grey, grey, grey, alpha]),
@@ -69,7 +76,7 @@ impl Pixels {
     /// A region of the image, through the antialiased bilinear filter of PIL and torchvision.
     pub fn resized(&self, region: Region, (width, height): (u32, u32)) -> Result<Self> {
         let source = TypedImageRef::<U8x4>::from_buffer(self.width, self.height(), &self.bytes);
-        let mut bytes = vec![0; 4 * width as usize * height as usize];
+        let mut bytes = Buffer::used(4 * width as usize * height as usize);
         let mut target = TypedImage::from_buffer(width, height, &mut bytes).map_err(damaged)?;
         let scale = f64::from(1 << self.halvings);
         let (left, top) = (region.left / scale, region.top / scale - f64::from(self.top));
@@ -83,9 +90,11 @@ impl Pixels {
             .resize_alg(ResizeAlg::Convolution(FilterType::Bilinear))
             .use_alpha(self.has_alpha)
             .crop(left, top, across, within(region.height / scale, top, self.height()));
-        Resizer::new()
-            .resize_typed(&source.map_err(damaged)?, &mut target, &options)
-            .map_err(damaged)?;
+        let mut resizer = RESIZER.take();
+        resizer.resize_typed(&source.map_err(damaged)?, &mut target, &options).map_err(damaged)?;
+        if resizer.size_of_internal_buffers() <= LARGEST_SPARE {
+            RESIZER.set(resizer);
+        }
         Ok(Self { bytes, width, top: 0, halvings: 0, ..*self })
     }
 }

@@ -76,5 +76,5 @@ pub(crate) fn pil_parts(cell: &[u8]) -> Result<(Size, usize, &[u8])> {
 
 pub(crate) fn pil(cell: &[u8]) -> Result<Pixels> {
     let ((width, _), channels, pixels) = pil_parts(cell)?;
-    Ok(Pixels::of_channels(pixels.into(), channels, width))
+    Ok(Pixels::of_channels(pixels.to_vec(), channels, width))
 }

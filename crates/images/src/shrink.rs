@@ -45,6 +45,6 @@ pub fn thumbnail(image: &Image) -> Result<Vec<u8>> {
 pub fn tensor_thumbnail(planes: &[u8], size: (u32, u32)) -> Result<Vec<u8>> {
     let count = planes.len() / 3;
     let bytes = (0..count).flat_map(|at| [0, 1, 2].map(|plane| planes[plane * count + at]));
-    let pixels = Pixels::of_channels(bytes.collect(), 3, size.0);
+    let pixels = Pixels::of_channels(Vec::from_iter(bytes), 3, size.0);
     encoded(&pixels.resized(Region::whole(size), thumbnail_size(size))?, THUMBNAIL_QUALITY)
 }
