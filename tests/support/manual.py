@@ -14,6 +14,7 @@ import shardmill as sm
 from tests.support import delta, models
 from tests.support.command import PROGRAM
 from tests.support.paths import ROOT
+from tests.support.pictures import write_classes
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 SAMPLE = ROOT / "examples" / "data"
@@ -65,6 +66,7 @@ def _lay_out_files(folder):
         folder / "events", pa.table({"id": [1], "day": ["2024-01-02"]}), partition_by=["day"]
     )
     (folder / "rows.csv.gz").write_bytes(gzip.compress(sales))
+    write_classes(folder / "photos")
     chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     (folder / "chats.jsonl").write_text(json.dumps({"messages": chat}))
 
