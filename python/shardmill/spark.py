@@ -13,8 +13,9 @@ from ._convert.write import mds_options
 from ._errors import InvalidError
 from ._mosaic.destination import Destination
 from ._mosaic.writer import _shard_size
+from ._spark.nulls import json_for_nulls, warn_of_dropped_rows
 from ._spark.task import this_task
-from ._spark.types import arrow_schema, check_columns, default_encodings, plain_batches
+from ._spark.types import arrow_schema, check_columns, default_encodings, plain_batches, quoted
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -55,6 +56,7 @@ def dataframe_to_mds(
         merge_index: Whether to write an `index.json` above those of the partitions' folders.
         mds_kwargs: The arguments of `MDSWriter`, of which only `out` is needed, and `encodings`,
             `nulls` and `fill` as in `Dataset.write_mds`. Compression is `zstd` unless it is given.
+            `nulls="keep"` computes the DataFrame once more, to find the columns with nulls.
         udf_iterable: Takes a pandas DataFrame and gives samples, which `columns` must describe.
         udf_kwargs: More arguments for `udf_iterable`.
 
@@ -68,9 +70,11 @@ def dataframe_to_mds(
     columns = options.get("columns")
     if columns is not None and udf_iterable is None:
         check_columns(dataframe.schema, columns)
-        # Backticks keep a dot from meaning a member.
-        names = (name.replace("`", "``") for name in dataframe.columns if name in columns)
-        dataframe = dataframe.select(*(f"`{name}`" for name in names))
+        dataframe = dataframe.select(*(quoted(it) for it in dataframe.columns if it in columns))
+    if options.get("nulls") == "keep":
+        encodings = options.get("encodings") or {}
+        settled = {*encodings, *(options.get("fill") or ())}
+        options["encodings"] = {**json_for_nulls(dataframe, settled), **encodings}
 
     place = Destination.of(options["out"])
     if options.get("keep_local") and not place.local:
@@ -84,6 +88,7 @@ def dataframe_to_mds(
         mirror=place.mirror(bool(options.get("keep_local"))),
         attempts=None if retry is None else 1 + max(retry, 0),
         overwrite="exist_ok=True",
+        offers_to_keep=options.get("nulls") != "keep",
     )
     with job.aborted_on_failure():
         if udf_iterable:
@@ -92,11 +97,12 @@ def dataframe_to_mds(
             tasks = _batch_tasks(dataframe, job)
         tokens = [row[0] for row in tasks.collect()]
     try:
-        job.commit(tokens)
+        report = job.commit(tokens)
     except InvalidError as error:
         if str(error).startswith("there are no rows"):
             raise InvalidError(_EMPTY) from error
         raise
+    warn_of_dropped_rows(report)
     return place.local or tempfile.mkdtemp(prefix="shardmill-"), place.remote or ""
 
 
@@ -129,9 +135,9 @@ def _batch_tasks(dataframe: DataFrame, job: Job) -> DataFrame:
     schema = dataframe.schema
 
     def write_mds(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        task, threads = this_task()
         named = (batch.rename_columns(schema.names) for batch in batches)
-        token = job.write_batches(task, plain_batches(schema, named), threads)
+        with this_task() as (task, threads):
+            token = job.write_batches(task, plain_batches(schema, named), threads)
         yield pa.record_batch({"token": [token]})
 
     # mapInArrow takes a dot in a name for a member.
@@ -149,9 +155,10 @@ def _sample_tasks(
     def write_mds(frames: Iterable[Any]) -> Iterator[Any]:
         import pandas as pd
 
-        task, threads = this_task()
         samples = (sample for frame in frames for sample in udf(frame, **(arguments or {})))
-        yield pd.DataFrame({"token": [job.write_samples(task, samples, columns, threads)]})
+        with this_task() as (task, threads):
+            token = job.write_samples(task, samples, columns, threads)
+        yield pd.DataFrame({"token": [token]})
 
     return dataframe.mapInPandas(write_mds, _TOKENS)
 

@@ -32,6 +32,7 @@ AREAS = [
     "_handle",
     "_functions",
     "_batches",
+    "_databricks",
     "_options",
     "_errors",
     "_moved",

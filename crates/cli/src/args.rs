@@ -4,7 +4,7 @@ use clap::{Args, Parser, Subcommand};
 use shardmill::store::Options;
 use shardmill::{Resources, Size};
 
-use crate::{completions, convert, index, inspect, maintain};
+use crate::{check, completions, convert, index, inspect, maintain};
 
 pub const RAY: &str = "ray";
 
@@ -46,6 +46,9 @@ pub enum Command {
     /// Remove what an unfinished job has written, and leave a published dataset whole
     #[command(after_help = "Example:\n  shardmill clean s3://bucket/mds")]
     Clean(maintain::Folder),
+    /// Try whether a destination will work: its credential, and each kind of request of a job
+    #[command(after_help = "Example:\n  shardmill check s3://bucket/mds")]
+    Check(check::Check),
     /// Print a script with which a shell completes these commands and their flags
     #[command(after_help = completions::EXAMPLES)]
     Completions(completions::Completions),

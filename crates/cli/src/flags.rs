@@ -34,6 +34,7 @@ pub fn flag(setting: &Setting) -> String {
         Setting::InputFormat(Some(name)) => return format!("--from {name}"),
         Setting::JsonColumn(column) => return with("--schema", &format!("{column}=json")),
         Setting::KeepBlankRows => "--keep-blank-rows",
+        Setting::KeepNulls => "--nulls keep",
         Setting::MaxFileSize => "--max-file-size",
         Setting::Memory(None) => "--memory",
         Setting::Memory(Some(size)) => return format!("--memory {size}MiB"),

@@ -1,6 +1,7 @@
 //! The `shardmill` command: arguments, progress and messages. The work is the engine's.
 
 mod args;
+mod check;
 mod completions;
 mod convert;
 mod flags;
@@ -55,6 +56,7 @@ pub fn run_with(
         Command::Verify(arguments) => maintain::verify(arguments, &terminal),
         Command::MergeIndex(arguments) => maintain::merge_index(arguments, &terminal),
         Command::Clean(arguments) => maintain::clean(arguments, &terminal),
+        Command::Check(arguments) => check::check(arguments, &terminal),
         Command::Completions(arguments) => completions::print(arguments, &terminal),
     });
     terminal.clear();

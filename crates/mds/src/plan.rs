@@ -38,6 +38,9 @@ pub struct EncodingOptions {
     /// The encodings of the dataset that the rows are added to, in place of the usual ones.
     #[serde(skip)]
     pub fixed: BTreeMap<String, String>,
+    /// Whether the caller would find the columns with nulls, if the user asked to keep them.
+    #[serde(skip)]
+    pub offers_to_keep: bool,
 }
 
 /// Where the values of one MDS column come from.
@@ -100,6 +103,7 @@ pub struct EncodingPlan {
     /// In the order of the shard: by name.
     pub(crate) planned: Vec<Planned>,
     pub(crate) nulls: NullPolicy,
+    pub(crate) offers_to_keep: bool,
     stored: SchemaRef,
     widened: Vec<String>,
 }
@@ -244,7 +248,8 @@ impl EncodingPlan {
         }
         planned.sort_by(|a, b| a.column.name.cmp(&b.column.name));
         let stored = Arc::new(Schema::new_with_metadata(stored, schema.metadata().clone()));
-        let plan = Self { planned, nulls: mapping.nulls, stored, widened };
+        let (nulls, offers_to_keep) = (mapping.nulls, mapping.offers_to_keep);
+        let plan = Self { planned, nulls, offers_to_keep, stored, widened };
         // Encoding no rows finds every pair of type and encoding that cannot work.
         crate::encode(&plan, &RecordBatch::new_empty(Arc::new(schema.clone())))?;
         Ok(plan)

@@ -41,6 +41,7 @@ pub enum Setting {
     /// Declares this column as `json`.
     JsonColumn(String),
     KeepBlankRows,
+    KeepNulls,
     MaxFileSize,
     /// With a number of mebibytes.
     Memory(Option<usize>),

@@ -35,6 +35,7 @@ pub fn argument(setting: &Setting) -> String {
         Setting::InputFormat(Some(name)) => return format!("format=\"{name}\""),
         Setting::JsonColumn(column) => return format!("schema={{{}: \"json\"}}", json!(column)),
         Setting::KeepBlankRows => "keep_blank_rows=True",
+        Setting::KeepNulls => "nulls=\"keep\"",
         Setting::MaxFileSize => "max_file_size=",
         Setting::Memory(None) => "memory=",
         Setting::Memory(Some(size)) => return format!("memory=\"{size}MiB\""),

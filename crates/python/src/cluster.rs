@@ -29,6 +29,7 @@ struct Placement {
     indexes: Indexes,
     mirror: Option<String>,
     attempts: Option<u32>,
+    offers_to_keep: bool,
 }
 
 /// Without a schema, tasks bring their own encoded `samples`, or else agree on one themselves.
@@ -42,16 +43,16 @@ pub fn plan_job(
     samples: bool,
     overwrite: &str,
 ) -> PyResult<String> {
-    let Placement { out, indexes, mirror, attempts } = options(placement)?;
+    let Placement { out, indexes, mirror, attempts, offers_to_keep } = options(placement)?;
     let WriteOptions { sink, job, storage_options } = options(how)?;
     let rows = match schema {
-        Some(schema) => CallersRows::Batches(schema.0.into()),
+        Some(schema) => CallersRows::Batches { schema: schema.0.into(), offers_to_keep },
         None if samples => CallersRows::Samples,
         None => CallersRows::Unknown,
     };
     watch::run(py, None, |monitor| {
         let out = Address::parse(&out, &storage_options)?.with(mirror.as_deref(), attempts)?;
-        let job = MdsSink::new(out, sink)?.open(rows, indexes, job.existing, monitor);
+        let job = MdsSink::new(out, sink)?.open(rows, indexes, job, monitor);
         job.map_err(|error| with_overwrite(error, overwrite))?.describe()
     })
 }

@@ -5,6 +5,7 @@ mod batch;
 mod borrowed;
 mod closable;
 mod cluster;
+mod databricks;
 mod dataset;
 mod errors;
 mod exit;
@@ -59,6 +60,7 @@ fn merge_index(
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     exit::register_hook(module.py())?;
+    shardmill::store::on_databricks_runtime(databricks::sign_in);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(merge_index, module)?)?;

@@ -34,6 +34,14 @@ impl StoreError {
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
+
+    /// Adds to a refusal the permission that was missing.
+    pub(crate) fn needing(mut self, permission: &str) -> Self {
+        if self.kind == ErrorKind::Denied {
+            self.message += &format!(" (shardmill must be allowed to {permission})");
+        }
+        self
+    }
 }
 
 impl From<StoreError> for io::Error {
@@ -58,6 +66,8 @@ pub(crate) struct Fault {
     pub(crate) kind: ErrorKind,
     pub(crate) cause: String,
     pub(crate) retry: Retry,
+    /// Whether a server has said so, as opposed to a connection that failed.
+    pub(crate) is_reply: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -71,7 +81,7 @@ pub(crate) enum Retry {
 
 impl Fault {
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), retry: Retry::Never }
+        Self { kind, cause: cause.into(), retry: Retry::Never, is_reply: false }
     }
 
     pub(crate) fn invalid(cause: impl Into<String>) -> Self {

@@ -217,7 +217,9 @@ impl Client {
 #[async_trait]
 impl Backend for Client {
     fn abilities(&self) -> Abilities {
-        Abilities { checksums: self.store.state().checksums, deep_listing: true, simulated: true }
+        let checksums = self.store.state().checksums;
+        let usual = Abilities::default();
+        Abilities { checksums, deep_listing: true, conditions: true, simulated: true, ..usual }
     }
 
     async fn head(&self, key: &str) -> Attempt<Head> {

@@ -3,6 +3,7 @@
 //! Reads are pinned to the version that was listed. Writes appear whole or not at all, and succeed
 //! only once the store is seen to hold them.
 
+mod check;
 mod cloud;
 mod error;
 mod file;
@@ -21,12 +22,14 @@ mod web;
 
 use std::collections::BTreeMap;
 
+pub use check::{Check, Checkup, Finding, check};
 pub use error::{ErrorKind, Result, StoreError};
 pub use file::{File, Reader, on_wait};
 pub use local::is_temporary;
 pub use location::Location;
 pub use process::{block_on, runtime};
 pub use upload::Upload;
+pub use volumes::{RuntimeLogin, on_databricks_runtime};
 
 /// The storage options of one location.
 pub type Options = BTreeMap<String, String>;

@@ -129,6 +129,17 @@ impl Location {
         self.here(self.place().list(descend, visit).await)
     }
 
+    /// Like `list` of all folders, and quicker where they hold few files.
+    pub async fn list_all(
+        &self,
+        visit: &mut (dyn FnMut(&str, Stat) -> ControlFlow<()> + Send),
+    ) -> Result<()> {
+        match self.place() {
+            Place::Remote(remote) => self.here(remote.list_all(visit).await),
+            Place::Local(_) => self.list(&|_| true, visit).await,
+        }
+    }
+
     /// The whole of a small file.
     pub async fn read(&self) -> Result<(Bytes, Stat)> {
         self.here(self.place().read().await)

@@ -172,7 +172,7 @@ fn file_url(rest: &str) -> Attempt<PathBuf> {
     absolute(&format!("/{decoded}"))
 }
 
-fn absolute(path: &str) -> Attempt<PathBuf> {
+pub(crate) fn absolute(path: &str) -> Attempt<PathBuf> {
     if path.is_empty() {
         return Err(Fault::invalid("the path is empty; write . for the current folder"));
     }

@@ -50,7 +50,7 @@ impl Place {
     pub(crate) async fn stat(&self) -> Attempt<Option<Stat>> {
         match self {
             Self::Local(path) => on_disk(path, local::stat).await,
-            Self::Remote(remote) => Ok(remote.head().await?.map(|head| head.stat)),
+            Self::Remote(remote) => remote.stat().await,
         }
     }
 

@@ -72,7 +72,7 @@ pub(crate) async fn refusal(response: HttpResponse) -> (Fault, HttpResponse) {
         }
         _ => with(ErrorKind::Invalid, "check the path and the storage options"),
     };
-    (fault, HttpResponse::from_parts(parts, body.into()))
+    (Fault { is_reply: true, ..fault }, HttpResponse::from_parts(parts, body.into()))
 }
 
 /// A request that got no reply, or a body that broke off.
@@ -82,6 +82,12 @@ pub(crate) fn broken(error: &HttpError) -> Fault {
         HttpErrorKind::Connect if cause.contains("InvalidContentType") => Fault::invalid(
             "the server does not answer in HTTPS; if it is a plain one, start its address with http://",
         ),
+        HttpErrorKind::Connect if cause.contains("invalid peer certificate") => {
+            Fault::invalid(format!(
+                "cannot connect: {cause}; if the server has a private certificate authority, name \
+                 its PEM file in SSL_CERT_FILE"
+            ))
+        }
         HttpErrorKind::Connect => Fault {
             retry: Retry::Unreachable,
             ..Fault::transient(format!("cannot connect: {cause}"))
@@ -96,7 +102,7 @@ pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     root.unwrap_or(error).to_string()
 }
 
-async fn start_of(body: HttpResponseBody) -> String {
+pub(crate) async fn start_of(body: HttpResponseBody) -> String {
     let (mut chunks, mut bytes) = (body.bytes_stream(), Vec::new());
     while bytes.len() < LONGEST_BODY
         && let Some(Ok(chunk)) = chunks.next().await
@@ -113,15 +119,27 @@ fn explanation(body: &str) -> (Option<String>, Option<String>) {
             |names: [&str; 2]| names.iter().find_map(|name| Some(json[name].as_str()?.to_owned()));
         return (field(["error_code", "error"]), field(["message", "error_description"]));
     }
-    let element = |name| {
-        let (_, rest) = body.split_once(&format!("<{name}>"))?;
-        Some(rest.split('<').next()?.to_owned())
-    };
-    (element("Code"), element("Message"))
+    (element(body, "Code"), element(body, "Message"))
+}
+
+/// The text of the first XML element of that name.
+pub(crate) fn element(body: &str, name: &str) -> Option<String> {
+    let (_, rest) = body.split_once(&format!("<{name}>"))?;
+    Some(rest.split('<').next()?.to_owned())
 }
 
 fn retry_after(headers: &HeaderMap) -> Duration {
     let text = header(headers, "retry-after").unwrap_or("").trim();
     let until = || (DateTime::parse_from_rfc2822(text).ok()?.to_utc() - Utc::now()).to_std().ok();
-    text.parse().ok().map(Duration::from_secs).or_else(until).unwrap_or_default()
+    let stated = text.parse().ok().map(Duration::from_secs).or_else(until);
+    stated.or_else(|| quota_returns_in(headers)).unwrap_or_default()
+}
+
+/// Reads `RateLimit: "resolvers";r=0;t=55`, in which `r` is what is left of a quota.
+fn quota_returns_in(headers: &HeaderMap) -> Option<Duration> {
+    let number = |quota: &str, name| {
+        quota.split(';').find_map(|item| item.trim().strip_prefix(name)?.parse::<u64>().ok())
+    };
+    let spent = header(headers, "ratelimit")?.split(',').filter(|it| number(it, "r=") == Some(0));
+    spent.filter_map(|quota| number(quota, "t=")).max().map(Duration::from_secs)
 }

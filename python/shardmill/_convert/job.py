@@ -1,4 +1,4 @@
-"""An MDS job whose rows come from Spark or Ray. It pickles to its description."""
+"""An MDS job whose rows come from Spark or Ray. It pickles, to travel with its tasks."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _native
 from .._batches.encoders import ColumnEncoder
+from .._databricks import Login, login_for_tasks, signed_in
 from .._errors import add_note
 from .._functions import Batches, Call
 from .._options import Path, encoded
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Job:
     description: str
+    login: Login | None
 
     @classmethod
     def plan(
@@ -35,22 +37,35 @@ class Job:
         mirror: str | None = None,
         attempts: int | None = None,
         overwrite: str = "overwrite=True",
+        offers_to_keep: bool = False,
     ) -> Job:
-        """Claims `out`. `how` is what `mds_options` returns, and `overwrite` is for messages."""
-        placement = encoded(out=os.fspath(out), indexes=indexes, mirror=mirror, attempts=attempts)
+        """Claims `out`. `how` is what `mds_options` returns.
+
+        The last two are for messages: how the user overwrites, and whether `nulls="keep"` would
+        make the caller find the columns with nulls.
+        """
+        placement = encoded(
+            out=os.fspath(out),
+            indexes=indexes,
+            mirror=mirror,
+            attempts=attempts,
+            offers_to_keep=offers_to_keep,
+        )
         schema, samples = (None, rows == "samples") if isinstance(rows, str) else (rows, False)
-        return cls(_native.plan_job(placement, how, schema, samples, overwrite))
+        return cls(_native.plan_job(placement, how, schema, samples, overwrite), login_for_tasks())
 
     def write_batches(self, task: int, batches: Iterable[pa.RecordBatch], threads: int) -> str:
         """One attempt at a task. Returns its token."""
         rows = _native.Dataset.source(_TaskRows(batches), encoded(threads=threads))
-        return _native.run_task(self.description, task, rows)
+        with signed_in(self.login):
+            return _native.run_task(self.description, task, rows)
 
     def write_samples(
         self, task: int, samples: Iterable[Any], columns: Mapping[str, str], threads: int
     ) -> str:
         encoders = {name: ColumnEncoder(name, encoding) for name, encoding in columns.items()}
-        writer = _native.RowWriter.for_task(self.description, task, encoders, threads)
+        with signed_in(self.login):
+            writer = _native.RowWriter.for_task(self.description, task, encoders, threads)
         try:
             for sample in samples:
                 writer.write(sample)
@@ -61,10 +76,12 @@ class Job:
 
     def commit(self, tokens: Iterable[str]) -> Report:
         """Takes one token of each task, in any order. A commit that fails aborts the job."""
-        return Report(**json.loads(_native.commit_job(self.description, list(tokens))))
+        with signed_in(self.login):
+            return Report(**json.loads(_native.commit_job(self.description, list(tokens))))
 
     def abort(self, cause: BaseException | None = None) -> None:
-        remedy = _native.abort_job(self.description)
+        with signed_in(self.login):
+            remedy = _native.abort_job(self.description)
         if cause is not None:
             add_note(cause, remedy)
 

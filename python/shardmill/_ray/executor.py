@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from .. import _native
+from .._databricks import Login, login_for_tasks, signed_in
 from .._errors import InvalidError
 from .._handle import Handle
 
@@ -37,15 +38,16 @@ def for_tasks(dataset: _native.Dataset) -> tuple[Handle, int]:
     return handle._replace(resources=json.dumps(resources)), resources["threads"]
 
 
-def shardmill_task(shared: tuple[Handle, str], task: int) -> str:
-    handle, job = shared
-    return _native.run_dataset_task(job, task, handle.open(for_task=True))
+def shardmill_task(shared: tuple[Handle, str, Login | None], task: int) -> str:
+    handle, job, login = shared
+    with signed_in(login):
+        return _native.run_dataset_task(job, task, handle.open(for_task=True))
 
 
 def outcomes(dataset: _native.Dataset, job: str, tasks: list[int]) -> Generator[str | None]:
     """Each task's outcome as it comes, and None while waiting. Closing stops the tasks."""
     handle, threads = for_tasks(dataset)
-    shared = ray.put((handle, job))
+    shared = ray.put((handle, job, login_for_tasks()))
     options: dict[str, Any] = {"num_cpus": threads, "retry_exceptions": [OSError]}
     run: Any = ray.remote(**options)(shardmill_task)
     waiting, room, recount_at = iter(tasks), 0, 0.0

@@ -13,6 +13,7 @@ from ray.data.block import BlockMetadata
 from ray.data.datasource import Datasource, ReadTask
 
 from .. import _native
+from .._databricks import Login, login_for_tasks, signed_in
 from .._handle import Handle
 from .executor import for_tasks
 
@@ -22,7 +23,7 @@ _LEAST_READ_BYTES = 1 << 20
 class _Source(Datasource):
     def __init__(self, dataset: _native.Dataset, handle: Handle) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._handle = handle
+        self._handle, self._login = handle, login_for_tasks()
         first, end, self._bytes = dataset.file_span()
         most = max(end - first, self._bytes // _LEAST_READ_BYTES, 1)
         self._most_tasks = most if _native.is_divisible(dataset) else 1
@@ -38,20 +39,23 @@ class _Source(Datasource):
     ) -> list[ReadTask]:
         count = max(min(parallelism, self._most_tasks), 1)
         size = self._bytes // count or None
+        # Older versions of Ray neither set this limit nor take it.
+        limit: Any = {} if per_task_row_limit is None else {"per_task_row_limit": per_task_row_limit}
         return [
             ReadTask(
-                partial(_blocks, self._handle, index, count),
+                partial(_blocks, self._handle, self._login, index, count),
                 BlockMetadata(num_rows=None, size_bytes=size, exec_stats=None),
-                per_task_row_limit=per_task_row_limit,
+                **limit,
             )
             for index in range(count)
         ]
 
 
-def _blocks(handle: Handle, index: int, count: int) -> Iterator[pa.Table]:
-    part = _native.part(handle.open(for_task=True), index, count)
-    with closing(part.batches(None, True)) as batches:
-        yield from map(pa.table, batches)
+def _blocks(handle: Handle, login: Login | None, index: int, count: int) -> Iterator[pa.Table]:
+    with signed_in(login):
+        part = _native.part(handle.open(for_task=True), index, count)
+        with closing(part.batches(None, True)) as batches:
+            yield from map(pa.table, batches)
 
 
 def read(dataset: _native.Dataset) -> ray.data.Dataset:

@@ -96,6 +96,7 @@ class _GpuQuery(_Query):
         if self.scratch_dir:
             os.makedirs(self.scratch_dir, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="shardmill-", dir=self.scratch_dir) as folder:
+            _check_shared(folder, self.engine)
             # One GPU writes a file of this name, and several write a folder of numbered parts.
             path = os.path.join(folder, "result.parquet")
             with _without_fallback(self.engine):
@@ -128,6 +129,30 @@ def _local_folder(path: Path) -> str:
     if "://" in os.fspath(path):
         raise InvalidError("a GPU engine cannot write to a URL; make scratch_dir a mounted folder")
     return os.path.abspath(path)
+
+
+def _check_shared(folder: str, engine: Any) -> None:
+    """A rank that does not see the new `folder` would make its own, and its rows would be lost."""
+    ranks = getattr(engine, "nranks", 1)
+    if ranks > 1 and hasattr(engine, "rank"):
+        raise InvalidError(
+            "under an SPMDEngine each rank has only its share of the rows; use a RayEngine or a "
+            "DaskEngine, or sink the query to a shared folder and read that with read_parquet"
+        )
+    # Before cuDF-Polars had engines of its own, an option sent the query to Dask.
+    options = dict(engine.config.get("executor_options") or {})
+    if ranks > 1:
+        seen = engine._run(os.path.isdir, folder)
+    elif "distributed" in (options.get("cluster"), options.get("scheduler")):
+        client = importlib.import_module("distributed").get_client()
+        seen = list(client.run(os.path.isdir, folder).values())
+    else:
+        return
+    if not all(seen):
+        raise InvalidError(
+            f"{seen.count(False)} of the {len(seen)} GPU workers cannot see {folder}; pass a "
+            "scratch_dir that all their machines share"
+        )
 
 
 @contextmanager

@@ -14,11 +14,13 @@ from pyspark.sql.types import StructType
 from .. import _native
 from .._convert.job import Job
 from .._convert.write import mds_options
+from .._databricks import Login, login_for_tasks, signed_in
 from .._dataset import Dataset
 from .._errors import InvalidError
 from .._handle import Handle
 from .._options import encoded
 from .._readers.files import read_mds
+from .nulls import warn_of_dropped_rows
 from .task import this_task
 from .types import arrow_schema, plain_batches, spark_batches, spark_schema
 
@@ -47,11 +49,11 @@ class MDSDataSource(datasource.DataSource):
     def reader(self, schema: StructType) -> _Reader:
         rows = self._dataset().select(*schema.names)._native
         count = -(-rows.file_span()[2] // _PARTITION_BYTES)
-        return _Reader(Handle.of(rows), max(count, 1), schema)
+        return _Reader(Handle.of(rows), login_for_tasks(), max(count, 1), schema)
 
     def writer(self, schema: StructType, overwrite: bool) -> _Writer:
         path, storage, options = self._options(_WRITE_OPTIONS)
-        how = mds_options(**options, overwrite=overwrite, storage_options=storage)
+        how = mds_options(**options, overwrite=overwrite, append=not overwrite, storage_options=storage)
         rows = arrow_schema(schema)
         job = Job.plan(path, how, rows, indexes="both", overwrite='mode("overwrite")')
         return _Writer(job, schema)
@@ -82,6 +84,7 @@ class MDSDataSource(datasource.DataSource):
 @dataclass
 class _Reader(datasource.DataSourceReader):
     handle: Handle
+    login: Login | None
     count: int
     schema: StructType
 
@@ -89,9 +92,10 @@ class _Reader(datasource.DataSourceReader):
         return [datasource.InputPartition(index) for index in range(self.count)]
 
     def read(self, partition: datasource.InputPartition) -> Iterator[pa.RecordBatch]:
-        whole = self.handle._replace(resources=encoded(threads=this_task()[1])).open(for_task=True)
-        part = Dataset(_native.part(whole, partition.value, self.count))
-        return spark_batches(self.schema, part.iter_batches(batch_format="arrow"))
+        with this_task() as (_, threads), signed_in(self.login):
+            whole = self.handle._replace(resources=encoded(threads=threads)).open(for_task=True)
+            part = Dataset(_native.part(whole, partition.value, self.count))
+            yield from spark_batches(self.schema, part.iter_batches(batch_format="arrow"))
 
 
 @dataclass
@@ -105,11 +109,12 @@ class _Writer(datasource.DataSourceArrowWriter):
     schema: StructType
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> _Token:
-        task, threads = this_task()
-        return _Token(self.job.write_batches(task, plain_batches(self.schema, iterator), threads))
+        with this_task() as (task, threads):
+            batches = plain_batches(self.schema, iterator)
+            return _Token(self.job.write_batches(task, batches, threads))
 
     def commit(self, messages: list[Any]) -> None:
-        self.job.commit(message.text for message in messages)
+        warn_of_dropped_rows(self.job.commit(message.text for message in messages))
 
     def abort(self, messages: list[Any]) -> None:
         self.job.abort()

@@ -25,6 +25,11 @@ _ACCEPTED = re.compile(
 )
 
 
+def quoted(name: str) -> str:
+    """Backticks keep a dot from meaning a member."""
+    return "`" + name.replace("`", "``") + "`"
+
+
 def _is_vector(field: StructField) -> bool:
     return type(field.dataType).__name__ == "VectorUDT"
 

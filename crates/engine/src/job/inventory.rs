@@ -54,7 +54,7 @@ pub(super) async fn each_file(
         visit(path, stat);
         ControlFlow::Continue(())
     };
-    Ok(folder.list(&|_| true, &mut visit).await?)
+    Ok(folder.list_all(&mut visit).await?)
 }
 
 impl Inventory {

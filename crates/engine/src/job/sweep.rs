@@ -62,8 +62,8 @@ impl Output {
         format.close(folder, published, &|| self.check_claim(&()))?;
         // The claim goes first: while there is one, a resumed run can count on the records.
         wait(monitor, folder.join(CLAIM).delete())??;
-        delete_files(folder, receipts.iter().map(Attempt::receipt), monitor)?;
-        delete_files(folder, records.iter().map(|(path, _)| path), monitor)?;
+        let others = records.iter().map(|(path, _)| path.to_string());
+        delete_files(folder, receipts.iter().map(Attempt::receipt).chain(others), monitor)?;
         wait(monitor, folder.join(RECORDS).remove_folder())??;
         if claim.made_folder {
             wait(monitor, folder.remove_folder())??;

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::claim::{Attempt, Claim};
 use super::inventory::{Inventory, Names};
-use super::options::{Existing, JobOptions};
+use super::options::JobOptions;
 use super::output::Output;
 use super::receipt::Receipts;
 use super::record;
@@ -147,7 +147,7 @@ impl<S: Sink> Job<S> {
     /// Claims the destination for rows that the caller brings, and that cannot be had again.
     pub(crate) fn for_callers_rows(
         sink: S,
-        existing: Existing,
+        options: JobOptions,
         (columns, tasks_agree): (Option<S::Columns>, bool),
         is_alone: bool,
         monitor: &dyn Monitor,
@@ -155,7 +155,7 @@ impl<S: Sink> Job<S> {
         let applicant = Applicant {
             folder: sink.folder(),
             format: S::FORMAT,
-            options: JobOptions { existing, ..JobOptions::default() },
+            options,
             identity: None,
             table_versions: Vec::new(),
             is_alone,

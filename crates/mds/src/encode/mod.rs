@@ -4,17 +4,15 @@
 
 mod arrays;
 mod cells;
+mod nulls;
 
 use std::ops::Range;
 
-use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar};
-use arrow_buffer::NullBuffer;
+use arrow_array::{BooleanArray, RecordBatch};
 use bytes::Bytes;
 use shardmill_message::{Setting, message};
-use shardmill_values::{is_binary, plain_type};
 
-use crate::plan::{Planned, rows_without_nulls};
-use crate::{Column, Encoding, EncodingPlan, MdsError, NullPolicy, Result};
+use crate::{EncodingPlan, MdsError, Result};
 use cells::Cells;
 
 /// Samples are filled a column at a time, and so in tiles that stay in the first-level cache.
@@ -60,13 +58,7 @@ impl Samples {
 }
 
 pub fn encode(plan: &EncodingPlan, batch: &RecordBatch) -> Result<Samples> {
-    let (mut arrays, mut usable) = (Vec::new(), None);
-    for planned in &plan.planned {
-        let (array, valid) = settle_nulls(planned, batch, plan.nulls)
-            .map_err(|error| error.in_column(&planned.column.name))?;
-        usable = NullBuffer::union(usable.as_ref(), valid.as_ref());
-        arrays.push(array);
-    }
+    let (mut arrays, usable) = nulls::settle(plan, batch)?;
     let kept: Option<Vec<usize>> = usable.as_ref().map(|valid| valid.valid_indices().collect());
     if let Some(usable) = usable {
         let mask = BooleanArray::new(usable.into_inner(), None);
@@ -90,60 +82,6 @@ pub fn encode(plan: &EncodingPlan, batch: &RecordBatch) -> Result<Samples> {
     let cells = cells.collect::<Result<Vec<_>>>()?;
     let rows = kept.as_ref().map_or(batch.num_rows(), Vec::len);
     Ok(Samples { kept, ..interleave(plan, &cells, rows) })
-}
-
-/// Fills nulls, refuses them, or returns the rows that are free of them.
-fn settle_nulls(
-    planned: &Planned,
-    batch: &RecordBatch,
-    policy: NullPolicy,
-) -> Result<(ArrayRef, Option<NullBuffer>)> {
-    let mut array = planned.feed.values(batch)?;
-    let nulls = |array: &ArrayRef| array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
-    if let Some((fill, valid)) = planned.fill.as_ref().zip(nulls(&array)) {
-        let valid = BooleanArray::new(valid.into_inner(), None);
-        let fill = shardmill_values::cast_exact(fill, array.data_type())?;
-        array = arrow_select::zip::zip(&valid, &array, &Scalar::new(fill))?;
-    }
-    let valid = match planned.column.encoding {
-        _ if planned.holds_nulls => None,
-        Encoding::Json | Encoding::Str => nulls(&array),
-        _ => rows_without_nulls(&array),
-    };
-    let mut null_rows = valid.iter().flat_map(|valid| valid.iter().enumerate()).filter(|it| !it.1);
-    if let Some((row, path)) = null_rows
-        .find_map(|(row, _)| Some((row, planned.feed.lone_path(batch, row)?)))
-        .filter(|_| policy != NullPolicy::Drop)
-    {
-        let json = Setting::Encoding(Some((planned.column.name.clone(), "json".into())));
-        let cause = format!("it holds only the path {path:?}, and not the file's bytes");
-        let embed = "save the dataset with its files embedded, as save_to_disk does";
-        return Err(MdsError::new(message![
-            "{cause}; {embed}, or pass ",
-            json,
-            " to store the paths"
-        ])
-        .at(row));
-    }
-    let first_null = valid.as_ref().and_then(|valid| valid.iter().position(|valid| !valid));
-    let Some(row) = first_null.filter(|_| policy != NullPolicy::Drop) else {
-        return Ok((array, valid));
-    };
-    let Column { name, spelling, .. } = &planned.column;
-    let inside = array.is_valid(row) && array.data_type().is_nested();
-    let subject = if inside { "the list holds a" } else { "the value is" };
-    let reason = match policy {
-        NullPolicy::Error => message![Setting::ForbidNulls, " forbids"],
-        _ => message!["the {spelling} encoding cannot hold"],
-    };
-    let is_bytes = is_binary(plain_type(array.data_type()));
-    let cost = if is_bytes { " and store the bytes as base64" } else { "" };
-    let json = Setting::Encoding(Some((name.clone(), "json".into())));
-    let keep = if planned.is_fixed { "".into() } else { message![json, " to keep it{cost}, "] };
-    let cause = message!["{subject} null, which ", reason, "; pass ", keep];
-    let others =
-        message![Setting::DropNulls, " to leave such rows out, or ", Setting::Fill(name.clone())];
-    Err(MdsError::new(cause.and(others)).at(row))
 }
 
 fn interleave(plan: &EncodingPlan, cells: &[Cells], rows: usize) -> Samples {

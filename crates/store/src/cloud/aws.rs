@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use aws_config::Region;
 use aws_config::default_provider::credentials::DefaultCredentialsChain;
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
+use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use http::{HeaderValue, Method};
@@ -15,10 +15,11 @@ use object_store::aws::{AwsAuthorizer, AwsCredential};
 use object_store::client::{HttpClient, HttpRequest, HttpResponse};
 use tokio::sync::{Mutex, RwLock};
 
-use super::exchange::{Signer, execute};
-use super::misconfigured;
+use super::exchange::{Signer, ask_for_stored_bytes, execute};
+use super::region::{self, Region};
+use super::{Facts, misconfigured};
 use crate::error::{Attempt, Fault};
-use crate::settings::{header_safe, label};
+use crate::settings::header_safe;
 use crate::{ErrorKind, reply};
 
 const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
@@ -34,15 +35,26 @@ pub(super) enum Access {
     Ambient,
 }
 
+/// What requests need besides their signature.
+#[derive(Clone, Default)]
+pub(super) struct Extras {
+    pub(super) acl: Option<HeaderValue>,
+    pub(super) requester_pays: bool,
+    /// The store is Google's, through S3's protocol.
+    pub(super) is_google: bool,
+}
+
 pub(super) struct SigV4 {
     /// `None` for fixed keys and for anonymous access.
     provider: Option<SharedCredentialsProvider>,
     held: Mutex<Option<Held>>,
     /// The region in the addresses that object_store makes.
     assumed_region: String,
-    region: RwLock<String>,
-    acl: Option<HeaderValue>,
-    requester_pays: bool,
+    region: RwLock<Region>,
+    /// The path of the bucket's own address.
+    bucket_path: String,
+    extras: Extras,
+    facts: Arc<Facts>,
 }
 
 struct Held {
@@ -53,11 +65,19 @@ struct Held {
 impl SigV4 {
     pub(super) async fn new(
         access: Access,
-        region: &str,
-        acl: Option<String>,
-        requester_pays: bool,
+        (region, bucket_path): (&str, String),
+        extras: Extras,
+        facts: Arc<Facts>,
     ) -> Self {
-        let sdk_region = Region::new(region.to_owned());
+        let sdk_region = aws_config::Region::new(region.to_owned());
+        if let Some(kind) = match &access {
+            Access::Anonymous => Some("none (anonymous)".to_owned()),
+            Access::Keys(keys) if keys.token.is_some() => Some("temporary access keys".into()),
+            Access::Keys(_) => Some("access keys".into()),
+            Access::Profile(_) | Access::Ambient => None,
+        } {
+            facts.credential.get_or_init(|| kind);
+        }
         let (provider, held) = match access {
             Access::Anonymous => (None, None),
             Access::Keys(credential) => (None, Some(Held { credential, renew_at: None })),
@@ -76,9 +96,10 @@ impl SigV4 {
             provider,
             held: Mutex::new(held),
             assumed_region: region.to_owned(),
-            region: RwLock::new(region.to_owned()),
-            acl: acl.and_then(|acl| acl.parse().ok()),
-            requester_pays,
+            region: RwLock::new(Region::named(region).await),
+            bucket_path,
+            extras,
+            facts,
         }
     }
 
@@ -97,6 +118,7 @@ impl SigV4 {
                 .provide_credentials()
                 .await
                 .map_err(|error| missing(&error, held.is_some()))?;
+            self.facts.credential.get_or_init(|| source_of(&found));
             let token =
                 found.session_token().map(|token| header_safe("session token", token.to_owned()));
             let credential = AwsCredential {
@@ -117,29 +139,28 @@ impl SigV4 {
         &self,
         mut request: HttpRequest,
         credential: Option<&AwsCredential>,
-        region: &str,
+        region: &Region,
     ) -> Attempt<HttpRequest> {
-        if region != self.assumed_region {
-            let host = |region| format!("s3.{region}.amazonaws.com/");
-            let moved = request.uri().to_string().replacen(
-                &host(self.assumed_region.as_str()),
-                &host(region),
-                1,
-            );
-            *request.uri_mut() = moved.parse().unwrap_or_else(|_| request.uri().clone());
+        if let Some(moved) = region.address(request.uri(), &self.assumed_region) {
+            *request.uri_mut() = moved;
         }
         let creates = match request.uri().query() {
             None => request.method() == Method::PUT,
             Some(query) => request.method() == Method::POST && query.starts_with("uploads"),
         };
-        if let Some(acl) = self.acl.clone().filter(|_| creates) {
+        if let Some(acl) = self.extras.acl.clone().filter(|_| creates) {
             request.headers_mut().insert("x-amz-acl", acl);
         }
         if let Some(credential) = credential {
             // The signature covers Content-MD5, and SHA-256 of the body would cost far more.
-            let authorizer = AwsAuthorizer::new(credential, "s3", region).with_sign_payload(false);
-            let authorizer = authorizer.with_request_payer(self.requester_pays);
+            let authorizer =
+                AwsAuthorizer::new(credential, "s3", &region.name).with_sign_payload(false);
+            let authorizer = authorizer.with_request_payer(self.extras.requester_pays);
             authorizer.try_authorize(&mut request, None).map_err(misconfigured)?;
+        }
+        if self.extras.is_google {
+            // After signing, since Google's front end rewrites the header.
+            ask_for_stored_bytes(&mut request);
         }
         Ok(request)
     }
@@ -149,14 +170,15 @@ impl SigV4 {
 impl Signer for SigV4 {
     async fn send(&self, client: &HttpClient, request: HttpRequest) -> Attempt<HttpResponse> {
         let (credential, region) = (self.credential(None).await?, self.region.read().await.clone());
-        let response =
-            execute(client, self.sign(request.clone(), credential.as_deref(), &region)?).await?;
-        if !matches!(response.status().as_u16(), 301 | 307 | 400 | 403) {
+        let signed = self.sign(request.clone(), credential.as_deref(), &region)?;
+        let response = execute(client, signed.clone()).await?;
+        if !matches!(response.status().as_u16(), 301 | 302 | 307 | 400 | 403) {
             return Ok(response);
         }
         // The bucket may be in another region, or the credentials may have been replaced early.
-        let named = reply::header(response.headers(), "x-amz-bucket-region");
-        let actual = named.and_then(|name| label("region", name).ok()).unwrap_or(region.clone());
+        let (named, response) =
+            region::of_refusal(client, (&signed, &self.bucket_path), response).await;
+        let actual = Region::named(named.as_ref().unwrap_or(&region.name)).await;
         let fresh = if actual == region {
             self.credential(credential.as_ref()).await?
         } else {
@@ -183,5 +205,21 @@ fn missing(error: &CredentialsError, has_worked: bool) -> Fault {
             ..Fault::transient(format!("cannot renew the AWS credentials: {cause}"))
         },
         false => Fault::new(ErrorKind::Denied, format!("no AWS credentials ({cause}); {REMEDY}")),
+    }
+}
+
+/// The SDK tells which of its providers gave some credentials only in their debug form.
+fn source_of(credentials: &Credentials) -> String {
+    let text = format!("{credentials:?}");
+    let name = text.split_once("provider_name: \"").and_then(|(_, rest)| rest.split('"').next());
+    match name.unwrap_or("unnamed") {
+        "ProfileFile" => "an AWS profile's keys".into(),
+        "CredentialProcess" => "an AWS profile's credential process".into(),
+        "SSO" => "the login of aws sso".into(),
+        "AssumeRoleProvider" => "an assumed role".into(),
+        "WebIdentityToken" => "a web identity".into(),
+        "EcsContainer" => "this container's role".into(),
+        "IMDSv2" => "this machine's role".into(),
+        name => format!("keys from the AWS SDK ({name})"),
     }
 }

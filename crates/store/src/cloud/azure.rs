@@ -9,6 +9,7 @@ use object_store::azure::{
     MicrosoftAzureBuilder,
 };
 use object_store::client::{HttpClient, HttpRequest, HttpResponse};
+use url::Url;
 
 use super::exchange::{Connector, Signer, Unsigned, client_options, execute, no_retries};
 use super::{Api, Cloud, Kind, misconfigured};
@@ -33,12 +34,31 @@ impl Api for MicrosoftAzure {
 pub(crate) fn open(authority: &str, mut settings: Settings) -> Attempt<Cloud> {
     let anonymous = settings.anonymous()?;
     let (container, host) = authority.split_once('@').unwrap_or((authority, ""));
-    let mut given =
-        connection_string(settings.take(&["connection_string", "azure_storage_connection_string"]));
-    given.extend(settings.rest(USUAL, key)?);
+    let given_string = settings.take(&["connection_string", "azure_storage_connection_string"]);
+    // Later sources, and later pairs, win.
+    let mut sources = [
+        connection_string(env(&["AZURE_STORAGE_CONNECTION_STRING"])),
+        variables(),
+        connection_string(given_string),
+        settings.rest(USUAL, key)?,
+    ];
+    let in_url = host.split('.').next().filter(|account| !account.is_empty()).map(str::to_owned);
+    let named = sources.iter().rev().find_map(|pairs| last(pairs, Key::AccountName));
+    let account = in_url.or(named).or_else(|| sources.iter().rev().find_map(account_of));
+    let account = account.ok_or_else(|| {
+        Fault::invalid(
+            "no storage account is named; set AZURE_STORAGE_ACCOUNT_NAME, or pass the storage \
+             option account_name",
+        )
+    })?;
+    for pairs in &mut sources {
+        if account_of(pairs).is_some_and(|own| !own.eq_ignore_ascii_case(&account)) {
+            pairs.retain(|(key, _)| !matches!(key, Key::Endpoint | Key::AccessKey | Key::SasKey));
+        }
+    }
 
-    // Later pairs win. A credential given for this location hides all those of the environment.
-    let mut pairs = ambient();
+    // A credential given for this location hides all those of the environment.
+    let (mut pairs, given) = (sources[..2].concat(), sources[2..].concat());
     let has_own = given.iter().any(|(key, _)| is_credential(key));
     pairs.retain(|(key, _)| !(has_own && is_credential(key)));
     pairs.extend(given);
@@ -48,15 +68,7 @@ pub(crate) fn open(authority: &str, mut settings: Settings) -> Attempt<Cloud> {
             (Key::Endpoint, format!("{account}.{}", service.replacen("dfs.", "blob.", 1))),
         );
     }
-    let last =
-        |wanted| pairs.iter().rev().find(|(key, _)| *key == wanted).map(|(_, value)| value.clone());
-    let account = host.split('.').next().filter(|account| !account.is_empty()).map(str::to_owned);
-    let account = account.or(last(Key::AccountName)).ok_or_else(|| {
-        Fault::invalid(
-            "no storage account is named; set AZURE_STORAGE_ACCOUNT_NAME, or pass the storage \
-             option account_name",
-        )
-    })?;
+    let last = |wanted| last(&pairs, wanted);
     let account = label("account", &account)?;
     last(Key::Token).map(|token| header_safe("token", token)).transpose()?;
 
@@ -70,6 +82,7 @@ pub(crate) fn open(authority: &str, mut settings: Settings) -> Attempt<Cloud> {
         None => Arc::new(Unsigned),
     });
     let endpoint = last(Key::Endpoint).map(|text| settings::endpoint(&text)).transpose()?;
+    let credential = if anonymous { "none (anonymous)" } else { kind_of_credential(&pairs) };
     pairs.extend(endpoint.map(|endpoint| (Key::Endpoint, endpoint)));
     let builder = MicrosoftAzureBuilder::new().with_client_options(client_options());
     let builder =
@@ -80,7 +93,44 @@ pub(crate) fn open(authority: &str, mut settings: Settings) -> Attempt<Cloud> {
             .with_retry(no_retries())
             .with_http_connector(connector);
     let cloud = Cloud::built(Kind::Azure, move || builder.clone().build().map_err(misconfigured))?;
+    let cloud = cloud.with_credential(credential);
     Ok(Cloud { credentials_remedy: (!anonymous).then_some(REMEDY), ..cloud })
+}
+
+fn last(pairs: &Pairs, wanted: Key) -> Option<String> {
+    pairs.iter().rev().find(|(key, _)| *key == wanted).map(|(_, value)| value.clone())
+}
+
+/// The account that some settings are for. As in Azure's SDKs, an endpoint names it in its host or,
+/// for an emulator, in its path.
+fn account_of(pairs: &Pairs) -> Option<String> {
+    last(pairs, Key::AccountName).or_else(|| {
+        let url = Url::parse(&settings::endpoint(&last(pairs, Key::Endpoint)?).ok()?).ok()?;
+        let name = match url.domain().map(|host| Vec::from_iter(host.split('.'))).as_deref() {
+            None | Some(["localhost"]) => url.path_segments()?.next()?,
+            Some([account, rest @ ..]) if rest.contains(&"blob") || rest.contains(&"dfs") => {
+                account.trim_end_matches("-secondary")
+            }
+            Some(_) => return None,
+        };
+        (!name.is_empty()).then(|| name.to_owned())
+    })
+}
+
+/// In the order in which object_store chooses.
+fn kind_of_credential(pairs: &Pairs) -> &'static str {
+    let kinds = [
+        (Key::FabricSessionToken, "a session of Microsoft Fabric"),
+        (Key::Token, "an access token"),
+        (Key::AccessKey, "the account's key"),
+        (Key::FederatedTokenFile, "a workload identity"),
+        (Key::ClientSecret, "a service principal"),
+        (Key::SasKey, "a shared access signature"),
+        (Key::UseAzureCli, "the login of az"),
+    ];
+    let found =
+        kinds.into_iter().find(|(key, _)| last(pairs, *key).is_some_and(|it| it != "false"));
+    found.map_or("this machine's managed identity", |(_, kind)| kind)
 }
 
 fn key(name: &str) -> Option<Key> {
@@ -101,16 +151,14 @@ fn is_credential(key: &Key) -> bool {
     )
 }
 
-fn ambient() -> Pairs {
+fn variables() -> Pairs {
     let others = [
         (Key::AccountName, env(&["AZURE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"])),
         (Key::AccessKey, env(&["AZURE_ACCOUNT_ACCESS_KEY", "AZURE_STORAGE_KEY"])),
         (Key::MsiEndpoint, env(&["IDENTITY_ENDPOINT"])),
     ];
-    let mut pairs = connection_string(env(&["AZURE_STORAGE_CONNECTION_STRING"]));
-    pairs.extend(others.into_iter().filter_map(|(key, value)| Some((key, value?))));
-    pairs.extend(settings::env_keys("AZURE_", key));
-    pairs
+    let others = others.into_iter().filter_map(|(key, value)| Some((key, value?)));
+    others.chain(settings::env_keys("AZURE_", key)).collect()
 }
 
 fn connection_string(text: Option<String>) -> Pairs {

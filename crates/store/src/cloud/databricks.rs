@@ -10,7 +10,7 @@ use super::{Api, Cloud, Kind};
 use crate::Options;
 use crate::error::{Attempt, Fault};
 use crate::settings::Settings;
-use crate::volumes::Volumes;
+use crate::volumes::{Config, Volumes};
 
 #[async_trait]
 impl Api for Volumes {
@@ -28,10 +28,13 @@ pub(crate) fn open(volume: &str, mut settings: Settings) -> Attempt<Cloud> {
     let instance = settings.take(&["instance"]).map(|host| ("host".to_owned(), host));
     let named =
         settings.rest("", |name| Some(name.trim_start_matches("databricks_").to_owned()))?;
-    let (volume, options) =
-        (volume.to_owned(), Options::from_iter(instance.into_iter().chain(named)));
-    Cloud::built(Kind::Volumes, move || {
+    let options = Options::from_iter(instance.into_iter().chain(named));
+    // Found once, on the caller's thread: a notebook's login belongs to that thread.
+    let config = Config::find(&options).map_err(Fault::invalid)?;
+    let (volume, credential) = (volume.to_owned(), config.kind_of_credential());
+    let cloud = Cloud::built(Kind::Volumes, move || {
         let client = Connector(Arc::new(Unsigned)).client(client_options());
-        Volumes::new(&volume, &options, client).map_err(Fault::invalid)
-    })
+        Volumes::new(&volume, config.clone(), client).map_err(Fault::invalid)
+    });
+    Ok(cloud?.with_credential(credential))
 }

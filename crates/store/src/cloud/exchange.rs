@@ -7,7 +7,8 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use http::{HeaderMap, Method};
+use http::header::ACCEPT_ENCODING;
+use http::{HeaderMap, HeaderValue, Method};
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
     ReqwestConnector,
@@ -54,6 +55,9 @@ fn explain(error: Error, seen: Option<Fault>) -> Fault {
             Fault::new(ErrorKind::Denied, source.to_string())
         }
         (_, Some(seen)) => seen,
+        (Error::Unauthenticated { source, .. }, None) => {
+            Fault::new(ErrorKind::Denied, source.to_string())
+        }
         (Error::NotFound { .. }, None) => Fault::not_found(),
         (Error::InvalidPath { source }, None) => {
             Fault::invalid(format!("{source}; rename or remove that object"))
@@ -84,6 +88,18 @@ pub(super) trait Signer: Send + Sync + 'static {
 pub(super) struct Unsigned;
 
 impl Signer for Unsigned {}
+
+/// Google expands an object that is marked as gzip, and then gives no length and no ranges, unless
+/// the request accepts gzip. Listings have a query, and requests for a token a header of their own.
+pub(super) fn ask_for_stored_bytes(request: &mut HttpRequest) {
+    let reads = matches!(*request.method(), Method::GET | Method::HEAD);
+    if reads
+        && request.uri().query().is_none()
+        && !request.headers().contains_key("metadata-flavor")
+    {
+        request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+    }
+}
 
 pub(super) async fn execute(client: &HttpClient, request: HttpRequest) -> Attempt<HttpResponse> {
     client.execute(request).await.map_err(|error| reply::broken(&error))

@@ -3,11 +3,17 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use object_store::gcp::{GoogleCloudStorage, GoogleCloudStorageBuilder, GoogleConfigKey as Key};
+use object_store::StaticCredentialProvider;
+use object_store::client::{HttpClient, HttpRequest, HttpResponse};
+use object_store::gcp::{
+    GcpCredential, GoogleCloudStorage, GoogleCloudStorageBuilder, GoogleConfigKey as Key,
+};
 
-use super::exchange::{Connector, Unsigned, client_options, no_retries};
+use super::exchange::{
+    Connector, Signer, ask_for_stored_bytes, client_options, execute, no_retries,
+};
 use super::{Api, Cloud, Kind, misconfigured, s3};
-use crate::error::Attempt;
+use crate::error::{Attempt, Fault};
 use crate::settings::{self, Settings, env, header_safe, label};
 
 const USUAL: &str = "service_account, service_account_key, application_credentials, bearer_token, \
@@ -65,15 +71,62 @@ pub(crate) fn open(bucket: &str, mut settings: Settings) -> Attempt<Cloud> {
         .with_skip_signature(anonymous)
         .with_retry(no_retries())
         .with_client_options(client_options())
-        .with_http_connector(Connector(Arc::new(Unsigned)));
+        .with_http_connector(Connector(Arc::new(StoredBytes)));
+    let credential = match anonymous {
+        true => "none (anonymous)",
+        false => kind_of_credential(&Vec::from_iter(ambient.iter().chain(&given).map(|it| it.0))),
+    };
     for (key, value) in
         ambient.into_iter().chain(given).chain(endpoint.map(|url| (Key::BaseUrl, url)))
     {
         let value = if key == Key::BearerToken { header_safe("token", value)? } else { value };
         builder = builder.with_config(key, value);
     }
-    let cloud = Cloud::built(Kind::Gcs, move || builder.clone().build().map_err(misconfigured))?;
+    if anonymous {
+        // Without some credential, object_store would read gcloud's login.
+        let unused = StaticCredentialProvider::new(GcpCredential { bearer: String::new() });
+        builder = builder.with_credentials(Arc::new(unused));
+    }
+    let cloud = Cloud::built(Kind::Gcs, move || builder.clone().build().map_err(unusable))?;
+    let cloud = cloud.with_credential(credential);
     Ok(Cloud { credentials_remedy: (!anonymous).then_some(REMEDY), ..cloud })
+}
+
+/// In the order in which object_store chooses.
+fn kind_of_credential(keys: &[Key]) -> &'static str {
+    let login = std::env::home_dir()
+        .map(|home| home.join(".config/gcloud/application_default_credentials.json"));
+    match |key| keys.contains(&key) {
+        has if has(Key::BearerToken) => "an access token",
+        has if has(Key::ServiceAccount) || has(Key::ServiceAccountKey) => "a service account's key",
+        has if has(Key::ApplicationCredentials) => "a file of application credentials",
+        _ if login.is_some_and(|file| file.exists()) => "the login of gcloud",
+        _ => "this machine's service account",
+    }
+}
+
+/// Names the type of a credentials file that object_store does not know.
+fn unusable(error: object_store::Error) -> Fault {
+    let text = error.to_string();
+    let kind = text.split_once("unknown variant `").and_then(|(_, rest)| rest.split('`').next());
+    match kind.and_then(|kind| label("type", kind).ok()) {
+        Some(kind) => Fault::invalid(format!(
+            "Google credentials of the type {kind} are not supported; use a service account's key \
+             or a user's login, or set GOOGLE_BEARER_TOKEN to what `gcloud auth \
+             application-default print-access-token` prints"
+        )),
+        None => misconfigured(error),
+    }
+}
+
+struct StoredBytes;
+
+#[async_trait]
+impl Signer for StoredBytes {
+    async fn send(&self, client: &HttpClient, mut request: HttpRequest) -> Attempt<HttpResponse> {
+        ask_for_stored_bytes(&mut request);
+        execute(client, request).await
+    }
 }
 
 fn key(name: &str) -> Option<Key> {

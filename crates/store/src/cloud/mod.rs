@@ -4,12 +4,15 @@ mod aws;
 pub(crate) mod azure;
 mod checksum;
 pub(crate) mod databricks;
+mod encryption;
 mod exchange;
 pub(crate) mod gcs;
+mod region;
 pub(crate) mod s3;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -51,8 +54,18 @@ trait Api: ObjectStore + MultipartStore + PaginatedListStore {
 
 type Connect = Box<dyn Fn() -> BoxFuture<'static, Attempt<Box<dyn Api>>> + Send + Sync>;
 
+/// What the settings say of a store, or else is learned on connecting.
+#[derive(Default)]
+struct Facts {
+    /// The kind of credential.
+    credential: OnceLock<String>,
+    /// For [`Abilities::part_size`].
+    part_size: OnceLock<usize>,
+}
+
 pub(crate) struct Cloud {
     kind: Kind,
+    facts: Arc<Facts>,
     connect: Connect,
     api: PerProcess<OnceCell<Box<dyn Api>>>,
     /// How to supply credentials; `None` if `authenticate` is not to be called.
@@ -65,7 +78,13 @@ pub(crate) struct Cloud {
 impl Cloud {
     fn new(kind: Kind, connect: Connect) -> Self {
         let (api, has_authenticated, conditional) = (PerProcess::new(), false.into(), true.into());
-        Self { kind, connect, api, credentials_remedy: None, has_authenticated, conditional }
+        let facts = Arc::default();
+        Self { kind, facts, connect, api, credentials_remedy: None, has_authenticated, conditional }
+    }
+
+    fn with_credential(self, kind: &str) -> Self {
+        self.facts.credential.get_or_init(|| kind.into());
+        self
     }
 
     /// For a client that is built without waiting. It is built once now, to check the options.
@@ -89,6 +108,11 @@ impl Cloud {
             {
                 return Err(fault);
             }
+            // Silence means that there is no token service, but one that answers may only be busy.
+            Err(fault) if fault.retry != Retry::Never && fault.is_reply => {
+                let cause = format!("no token was issued: {}", fault.cause);
+                return Err(Fault { cause, ..fault });
+            }
             Err(Fault { cause, .. }) => {
                 let cause = cause.split(';').next().unwrap_or_default();
                 return Err(Fault::new(
@@ -102,7 +126,17 @@ impl Cloud {
 
     async fn fetch(&self, key: &str, options: GetOptions) -> Attempt<Download> {
         let (api, path) = (self.api().await?, path(key)?);
-        let (result, headers) = observe(HeaderMap::new(), api.get_opts(&path, options)).await?;
+        let (result, headers) = match observe(HeaderMap::new(), api.get_opts(&path, options)).await
+        {
+            Err(fault) if fault.kind == ErrorKind::Denied && self.kind != Kind::Volumes => {
+                return Err(if is_unlisted(api, key).await? { Fault::not_found() } else { fault });
+            }
+            fetched => fetched?,
+        };
+        let says = |name, value| reply::header(&headers, name) == Some(value);
+        if says("x-ms-meta-hdi_isfolder", "true") || says("x-ms-resource-type", "directory") {
+            return Err(Fault::not_found());
+        }
         let md5 = match self.kind {
             Kind::S3 => checksum::in_etag(&headers),
             Kind::Azure | Kind::Gcs => checksum::stated(&headers),
@@ -162,7 +196,24 @@ impl Cloud {
 impl Backend for Cloud {
     fn abilities(&self) -> Abilities {
         let is_bucket = self.kind != Kind::Volumes;
-        Abilities { checksums: is_bucket, deep_listing: is_bucket, simulated: false }
+        Abilities {
+            checksums: is_bucket,
+            deep_listing: is_bucket,
+            conditions: self.conditional.load(Ordering::Relaxed),
+            is_volume: !is_bucket,
+            part_size: self.facts.part_size.get().copied(),
+            simulated: false,
+        }
+    }
+
+    fn credential(&self) -> String {
+        let has_failed =
+            self.credentials_remedy.is_some() && !self.has_authenticated.load(Ordering::Relaxed);
+        match self.facts.credential.get() {
+            Some(kind) if has_failed => format!("none that works (tried {kind})"),
+            Some(kind) => kind.clone(),
+            None => "none found".into(),
+        }
     }
 
     async fn head(&self, key: &str) -> Attempt<Head> {
@@ -229,7 +280,14 @@ impl Backend for Cloud {
     async fn put_part(&self, key: &str, id: &str, index: usize, part: &Content) -> Attempt<Part> {
         let (api, path, id) = (self.api().await?, path(key)?, id.to_owned());
         let put = api.put_part(&path, &id, index, part.parts.iter().cloned().collect());
-        let (part, headers) = observe(self.demand(part), put).await.map_err(no_upload)?;
+        let (part, headers) = observe(self.demand(part), put).await.map_err(|fault| {
+            let is_blocked =
+                fault.kind == ErrorKind::Denied || (fault.retry != Retry::Never && !fault.is_reply);
+            match self.kind == Kind::Volumes && index == 0 && is_blocked {
+                true => Fault { kind: ErrorKind::Unsupported, ..fault },
+                false => no_upload(fault),
+            }
+        })?;
         let in_etag =
             checksum::in_etag(&headers).filter(|_| matches!(self.kind, Kind::S3 | Kind::Volumes));
         Ok(Part { id: part.content_id, md5: in_etag.or(checksum::stated(&headers)) })
@@ -267,6 +325,24 @@ impl Backend for Cloud {
 
 async fn plain<T>(call: impl Future<Output = object_store::Result<T>>) -> Attempt<T> {
     Ok(observe(HeaderMap::new(), call).await?.0)
+}
+
+/// Whether a listing shows that there is no file `key`. Under a policy for one prefix, a store may
+/// deny a request for a missing file, and does deny one for the prefix itself.
+async fn is_unlisted(api: &dyn Api, key: &str) -> Attempt<bool> {
+    for prefix in [key.to_owned(), format!("{key}/")] {
+        let first = PaginatedListOptions { max_keys: Some(1), ..Default::default() };
+        match plain(api.list_paginated(Some(&prefix), first)).await {
+            Ok(page) => {
+                let is_file = |it: &ObjectMeta| it.location.as_ref() == key && prefix == key;
+                let is_complete = page.page_token.is_none() || !page.result.objects.is_empty();
+                return Ok(is_complete && !page.result.objects.iter().any(is_file));
+            }
+            Err(fault) if fault.retry == Retry::Never => {}
+            Err(fault) => return Err(fault),
+        }
+    }
+    Ok(false)
 }
 
 /// `Path::from` would escape the characters that users put in names.

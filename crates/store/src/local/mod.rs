@@ -13,8 +13,8 @@ use std::path::Path;
 use bytes::Bytes;
 
 pub(crate) use list::list;
-pub(crate) use write::Writer;
 pub use write::is_temporary;
+pub(crate) use write::{Writer, temporary_name};
 
 use crate::error::{Attempt, Fault};
 use crate::{ErrorKind, Stat, buffer};

@@ -20,6 +20,11 @@ pub fn is_temporary(name: &str) -> bool {
     name.starts_with(PREFIX) && name.ends_with(SUFFIX)
 }
 
+pub(crate) fn temporary_name() -> String {
+    // Forked processes draw the same random numbers.
+    format!("{PREFIX}{}-{:016x}{SUFFIX}", std::process::id(), fastrand::u64(..))
+}
+
 /// Keeps one write going on another thread while the caller makes the next.
 pub(crate) struct Writer {
     target: PathBuf,
@@ -82,9 +87,7 @@ impl Draft {
         condition.check(found)?;
         let folder = target.parent().filter(|_| !target.is_dir());
         let folder = folder.ok_or_else(|| Fault::invalid("it is a folder; name a file"))?;
-        // Forked processes draw the same random numbers.
-        let process = std::process::id();
-        let path = folder.join(format!("{PREFIX}{process}-{:016x}{SUFFIX}", fastrand::u64(..)));
+        let (process, path) = (std::process::id(), folder.join(temporary_name()));
         let mut created = File::create_new(&path);
         // Another job may remove the folder again while it is still empty.
         for _ in 0..3 {

@@ -30,6 +30,11 @@ pub(crate) trait Backend: Send + Sync {
         Abilities::default()
     }
 
+    /// The kind of credential in use, as far as the requests so far have shown. Never a secret.
+    fn credential(&self) -> String {
+        "none".into()
+    }
+
     /// Returns the version that the store says it made, if it says.
     async fn put(&self, _key: &str, _content: &Content, _guard: &Guard) -> Attempt<Option<u64>> {
         Err(read_only())
@@ -82,6 +87,12 @@ pub(crate) struct Abilities {
     /// It takes or reports the MD5 of a put, so computing one is worth the time.
     pub(crate) checksums: bool,
     pub(crate) deep_listing: bool,
+    /// It is asked to enforce the condition of a write.
+    pub(crate) conditions: bool,
+    /// Its folders outlive their files, and its permissions hold for the whole store.
+    pub(crate) is_volume: bool,
+    /// The size of all parts of an upload but the last, where they must not grow.
+    pub(crate) part_size: Option<usize>,
     /// There is nothing real to wait for between attempts.
     pub(crate) simulated: bool,
 }

@@ -5,6 +5,7 @@ use futures::stream::FuturesUnordered;
 
 use super::Remote;
 use super::backend::Page;
+use super::markers::MarkerFilter;
 use crate::error::Attempt;
 use crate::{Descend, Stat, Visit};
 
@@ -18,6 +19,7 @@ struct Listing {
     depth: Depth,
     /// The folders directly inside that are still to be listed.
     inner: Vec<String>,
+    markers: MarkerFilter,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,7 +35,8 @@ enum Depth {
 
 impl Listing {
     fn of(folder: String) -> Self {
-        Self { folder, token: None, depth: Depth::Level { pruned: false }, inner: Vec::new() }
+        let (token, inner, markers) = Default::default();
+        Self { folder, token, depth: Depth::Level { pruned: false }, inner, markers }
     }
 }
 
@@ -93,10 +96,25 @@ impl Remote {
         }
     }
 
-    async fn page(&self, listing: Listing) -> Attempt<(Listing, Page)> {
+    /// Every file below. Most destinations fit one page, which saves a request for each level.
+    pub(crate) async fn list_all(&self, visit: Visit<'_>) -> Attempt<()> {
+        if self.backend().abilities().deep_listing {
+            let all = Listing { depth: Depth::All, ..Listing::of(self.key.clone()) };
+            if let (_, Page { files, next: None, .. }) = self.page(all).await? {
+                let mut named =
+                    files.iter().filter_map(|(key, stat)| Some((below(&self.key, key)?, *stat)));
+                let _ = named.try_for_each(|(name, stat)| visit(name, stat));
+                return Ok(());
+            }
+        }
+        self.list(&|_| true, visit).await
+    }
+
+    async fn page(&self, mut listing: Listing) -> Attempt<(Listing, Page)> {
         let deep = !matches!(listing.depth, Depth::Level { .. });
         let request = || self.backend().list(&listing.folder, deep, listing.token.clone());
-        let page = self.retrying(0, request).await?;
+        let mut page = self.retrying(0, request).await?;
+        listing.markers.apply(&mut page);
         Ok((listing, page))
     }
 }
@@ -109,19 +127,17 @@ fn below<'a>(folder: &str, key: &'a str) -> Option<&'a str> {
 }
 
 /// The files that are in wanted folders inside `folder`. Its own files have been visited already.
-fn nested(folder: &str, files: Vec<(String, Stat)>, wanted: Descend<'_>) -> Vec<(String, Stat)> {
-    let mut kept = Vec::new();
-    let mut files = files.into_iter().peekable();
-    while let Some((key, stat)) = files.next() {
-        let is_marker =
-            stat.size == 0 && files.peek().is_some_and(|(next, _)| below(&key, next).is_some());
+fn nested(
+    folder: &str,
+    mut files: Vec<(String, Stat)>,
+    wanted: Descend<'_>,
+) -> Vec<(String, Stat)> {
+    files.retain(|(key, _)| {
         let ends = key.match_indices('/').map(|(end, _)| end).filter(|end| *end > folder.len());
         let mut ends = ends.peekable();
-        if !is_marker && ends.peek().is_some() && ends.all(|end| wanted(&key[..end])) {
-            kept.push((key, stat));
-        }
-    }
-    kept
+        ends.peek().is_some() && ends.all(|end| wanted(&key[..end]))
+    });
+    files
 }
 
 fn count_folders(files: &[(String, Stat)]) -> usize {

@@ -2,7 +2,9 @@
 
 pub(crate) mod backend;
 mod list;
+mod markers;
 mod multipart;
+mod probe;
 mod put;
 mod read;
 mod retry;
@@ -11,10 +13,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use backend::{Backend, Head};
-pub(crate) use multipart::Writer;
+pub(crate) use multipart::{FIRST_PART_SIZE, Writer};
 
 use crate::error::Attempt;
-use crate::{ErrorKind, child};
+use crate::{ErrorKind, Stat, child};
 
 /// About 40 seconds of waiting in all.
 const DEFAULT_ATTEMPTS: u32 = 10;
@@ -43,6 +45,8 @@ struct Store {
     has_answered: AtomicBool,
     /// Set once a file proved whole although its reported MD5 was another.
     misreports_md5: AtomicBool,
+    /// Set once a part has arrived, so that no firewall is in the way of the next.
+    takes_parts: AtomicBool,
 }
 
 impl Remote {
@@ -53,6 +57,7 @@ impl Remote {
             retries: 0.into(),
             has_answered: false.into(),
             misreports_md5: false.into(),
+            takes_parts: false.into(),
         };
         Self { store: Arc::new(store), key, query, attempts: DEFAULT_ATTEMPTS }
     }
@@ -92,6 +97,20 @@ impl Remote {
         found(self.retrying(0, || self.backend().head(&target)).await)
     }
 
+    /// Like `head`, but an empty object that only marks a folder is no file.
+    pub(crate) async fn stat(&self) -> Attempt<Option<Stat>> {
+        let stat = self.head().await?.map(|head| head.stat);
+        if stat.is_none_or(|stat| stat.size > 0) || !self.backend().abilities().deep_listing {
+            return Ok(stat);
+        }
+        match self.retrying(0, || self.backend().list(&self.key, false, None)).await {
+            Ok(page) => Ok(stat.filter(|_| page.files.is_empty() && page.folders.is_empty())),
+            // Whoever may read a file need not be allowed to list.
+            Err(fault) if fault.kind != ErrorKind::Failed => Ok(stat),
+            Err(fault) => Err(fault),
+        }
+    }
+
     pub(crate) async fn delete(&self) -> Attempt<()> {
         self.check_is_file()?;
         found(self.retrying(0, || self.backend().delete(&self.key)).await).map(drop)
@@ -99,6 +118,12 @@ impl Remote {
 
     pub(crate) async fn remove_folder(&self) -> Attempt<()> {
         found(self.retrying(0, || self.backend().remove_folder(&self.key)).await).map(drop)
+    }
+
+    /// Whoever aborts is leaving, and should not be kept by a store that is down.
+    async fn abort_upload(&self, id: &str) {
+        let remote = Self { attempts: self.attempts.min(4), ..self.clone() };
+        let _ = remote.retrying(0, || remote.backend().abort_upload(&remote.key, id)).await;
     }
 
     /// A write or delete without a key would be one of the bucket itself.
@@ -109,7 +134,7 @@ impl Remote {
         }
     }
 
-    fn backend(&self) -> &dyn Backend {
+    pub(crate) fn backend(&self) -> &dyn Backend {
         &*self.store.backend
     }
 

@@ -1,7 +1,7 @@
 //! Uploads a file in parts, a few at a time, checking each part and then the whole.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytes::Bytes;
 use md5::{Digest, Md5};
@@ -14,11 +14,14 @@ use crate::error::{Attempt, Fault, Retry};
 use crate::process::Task;
 use crate::{Condition, ErrorKind, Stat};
 
-const FIRST_PART_SIZE: usize = 8 << 20;
-/// Doubling this often fits 8 TB in the 10,000 parts that stores allow.
+pub(crate) const FIRST_PART_SIZE: usize = 8 << 20;
+const MOST_PARTS: usize = 10_000;
+/// Doubling this often fits 8 TB in the parts that stores allow.
 const PARTS_OF_ONE_SIZE: usize = 1000;
 const BYTES_IN_FLIGHT: usize = 32 << 20;
 const LARGEST_PUT: u64 = 5 << 30;
+/// How often a volume's first part is sent before its storage counts as out of reach.
+const ATTEMPTS_TO_REACH_STORAGE: u32 = 3;
 
 pub(crate) struct Writer {
     remote: Remote,
@@ -36,7 +39,7 @@ enum State {
     /// Not begun, or over.
     Idle,
     Open(String),
-    /// The store has no multipart upload, so the file waits in memory.
+    /// The store has no multipart upload that this machine can use, so the file waits in memory.
     Holding(Vec<Bytes>),
 }
 
@@ -56,7 +59,8 @@ impl Writer {
 
     /// The size of the next part, unless it is the last.
     pub(crate) fn part_size(&self) -> usize {
-        part_size(self.sent.len() + self.sending.len())
+        let fixed = self.remote.backend().abilities().part_size;
+        fixed.unwrap_or_else(|| part_size(self.sent.len() + self.sending.len()))
     }
 
     pub(crate) async fn write(&mut self, part: Vec<Bytes>) -> Attempt<()> {
@@ -70,16 +74,27 @@ impl Writer {
             self.size += bytes.len() as u64;
             self.hash.update(bytes);
         }
+        if self.try_storage(&part).await {
+            return Ok(());
+        }
         self.wait_until((BYTES_IN_FLIGHT / self.part_size()).max(2) - 1).await?;
+        let index = self.sent.len() + self.sending.len();
         match &mut self.state {
+            State::Open(_) if index == MOST_PARTS => {
+                let cause = format!(
+                    "the file needs more than the {MOST_PARTS} parts that a store allows; pass a \
+                     larger storage option part_size_mib, or write several smaller files"
+                );
+                return Err(Fault::new(ErrorKind::Unsupported, cause));
+            }
             State::Open(id) => {
                 let (remote, id) = (self.remote.clone(), id.clone());
-                let index = self.sent.len() + self.sending.len();
                 self.sending.push_back(Task::spawn(send_part(remote, id, index, part)));
             }
             State::Holding(held) if self.size <= LARGEST_PUT => held.extend(part),
             _ => {
-                let cause = "this store takes no file over 5 GiB; write several smaller files";
+                let cause = "the store has no upload in parts that this machine can reach, and so \
+                             takes no file over 5 GiB; write several smaller files";
                 return Err(Fault::new(ErrorKind::Unsupported, cause));
             }
         }
@@ -106,6 +121,31 @@ impl Writer {
         if let Some(aborting) = self.begin_abort() {
             aborting.await;
         }
+    }
+
+    /// A volume's parts go to its cloud storage, which a firewall may block. So its first part is
+    /// waited for, while the file can still go in one piece. Tells whether the part was sent.
+    async fn try_storage(&mut self, part: &[Bytes]) -> bool {
+        let Remote { store, attempts, .. } = &self.remote;
+        let is_unproven =
+            store.backend.abilities().is_volume && !store.takes_parts.load(Ordering::Relaxed);
+        let State::Open(id) = &self.state else { return false };
+        if !is_unproven || !self.sent.is_empty() || !self.sending.is_empty() {
+            return false;
+        }
+        let attempts = ATTEMPTS_TO_REACH_STORAGE.min(*attempts);
+        let remote = Remote { attempts, ..self.remote.clone() };
+        match send_part(remote, id.clone(), 0, part.to_vec()).await {
+            Ok(sent) => self.sent.push(sent),
+            Err(fault) if fault.kind == ErrorKind::Unsupported => {
+                if let Some(aborting) = self.begin_abort() {
+                    aborting.await;
+                }
+                self.state = State::Holding(Vec::new());
+            }
+            Err(_) => {}
+        }
+        !self.sent.is_empty()
     }
 
     async fn wait_until(&mut self, in_flight: usize) -> Attempt<()> {
@@ -144,7 +184,8 @@ impl Writer {
         let head = self.remote.head().await?;
         if let Some(head) = &head {
             let has_md5 = head.md5.is_some() && self.md5_of_parts().is_some();
-            if (head.stat.size == self.size && !has_md5) || self.is_whole(head).await? {
+            let is_in_doubt = has_md5 || self.remote.store.misreports_md5.load(Ordering::Relaxed);
+            if (head.stat.size == self.size && !is_in_doubt) || self.is_whole(head).await? {
                 return Ok(head.stat);
             }
             if self.condition == Condition::Absent {
@@ -181,11 +222,8 @@ impl Writer {
     fn begin_abort(&mut self) -> Option<impl Future<Output = ()> + use<>> {
         self.sending.clear();
         let State::Open(id) = std::mem::replace(&mut self.state, State::Idle) else { return None };
-        // Whoever aborts is leaving, and should not be kept by a store that is down.
-        let remote = Remote { attempts: self.remote.attempts.min(4), ..self.remote.clone() };
-        Some(async move {
-            let _ = remote.retrying(0, || remote.backend().abort_upload(&remote.key, &id)).await;
-        })
+        let remote = self.remote.clone();
+        Some(async move { remote.abort_upload(&id).await })
     }
 }
 
@@ -207,23 +245,36 @@ fn part_size(index: usize) -> usize {
 async fn send_part(remote: Remote, id: String, index: usize, part: Vec<Bytes>) -> Attempt<Part> {
     // Even a store without checksums may keep its parts in one that has them.
     let content = Content::new(part, true).await?;
+    let (misreports, mismatches) = (&remote.store.misreports_md5, AtomicU32::new(0));
     let send = || async {
         let mut part = remote.backend().put_part(&remote.key, &id, index, &content).await?;
-        part.md5 = part.md5.filter(|_| !remote.store.misreports_md5.load(Ordering::Relaxed));
-        if part.md5.is_some() && part.md5 != content.md5 {
+        let differs = part.md5.is_some() && part.md5 != content.md5;
+        // Completing a damaged upload would replace a sound file, so another file decides whether
+        // it is the store's ETags that are wrong.
+        if differs
+            && !misreports.load(Ordering::Relaxed)
+            && mismatches.fetch_add(1, Ordering::Relaxed) == 1
+        {
+            misreports.fetch_or(remote.misreports_parts().await, Ordering::Relaxed);
+        }
+        if misreports.load(Ordering::Relaxed) {
+            part.md5 = None;
+        } else if differs {
             let cause = format!("the store accepted part {} and kept other bytes", index + 1);
             return Err(Fault::transient(cause));
         }
         Ok(part)
     };
-    remote.retrying(content.size, send).await
+    let part = remote.retrying(content.size, send).await?;
+    remote.store.takes_parts.store(true, Ordering::Relaxed);
+    Ok(part)
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn largest_object_fits_the_limits_on_parts() {
-        let sizes = (0..10_000).map(|index| super::part_size(index) as u64);
+        let sizes = (0..super::MOST_PARTS).map(|index| super::part_size(index) as u64);
         assert!(sizes.clone().all(|size| (5 << 20..=5 << 30).contains(&size)));
         assert!(sizes.sum::<u64>() > 5 << 40);
     }

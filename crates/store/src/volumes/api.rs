@@ -113,10 +113,11 @@ impl Api {
         let send_with = |token: &str| {
             call.clone().header("authorization", format!("Bearer {token}")).execute(&self.client)
         };
-        let token = self.auth.token().await?;
+        let token = self.auth.token(None).await?;
         let mut response = send_with(&token).await?;
         if response.status() == StatusCode::UNAUTHORIZED
-            && let Some(fresh) = self.auth.replace(&token).await?
+            && let fresh = self.auth.token(Some(&token)).await?
+            && fresh != token
         {
             response = send_with(&fresh).await?;
         }

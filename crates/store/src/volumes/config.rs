@@ -1,4 +1,5 @@
-//! Finds the workspace and its credentials in options, the environment and `~/.databrickscfg`.
+//! Finds the workspace and its credentials in options, the environment, `~/.databrickscfg` and the
+//! Databricks runtime.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -6,8 +7,11 @@ use std::path::PathBuf;
 
 use url::Url;
 
+use super::cli::Cli;
+use super::runtime::{RuntimeLogin, SignIn};
+
 /// Each option with its environment variable. A profile uses the options' names.
-const KEYS: [(&str, &str); 7] = [
+const KEYS: [(&str, &str); 8] = [
     ("host", "DATABRICKS_HOST"),
     ("token", "DATABRICKS_TOKEN"),
     ("client_id", "DATABRICKS_CLIENT_ID"),
@@ -15,31 +19,55 @@ const KEYS: [(&str, &str); 7] = [
     ("profile", "DATABRICKS_CONFIG_PROFILE"),
     ("auth_type", "DATABRICKS_AUTH_TYPE"),
     ("workspace_id", "DATABRICKS_WORKSPACE_ID"),
+    ("cli_path", "DATABRICKS_CLI_PATH"),
 ];
 
 type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 // Only tests can print these two, so that no secret reaches a log.
+#[derive(Clone)]
 #[cfg_attr(test, derive(Debug))]
-pub(super) struct Config {
+pub(crate) struct Config {
     /// Scheme and authority, without a trailing slash.
     pub(super) host: String,
     pub(super) credentials: Credentials,
     pub(super) workspace_id: Option<String>,
 }
 
+#[derive(Clone)]
 #[cfg_attr(test, derive(Debug, PartialEq))]
 pub(super) enum Credentials {
     Token(String),
-    OAuth { client_id: String, client_secret: String },
+    OAuth {
+        client_id: String,
+        client_secret: String,
+    },
+    Cli(Cli),
+    /// Holds the token that the runtime gave first.
+    Runtime(String),
 }
 
 impl Config {
+    pub(crate) fn find(options: &BTreeMap<String, String>) -> Result<Self, String> {
+        Self::resolve(options, &|name| std::env::var(name).ok(), super::runtime::sign_in)
+    }
+
+    pub(crate) fn kind_of_credential(&self) -> &'static str {
+        match self.credentials {
+            Credentials::Token(_) => "a personal access token",
+            Credentials::OAuth { .. } => "a service principal",
+            Credentials::Cli(_) => "the login of the databricks command",
+            Credentials::Runtime(_) => "the login of this notebook or job",
+        }
+    }
+
     /// In order of precedence: the options, a profile that they name, the environment, and a
-    /// profile that it names. With no host or credential in any, the `DEFAULT` profile.
-    pub(super) fn resolve(
+    /// profile that it names. With no host or credential in any, the `DEFAULT` profile. With no
+    /// credential there either, the runtime's login, and then that of the `databricks` command.
+    fn resolve(
         options: &BTreeMap<String, String>,
         env: Environment,
+        sign_in: SignIn,
     ) -> Result<Self, String> {
         let known = KEYS.map(|(key, _)| key);
         if let Some(key) = options.keys().find(|key| !known.contains(&key.as_str())) {
@@ -64,32 +92,54 @@ impl Config {
         let mut settings = given;
         settings.fill_from(ambient);
 
-        let host = settings.get("host").ok_or(
-            "no Databricks workspace is set; set DATABRICKS_HOST, pass the storage option host, \
-             or add a profile to ~/.databrickscfg",
+        let host = settings.get("host").map(origin).transpose()?;
+        let workspace_id = settings.get("workspace_id").map(str::to_owned);
+        if matches!(kind, None | Some(AuthKind::Runtime))
+            && let Some(RuntimeLogin { host: own, token, workspace_id: own_id }) = sign_in()?
+            // Its token must not go to another workspace.
+            && let (own, _) = origin(&own)?
+            && (kind.is_some() || host.as_ref().is_none_or(|(host, _)| *host == own))
+        {
+            let credentials = Credentials::Runtime(token);
+            return Ok(Self { host: own, credentials, workspace_id: workspace_id.or(own_id) });
+        }
+        let (host, id_in_url) = host.ok_or(
+            "no Databricks workspace is set; run `databricks auth login`, set DATABRICKS_HOST, pass \
+             the storage option host, or name a profile in DATABRICKS_CONFIG_PROFILE",
         )?;
-        let (host, id_in_url) = parse_host(host)?;
+        let cli = || {
+            let name = settings.get("cli_path").unwrap_or("databricks");
+            let program = Cli::find(name, &env("PATH").unwrap_or_default())?;
+            let login = settings.get("profile").map_or(["--host", &host], |it| ["--profile", it]);
+            Some(Credentials::Cli(Cli { program, login: login.map(String::from) }))
+        };
         let credentials = match kind {
             Some(AuthKind::Token) => Credentials::Token(settings.require("token")?),
             Some(AuthKind::OAuth) => Credentials::OAuth {
                 client_id: settings.require("client_id")?,
                 client_secret: settings.require("client_secret")?,
             },
-            None => {
-                return Err(format!(
-                    "no credentials for {host}; set DATABRICKS_TOKEN, or DATABRICKS_CLIENT_ID and \
-                     DATABRICKS_CLIENT_SECRET, or name a profile in DATABRICKS_CONFIG_PROFILE"
-                ));
-            }
+            Some(AuthKind::Cli) => cli().ok_or(
+                "the auth_type databricks-cli needs the `databricks` command; install it, or name \
+                 it in DATABRICKS_CLI_PATH",
+            )?,
+            None | Some(AuthKind::Runtime) => cli().ok_or_else(|| {
+                format!(
+                    "no credentials for {host}; run `databricks auth login`, set DATABRICKS_TOKEN, \
+                     or DATABRICKS_CLIENT_ID and DATABRICKS_CLIENT_SECRET, or name a profile in \
+                     DATABRICKS_CONFIG_PROFILE"
+                )
+            })?,
         };
-        let workspace_id = settings.get("workspace_id").map(str::to_owned).or(id_in_url);
-        Ok(Self { host, credentials, workspace_id })
+        Ok(Self { host, credentials, workspace_id: workspace_id.or(id_in_url) })
     }
 }
 
 enum AuthKind {
     Token,
     OAuth,
+    Cli,
+    Runtime,
 }
 
 #[derive(Default)]
@@ -133,13 +183,15 @@ impl Settings {
         match (self.get("auth_type"), token, oauth) {
             (Some("pat"), ..) | (None, true, false) => Ok(Some(AuthKind::Token)),
             (Some("oauth-m2m"), ..) | (None, false, true) => Ok(Some(AuthKind::OAuth)),
+            (Some("databricks-cli"), ..) => Ok(Some(AuthKind::Cli)),
+            (Some("runtime" | "runtime-oauth"), ..) => Ok(Some(AuthKind::Runtime)),
             (None, false, false) => Ok(None),
             (None, true, true) => Err("both a Databricks token and an OAuth client are set; remove \
                  one, or set DATABRICKS_AUTH_TYPE or the storage option auth_type to pat or oauth-m2m"
                 .into()),
             (Some(other), ..) => Err(format!(
-                "the Databricks auth_type \"{other}\" is not supported; use a token (pat) or a \
-                 service principal (oauth-m2m)"
+                "the Databricks auth_type \"{other}\" is not supported; use a token (pat), a \
+                 service principal (oauth-m2m), or `databricks auth login` (databricks-cli)"
             )),
         }
     }
@@ -181,7 +233,7 @@ fn read_profile(name: Option<&str>, env: Environment) -> Result<Settings, String
 }
 
 /// The origin, and the workspace id that an address copied from a browser carries.
-fn parse_host(host: &str) -> Result<(String, Option<String>), String> {
+pub(super) fn origin(host: &str) -> Result<(String, Option<String>), String> {
     let address = if host.contains("://") { host.to_owned() } else { format!("https://{host}") };
     let url = Url::parse(&address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     // The value is not quoted, in case it is a secret put in the wrong place.
@@ -202,6 +254,8 @@ mod tests {
         # token = commented-secret\nworkspace_id = 42\n\
         [bare]\nhost = bare.test\n\
         [browser]\nhost = browser.test\nauth_type = databricks-cli\n";
+    const RUNTIME: (&str, &str) = ("DATABRICKS_RUNTIME_VERSION", "17.3");
+    const NO_FILE: (&str, &str) = ("DATABRICKS_CONFIG_FILE", "~/none");
     const HOST: (&str, &str) = ("DATABRICKS_HOST", "env.test");
     const TOKEN: (&str, &str) = ("DATABRICKS_TOKEN", "env-secret");
     const ID: (&str, &str) = ("DATABRICKS_CLIENT_ID", "env-id");
@@ -215,7 +269,14 @@ mod tests {
         std::fs::write(home.path().join(".databrickscfg"), FILE).unwrap();
         let mut env = owned(env);
         env.insert("HOME".into(), home.path().to_str().unwrap().into());
-        Config::resolve(&owned(options), &|name| env.get(name).cloned())
+        let sign_in: SignIn = match env.contains_key(RUNTIME.0) {
+            true => || {
+                let (host, token) = ("https://own.test/".into(), "runtime-secret".into());
+                Ok(Some(RuntimeLogin { host, token, workspace_id: None }))
+            },
+            false => || Ok(None),
+        };
+        Config::resolve(&owned(options), &|name| env.get(name).cloned(), sign_in)
     }
 
     #[track_caller]
@@ -283,6 +344,15 @@ mod tests {
     }
 
     #[test]
+    fn runtime_comes_last_and_serves_only_its_own_workspace() {
+        let own = || Credentials::Runtime("runtime-secret".into());
+        assert_gives(resolve(&[], &[RUNTIME, NO_FILE]), "https://own.test", own());
+        assert_gives(resolve(&[("host", "own.test")], &[RUNTIME]), "https://own.test", own());
+        assert_gives(resolve(&[], &[RUNTIME, HOST, TOKEN]), "https://env.test", token(TOKEN.1));
+        assert_refused(resolve(&[], &[RUNTIME, HOST]), "no credentials for https://env.test");
+    }
+
+    #[test]
     fn address_from_a_browser_gives_the_workspace_id() {
         let config = resolve(&[("host", "https://a.test/browse?o=7#x")], &[TOKEN]).unwrap();
         assert_eq!(config.host, "https://a.test");
@@ -296,6 +366,6 @@ mod tests {
         assert_refused(resolve(&[("profile", "browser")], &[]), "databricks-cli");
         assert_refused(resolve(&[("host", "ftp://my-secret")], &[TOKEN]), "https://");
         assert_refused(resolve(&[], &[HOST, ID]), "DATABRICKS_CLIENT_SECRET");
-        assert_refused(resolve(&[], &[("DATABRICKS_CONFIG_FILE", "~/none")]), "DATABRICKS_HOST");
+        assert_refused(resolve(&[], &[NO_FILE]), "DATABRICKS_HOST");
     }
 }

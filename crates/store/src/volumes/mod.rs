@@ -5,13 +5,14 @@
 
 mod api;
 mod auth;
+mod cli;
 mod config;
 mod download;
 mod list;
 mod multipart;
 mod reply;
+mod runtime;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -27,7 +28,8 @@ use object_store::{
 };
 
 use api::{Api, Call};
-use config::Config;
+pub(crate) use config::Config;
+pub use runtime::{RuntimeLogin, on_databricks_runtime};
 
 const STORE: &str = "Databricks Volumes";
 const CONCURRENT_DELETES: usize = 10;
@@ -40,18 +42,13 @@ pub(crate) struct Volumes {
 
 impl Volumes {
     /// `volume` is `catalog/schema/volume`. Nothing is sent until the store is used.
-    pub(crate) fn new(
-        volume: &str,
-        options: &BTreeMap<String, String>,
-        client: HttpClient,
-    ) -> Result<Self, String> {
+    pub(crate) fn new(volume: &str, config: Config, client: HttpClient) -> Result<Self, String> {
         let volume = volume.trim_matches('/');
         if !Path::parse(volume).is_ok_and(|path| path.parts().count() == 3) {
             return Err(format!(
                 "\"{volume}\" does not name a volume; write dbfs:/Volumes/CATALOG/SCHEMA/VOLUME/PATH"
             ));
         }
-        let config = Config::resolve(options, &|name| std::env::var(name).ok())?;
         Ok(Self { api: Arc::new(Api::new(volume, config, client)) })
     }
 

@@ -1,7 +1,6 @@
 //! Datasets and models on the Hugging Face Hub, for reading.
 
 use std::ops::Range;
-use std::path::PathBuf;
 
 use async_trait::async_trait;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -69,6 +68,10 @@ impl Backend for Hub {
         Abilities { deep_listing: true, ..Abilities::default() }
     }
 
+    fn credential(&self) -> String {
+        self.files.credential()
+    }
+
     async fn head(&self, key: &str) -> Attempt<Head> {
         self.files.head(&escaped(key)).await.map_err(advise)
     }
@@ -81,7 +84,7 @@ impl Backend for Hub {
     async fn list(&self, folder: &str, deep: bool, token: Option<String>) -> Attempt<Page> {
         let query = token.unwrap_or_else(|| format!("recursive={deep}"));
         let url = format!("{}?{query}", crate::child(&self.tree, &escaped(folder)));
-        let response = match self.files.request(&url, None).await {
+        let response = match self.files.request(Web::start_at(&url)?, None).await {
             Err(fault) if fault.kind == ErrorKind::NotFound && !folder.is_empty() => {
                 return Ok(Page::default());
             }
@@ -113,10 +116,14 @@ fn escaped(path: &str) -> String {
 /// From the environment, or as `hf auth login` left it.
 fn ambient_token() -> Option<String> {
     env(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]).or_else(|| {
-        let home = env(&["HF_HOME"]).map(PathBuf::from);
-        let home = home.or_else(|| Some(std::env::home_dir()?.join(".cache/huggingface")))?;
-        let token = std::fs::read_to_string(home.join("token")).ok()?;
-        Some(token.trim().to_owned()).filter(|token| !token.is_empty())
+        let path = |name| env(&[name]).and_then(|text| crate::parse::absolute(&text).ok());
+        let caches =
+            || path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let home = || path("HF_HOME").or_else(|| Some(caches()?.join("huggingface")));
+        let file = path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))?;
+        let token = std::fs::read_to_string(file).ok()?;
+        Some(token.trim_start_matches('\u{feff}').trim().to_owned())
+            .filter(|token| !token.is_empty())
     })
 }
 

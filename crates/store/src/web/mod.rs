@@ -2,7 +2,9 @@
 
 pub(crate) mod hub;
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,9 +15,10 @@ use http::header::{ACCEPT_ENCODING, AUTHORIZATION, RANGE};
 use http::{HeaderMap, StatusCode};
 use object_store::client::{HttpClient, HttpRequestBody, HttpResponse};
 use percent_encoding::percent_decode_str;
+use tokio::sync::Mutex;
 use url::Url;
 
-use crate::error::{Attempt, Fault};
+use crate::error::{Attempt, Fault, Retry};
 use crate::process::PerProcess;
 use crate::remote::backend::{Backend, Download, Head, Page};
 use crate::reply::{self, header};
@@ -23,6 +26,7 @@ use crate::settings::{Settings, header_safe};
 use crate::{ErrorKind, Stat};
 
 const REDIRECTS: usize = 10;
+const MOST_KEPT_ADDRESSES: usize = 1024;
 /// A server that ignores ranges sends the file from its start for every piece.
 const LARGEST_WITHOUT_RANGES: u64 = 64 << 20;
 
@@ -31,10 +35,23 @@ pub(crate) struct Web {
     root: String,
     authorization: Option<String>,
     client: PerProcess<Attempt<HttpClient>>,
+    /// Where each file's redirects have led. The Hub limits how often it may be asked that.
+    addresses: PerProcess<Mutex<HashMap<String, KeptAddress>>>,
 }
+
+type KeptAddress = Arc<Mutex<Option<Target>>>;
 
 struct Reply {
     response: HttpResponse,
+    /// The address that gave it.
+    target: Target,
+}
+
+#[derive(Clone)]
+struct Target {
+    url: Url,
+    /// False once a redirect has named a host.
+    gets_credential: bool,
     /// The Hub names a large file's version in its redirect; the CDN has an ETag of its own.
     linked_etag: Option<String>,
 }
@@ -56,40 +73,43 @@ impl Web {
     }
 
     fn new(root: String, authorization: Option<String>) -> Self {
-        Self { root, authorization, client: PerProcess::new() }
+        Self { root, authorization, client: PerProcess::new(), addresses: PerProcess::new() }
+    }
+
+    fn start_at(url: &str) -> Attempt<Target> {
+        let url = Url::parse(url).map_err(|_| malformed())?;
+        Ok(Target { url, gets_credential: true, linked_etag: None })
     }
 
     /// Follows redirects itself, so that the credential goes only where a redirect names no host.
-    async fn request(&self, url: &str, range: Option<&Range<u64>>) -> Attempt<Reply> {
+    async fn request(&self, target: Target, range: Option<&Range<u64>>) -> Attempt<Reply> {
         let client = self.client.get(connect).as_ref().map_err(Fault::clone)?;
-        let wrong =
-            || Fault::invalid("the address, or one that it leads to, is malformed; check it");
-        let mut url = Url::parse(url).map_err(|_| wrong())?;
-        let mut authorization = self.authorization.as_ref();
-        let mut linked_etag = None;
+        let Target { mut url, mut gets_credential, mut linked_etag } = target;
         for _ in 0..REDIRECTS {
             url.set_fragment(None);
             let mut request = http::Request::get(url.as_str()).header(ACCEPT_ENCODING, "identity");
             if let Some(Range { start, end }) = range {
                 request = request.header(RANGE, format!("bytes={start}-{}", end - 1));
             }
-            if let Some(authorization) = authorization {
+            if let Some(authorization) = self.authorization.as_ref().filter(|_| gets_credential) {
                 request = request.header(AUTHORIZATION, authorization);
             }
-            let request = request.body(HttpRequestBody::empty()).map_err(|_| wrong())?;
+            let request = request.body(HttpRequestBody::empty()).map_err(|_| malformed())?;
             let response = client.execute(request).await.map_err(|error| reply::broken(&error))?;
             let (status, headers) = (response.status(), response.headers());
             linked_etag = linked_etag.or(header(headers, "x-linked-etag").map(str::to_owned));
             if status.is_success() || status == StatusCode::RANGE_NOT_SATISFIABLE {
-                return Ok(Reply { response, linked_etag });
+                return Ok(Reply {
+                    response,
+                    target: Target { url, gets_credential, linked_etag },
+                });
             }
             let Some(target) = header(headers, "location").filter(|_| status.is_redirection())
             else {
                 return Err(reply::refusal(response).await.0);
             };
-            let next = url.join(target).map_err(|_| wrong())?;
-            authorization = authorization
-                .filter(|_| Url::parse(target).is_err() && next.origin() == url.origin());
+            let next = url.join(target).map_err(|_| malformed())?;
+            gets_credential &= Url::parse(target).is_err() && next.origin() == url.origin();
             if url.scheme() == "https" && next.scheme() != "https" {
                 return Err(Fault::invalid(
                     "it redirects from HTTPS to plain HTTP; name that address if you trust it",
@@ -100,9 +120,51 @@ impl Web {
         Err(Fault::invalid("it redirects without end; check the address"))
     }
 
-    async fn download(&self, key: &str, range: Option<&Range<u64>>) -> Attempt<Download> {
-        let Reply { response, linked_etag } =
-            self.request(&[&self.root, key].concat(), range).await?;
+    async fn kept_address(&self, key: &str) -> KeptAddress {
+        let mut all = self.addresses.get(Mutex::default).lock().await;
+        if all.len() >= MOST_KEPT_ADDRESSES && !all.contains_key(key) {
+            all.clear();
+        }
+        all.entry(key.to_owned()).or_default().clone()
+    }
+
+    /// Follows a file's redirects from the start, and keeps their end.
+    async fn resolve(
+        &self,
+        key: &str,
+        range: Option<&Range<u64>>,
+        kept: &mut Option<Target>,
+    ) -> Attempt<Reply> {
+        let reply = self.request(Self::start_at(&[&self.root, key].concat())?, range).await?;
+        *kept = Some(reply.target.clone());
+        Ok(reply)
+    }
+
+    /// Asks for the file as it is now.
+    async fn request_anew(&self, key: &str, range: Option<&Range<u64>>) -> Attempt<Reply> {
+        self.resolve(key, range, &mut *self.kept_address(key).await.lock().await).await
+    }
+
+    /// Asks where the file was found before, until that address fails, as it does on expiring.
+    async fn request_again(&self, key: &str, range: &Range<u64>) -> Attempt<Reply> {
+        let (address, mut failed) = (self.kept_address(key).await, None);
+        loop {
+            // Held while resolving, so that concurrent ranges share the answer.
+            let mut kept = address.lock().await;
+            let Some(target) = kept.clone().filter(|it| Some(&it.url) != failed.as_ref()) else {
+                return self.resolve(key, Some(range), &mut kept).await;
+            };
+            drop(kept);
+            match self.request(target.clone(), Some(range)).await {
+                Err(fault) if !matches!(fault.retry, Retry::After(_)) && failed.is_none() => {}
+                reply => return reply,
+            }
+            failed = Some(target.url);
+        }
+    }
+
+    async fn download(reply: Reply, range: Option<&Range<u64>>) -> Attempt<Download> {
+        let Reply { response, target: Target { linked_etag, .. } } = reply;
         let (parts, body) = response.into_parts();
         let headers = &parts.headers;
         let mut body = body.bytes_stream().map_err(|error| reply::broken(&error)).boxed();
@@ -143,11 +205,20 @@ impl Web {
 impl Backend for Web {
     /// A signed URL allows GET only, and HEAD often leaves out the length.
     async fn head(&self, key: &str) -> Attempt<Head> {
-        Ok(self.download(key, Some(&(0..1))).await?.head)
+        let first = Some(&(0..1));
+        Ok(Self::download(self.request_anew(key, first).await?, first).await?.head)
     }
 
     async fn get(&self, key: &str, range: Option<Range<u64>>) -> Attempt<Download> {
-        self.download(key, range.as_ref()).await
+        let reply = match &range {
+            Some(range) => self.request_again(key, range).await?,
+            None => self.request_anew(key, None).await?,
+        };
+        Self::download(reply, range.as_ref()).await
+    }
+
+    fn credential(&self) -> String {
+        self.authorization.as_ref().map_or("none", |_| "a token or password").into()
     }
 
     async fn list(&self, _: &str, _: bool, _: Option<String>) -> Attempt<Page> {
@@ -188,4 +259,8 @@ fn no_ranges() -> Fault {
     let cause = "the server cannot send parts of the file, which is needed above 64 MiB; \
                  download it first, or pipe it in";
     Fault::new(ErrorKind::Unsupported, cause)
+}
+
+fn malformed() -> Fault {
+    Fault::invalid("the address, or one that it leads to, is malformed; check it")
 }

@@ -26,6 +26,9 @@ pub struct MdsColumns {
     pub(super) with_nulls: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) inherited: Option<Inherited>,
+    /// For `EncodingOptions::offers_to_keep`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) offers_to_keep: bool,
 }
 
 /// What appended shards take over from those that are there.
@@ -39,7 +42,7 @@ pub(super) struct Inherited {
 impl MdsColumns {
     /// For rows that hold no nulls.
     pub fn of_schema(schema: SchemaRef) -> Self {
-        Self { schema, with_nulls: BTreeSet::new(), inherited: None }
+        Self { schema, with_nulls: BTreeSet::new(), inherited: None, offers_to_keep: false }
     }
 
     /// Looks at statistics, and at rows where those do not tell. The parts of a split dataset all
@@ -94,6 +97,7 @@ impl MdsColumns {
 
     pub(super) fn encodings(&self, options: &MdsOptions) -> Result<(EncodingPlan, Layout)> {
         let mut options = options.clone();
+        options.mapping.offers_to_keep = self.offers_to_keep;
         if let Some(Inherited { encodings, compression, hashes }) = self.inherited.clone() {
             options.mapping.fixed = encodings;
             options.compression = options.compression.or(compression);

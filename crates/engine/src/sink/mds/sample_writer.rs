@@ -7,7 +7,7 @@ use super::options::MdsOptions;
 use super::shard_writer::{Limits, MOST_UPLOADS, RowOrigin, ShardWriter};
 use super::sink::{MdsJob, MdsSink};
 use crate::exec::Pool;
-use crate::job::{Address, Existing, Task};
+use crate::job::{Address, Existing, JobOptions, Task};
 use crate::source::Position;
 use crate::{Error, Monitor, Resources, Result};
 
@@ -60,7 +60,8 @@ impl SampleWriter {
     ) -> Result<Self> {
         let mut sink = MdsSink::new(out, MdsOptions::default())?;
         sink.allows_empty = true;
-        let job = MdsJob::for_callers_rows(sink, existing, (None, false), true, monitor)?;
+        let job = JobOptions { existing, ..JobOptions::default() };
+        let job = MdsJob::for_callers_rows(sink, job, (None, false), true, monitor)?;
         let open = (shard_writer(layout, uploads, Resources::default()), job.attempt(0, monitor)?);
         Ok(Self { job, open: Some(open), token: None, rows: 0 })
     }

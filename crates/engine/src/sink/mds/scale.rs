@@ -10,7 +10,7 @@ use shardmill_store::Location;
 
 use super::{CallersRows, Indexes, MdsOptions, MdsSink, merge_index};
 use crate::Report;
-use crate::job::{Address, Attempt, Existing, Output, Receipt, seal};
+use crate::job::{Address, Attempt, Output, Receipt, seal};
 
 const PARTS: usize = 100_000;
 const CHILD_FOLDER: &str = "SHARDMILL_TEST_FOLDER";
@@ -48,7 +48,7 @@ fn commit(out: &Location) -> Report {
     let options = serde_json::from_str::<MdsOptions>(r#"{"mapping": {"encodings": {"a": "str"}}}"#);
     let sink =
         MdsSink::new(Address::of(out.clone(), &Default::default()), options.unwrap()).unwrap();
-    let job = sink.open(CallersRows::Samples, Indexes::Root, Existing::Refuse, &()).unwrap();
+    let job = sink.open(CallersRows::Samples, Indexes::Root, Default::default(), &()).unwrap();
     let output = job.output();
     job.publish((0..PARTS).map(|task| finish_attempt(&output, &layout, task)).collect(), &())
         .unwrap()

@@ -18,8 +18,7 @@ use super::shard_writer::{Limits, MOST_UPLOADS, RowOrigin, ShardWriter};
 use crate::column_info::ColumnInfo;
 use crate::exec::Weigh;
 use crate::job::{
-    Address, Existing, FolderFormat, Job, JobOptions, Names, Output, Receipts, Report, Sink, Task,
-    TaskWriter,
+    Address, FolderFormat, Job, JobOptions, Names, Output, Receipts, Report, Sink, Task, TaskWriter,
 };
 use crate::plan::{Dataset, Request, Stream};
 use crate::source::index_file::IndexFile;
@@ -39,7 +38,11 @@ pub type MdsJob = Job<MdsSink>;
 
 /// What the driver knows of rows that Spark or Ray Data make.
 pub enum CallersRows {
-    Batches(SchemaRef),
+    Batches {
+        schema: SchemaRef,
+        /// Whether the caller would find the columns with nulls, if the user asked to keep them.
+        offers_to_keep: bool,
+    },
     /// The first task with rows decides the encodings for all.
     Unknown,
     /// Tasks encode them, in the options' encodings.
@@ -57,18 +60,27 @@ impl MdsSink {
         self,
         rows: CallersRows,
         indexes: Indexes,
-        existing: Existing,
+        options: JobOptions,
         monitor: &dyn Monitor,
     ) -> Result<MdsJob> {
         let columns = match rows {
-            CallersRows::Batches(schema) => {
-                let columns = MdsColumns::of_schema(schema);
+            CallersRows::Batches { schema, offers_to_keep } => {
+                let mut columns = MdsColumns { offers_to_keep, ..MdsColumns::of_schema(schema) };
+                if let Some(base) = self.base(options.append, monitor)? {
+                    columns = base.fit(columns, &self.options)?;
+                }
                 columns.encodings(&self.options).map(|_| (Some(columns), false))?
             }
             CallersRows::Unknown => (None, true),
             CallersRows::Samples => self.options.sample_layout().map(|_| (None, false))?,
         };
-        Job::for_callers_rows(Self { indexes, ..self }, existing, columns, false, monitor)
+        Job::for_callers_rows(Self { indexes, ..self }, options, columns, false, monitor)
+    }
+
+    /// The dataset that an append adds to.
+    fn base(&self, append: bool, monitor: &dyn Monitor) -> Result<Option<Base>> {
+        let index = append.then(|| IndexFile::find(self.folder(), monitor)).transpose()?.flatten();
+        index.map_or(Ok(None), |index| Base::read(&index, monitor))
     }
 
     /// The columns that rows of this schema get by default, if they hold no nulls.
@@ -146,8 +158,7 @@ impl Sink for MdsSink {
     }
 
     fn plan(&self, dataset: &Dataset, append: bool, monitor: &dyn Monitor) -> Result<MdsColumns> {
-        let index = append.then(|| IndexFile::find(self.folder(), monitor)).transpose()?.flatten();
-        let base = index.map(|index| Base::read(&index, monitor)).transpose()?.flatten();
+        let base = self.base(append, monitor)?;
         let columns = MdsColumns::of(dataset, &self.options, monitor)?;
         let columns = match base {
             Some(base) => base.fit(columns, &self.options)?,

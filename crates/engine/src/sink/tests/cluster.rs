@@ -40,7 +40,8 @@ impl Scene {
     fn plan(&self, indexes: Indexes) -> MdsJob {
         let options = MdsOptions { shard_size: Some(Size(SHARD_BYTES)), ..Default::default() };
         let sink = MdsSink::new(Address::of(self.out.clone(), &Options::new()), options).unwrap();
-        let job = sink.open(CallersRows::Unknown, indexes, Existing::Overwrite, &()).unwrap();
+        let options = JobOptions { existing: Existing::Overwrite, ..JobOptions::default() };
+        let job = sink.open(CallersRows::Unknown, indexes, options, &()).unwrap();
         MdsJob::from_description(&job.describe().unwrap()).unwrap()
     }
 

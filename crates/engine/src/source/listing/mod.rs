@@ -10,9 +10,9 @@ mod splits;
 mod tables;
 mod walk;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future, stream};
 use shardmill_mds::index::FILE_NAME;
-use shardmill_store::{Location, Options};
+use shardmill_store::{Location, Options, Stat};
 
 use braces::is_web;
 pub(super) use braces::with_braces_expanded;
@@ -87,19 +87,14 @@ pub(super) fn list(
     }
     let (files, tables, unfinished) = Default::default();
     let mut listing = Listing { options, monitor, files, tables, unfinished };
-    let probes = locate(inputs, &options.storage_options).map(|location| async move {
-        let location = location?;
-        Ok::<_, Error>((location.stat().await?, location))
-    });
+    let probes = locate(inputs, &options.storage_options)
+        .enumerate()
+        .map(|(at, location)| probe(location, at == 0 && options.format.is_none()));
     let mut probes = stream::iter(probes).buffered(CONCURRENT_STATS).ready_chunks(CONCURRENT_STATS);
     let mut typed = inputs.iter();
     while let Some(probed) = wait(monitor, probes.next())? {
         for (probe, input) in probed.into_iter().zip(&mut typed) {
-            let (stat, location) = probe?;
-            let is_first = listing.files.count() == 0 && listing.tables.is_empty();
-            if options.format.is_none() && is_first && is_mds(&location, stat.is_some(), monitor)? {
-                return Ok(Listed::Mds);
-            }
+            let Some((stat, location)) = probe? else { return Ok(Listed::Mds) };
             match stat {
                 Some(stat) => listing.files.push_named(&location, stat),
                 None => listing.expand(input, location)?,
@@ -113,11 +108,25 @@ pub(super) fn list(
     listing.finish(&inputs[0])
 }
 
-fn is_mds(location: &Location, is_file: bool, monitor: &dyn Monitor) -> Result<bool> {
-    if is_file {
-        return Ok(location.name() == FILE_NAME);
-    }
-    Ok(wait(monitor, location.join(FILE_NAME).stat())?.is_ok_and(|stat| stat.is_some()))
+/// An input with its file's version, if it is a file. `None` if it `may_be_mds`, and is.
+async fn probe(
+    location: Result<Location>,
+    may_be_mds: bool,
+) -> Result<Option<(Option<Stat>, Location)>> {
+    let location = location?;
+    let index = location.join(FILE_NAME);
+    let has_index = async || may_be_mds && index.stat().await.is_ok_and(|stat| stat.is_some());
+    // Asking for both at once saves a round trip, but a web address may be signed for one file.
+    let (stat, is_folder_of_mds) = match is_web(&location.url()) {
+        false => future::join(location.stat(), has_index()).await,
+        true => match location.stat().await {
+            Ok(None) => (Ok(None), has_index().await),
+            stat => (stat, false),
+        },
+    };
+    let stat = stat?;
+    let is_mds = stat.map_or(is_folder_of_mds, |_| may_be_mds && location.name() == FILE_NAME);
+    Ok((!is_mds).then_some((stat, location)))
 }
 
 impl Listing<'_> {

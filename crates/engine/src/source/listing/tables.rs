@@ -117,7 +117,7 @@ pub(super) fn find<'a>(
     let own = marked.first().filter(|(below, _)| below.is_empty());
     let found = match own {
         Some((_, kind)) => Some((folder.clone(), String::new(), *kind)),
-        None => above(folder, monitor)?,
+        None => wait(monitor, above(folder))??,
     };
     let is_read = |below: &str| names.clone().any(|name| name.starts_with(below) && is_data(name));
     match (found, marked.iter().find(|(below, _)| is_read(below))) {
@@ -131,7 +131,7 @@ pub(super) fn find<'a>(
 }
 
 /// Whether a file directly in the folder passes the test. False if the folder may not be listed.
-fn holds(folder: &Location, test: fn(&str) -> bool, monitor: &dyn Monitor) -> Result<bool> {
+async fn holds(folder: &Location, test: fn(&str) -> bool) -> Result<bool> {
     let (mut is_found, mut left) = (false, 0..MOST_PROBED);
     let mut visit = |name: &str, _| {
         is_found |= test(name);
@@ -141,17 +141,14 @@ fn holds(folder: &Location, test: fn(&str) -> bool, monitor: &dyn Monitor) -> Re
             ControlFlow::Continue(())
         }
     };
-    match wait(monitor, folder.list(&|_| false, &mut visit))? {
+    match folder.list(&|_| false, &mut visit).await {
         Err(error) if error.kind() == store::ErrorKind::Failed => Err(error.into()),
         _ => Ok(is_found),
     }
 }
 
 /// The table of which a folder is a partition, or Iceberg's `data`, with the path between them.
-fn above(
-    folder: &Location,
-    monitor: &dyn Monitor,
-) -> Result<Option<(Location, String, TableKind)>> {
+async fn above(folder: &Location) -> Result<Option<(Location, String, TableKind)>> {
     // A link or a `..` hides the names of the folders that it leads to.
     let real =
         folder.local_path().and_then(|path| path.canonicalize().ok().filter(|real| real != path));
@@ -160,12 +157,12 @@ fn above(
     while let Some(parent) = at.parent().filter(|_| at.name().contains('=')) {
         folders.insert_str(0, &format!("{}/", at.name()));
         at = parent;
-        if holds(&at.join(LOG_FOLDER), |_| true, monitor)? {
+        if holds(&at.join(LOG_FOLDER), |_| true).await? {
             return Ok(Some((at, folders, TableKind::Delta)));
         }
     }
     match at.parent().filter(|_| at.name() == "data") {
-        Some(root) if holds(&root.join("metadata"), is_iceberg_metadata, monitor)? => {
+        Some(root) if holds(&root.join("metadata"), is_iceberg_metadata).await? => {
             Ok(Some((root, folders, TableKind::Iceberg)))
         }
         _ => Ok(None),
@@ -175,12 +172,15 @@ fn above(
 /// A file that is named is read as it is, but a shell may have named it for a pattern.
 pub(super) fn warn_if_in_table(file: &Location, monitor: &dyn Monitor) -> Result<()> {
     let Some(folder) = file.parent() else { return Ok(()) };
-    let kind = if holds(&folder.join(LOG_FOLDER), |_| true, monitor)? {
+    let (log, mark) = (folder.join(LOG_FOLDER), folder.join(HUDI_PARTITION));
+    let probes = futures::future::join3(holds(&log, |_| true), mark.stat(), above(&folder));
+    let (has_log, mark, table) = wait(monitor, probes)?;
+    let kind = if has_log? {
         Some(TableKind::Delta)
-    } else if matches!(wait(monitor, folder.join(HUDI_PARTITION).stat())?, Ok(Some(_))) {
+    } else if matches!(mark, Ok(Some(_))) {
         Some(TableKind::Hudi)
     } else {
-        above(&folder, monitor)?.map(|(.., kind)| kind)
+        table?.map(|(.., kind)| kind)
     };
     if let Some((kind, remedy)) = kind.map(|kind| (kind.name(), kind.remedy())) {
         monitor.warn(message![
