@@ -13,7 +13,7 @@ export PYO3_PYTHON=$venv/bin/python PYO3_BUILD_EXTENSION_MODULE=1
 # Without bytecode, each of the tests' many processes would take seconds to import torch.
 unset PYTHONDONTWRITEBYTECODE
 export UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS:-1}
-export PATH=$venv/bin:$PATH:$cache/minio/bin:$cache/azurite/node_modules/.bin:$cache/actionlint/bin
+export PATH=$venv/bin:$PATH:$cache/minio/bin:$cache/azurite/node_modules/.bin:$cache/actionlint/bin:$cache/rclone/bin
 
 has() { command -v "$1" >/dev/null; }
 
@@ -39,6 +39,9 @@ install_requirements() {
 install_servers() {
     if ! has minio && has micromamba; then
         micromamba create --quiet --yes --prefix "$cache/minio" -c conda-forge minio-server
+    fi
+    if ! has rclone && has micromamba; then
+        micromamba create --quiet --yes --prefix "$cache/rclone" -c conda-forge rclone
     fi
     if ! has azurite-blob && has npm; then
         npm install --silent --no-audit --no-fund --prefix "$cache/azurite" azurite@3.35

@@ -16,7 +16,7 @@ from tests.support.servers import FaultProxy, Minio
 
 TIMES_MOSAICML = 2
 LATENCY_SECONDS = 0.05
-SLOWDOWN_WITH_LATENCY = 1.5
+SLOWDOWN_WITH_LATENCY = 1.3
 # The kernel charges a process a page for each access time that its reads update.
 BOOKKEEPING_BYTES = 256 << 10
 

@@ -150,7 +150,7 @@ class Transformable:
         """
         if crop not in ("center", "random", None):
             raise InvalidError(f'crop is {crop!r}; use "center", "random" or None')
-        how = {"column": column, "size": whole_number("size", size), "crop": crop}
+        how = {"column": _image_column(column), "size": whole_number("size", size), "crop": crop}
         return self._then(decode_images={**how, "flip": bool(flip)})
 
     def resize_images(self, column: str = "image", *, size: int = 256, quality: int = 90) -> Self:
@@ -159,7 +159,13 @@ class Transformable:
         The others become JPEG of this `quality`, or PNG if they are partly transparent.
         """
         how = {"size": whole_number("size", size), "quality": whole_number("quality", quality)}
-        return self._then(resize_images={"column": column, **how})
+        return self._then(resize_images={"column": _image_column(column), **how})
+
+
+def _image_column(column: str) -> str:
+    if not isinstance(column, str):
+        raise InvalidError(f"column is {column!r}; pass a column's name, and a size as size=")
+    return column
 
 
 def _folder(path: Path | None) -> str | None:

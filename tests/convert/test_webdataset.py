@@ -116,3 +116,9 @@ def test_version_1_is_read():
     dataset = sm.read(folder / "part-000000.tar")
     assert list(dataset.iter_rows()) == json.loads((folder / "rows.json").read_text())
     assert dataset.schema.field("Id").type == pa.int16()
+
+
+def test_a_name_in_tar_is_one_archive_and_a_key_may_return_with_other_nulls(tmp_path):
+    table = pa.table({"__key__": ["a", "b", "a"], "i": [1, 2, None], "j": [None, 1, 2]})
+    sm.from_arrow(table).write_webdataset(path := tmp_path / "all.tar")
+    assert path.is_file() and pa.table(sm.read(path)).to_pylist() == table.to_pylist()

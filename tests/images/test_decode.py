@@ -149,6 +149,25 @@ def test_a_bad_image_is_an_error_with_its_file_and_row_or_is_skipped(tmp_path, o
     assert (report.rows, report.skipped_rows) == (41, 1)
 
 
+@pytest.mark.filterwarnings("ignore::shardmill.ShardmillWarning")
+def test_skipped_images_are_missing_for_every_consumer(tmp_path):
+    files = [b"junk" if row in (1, 2) else JPEG for row in range(10)]
+    pq.write_table(pa.table({"id": range(10), "image": files}), path := tmp_path / "a.parquet")
+    decoded, kept = sm.read(path, bad_rows="skip").decode_images(size=8), [0, *range(3, 10)]
+    indexed = decoded.indexed()
+    assert [indexed[row]["id"] for row in range(len(indexed))] == kept
+    loader = decoded.skip(4).loader(batch_size=1, shuffle=False)
+    assert [int(batch["id"]) for batch in loader] == kept[4:]
+
+
+def test_a_very_wide_image_is_refused_before_it_is_resized():
+    from PIL import Image
+
+    wide = of_files([saved(Image.new("L", (10_000_000, 1)), "png")])
+    with pytest.raises(ValueError, match="65535 a side"):
+        wide.decode_images(crop=None).count()
+
+
 def test_tiny_files_are_decoded_in_batches_that_stay_small():
     decoded = of_files([saved(picture(8, 8))] * 300).decode_images()
     assert max(batch["image"].nbytes for batch in decoded.iter_batches()) < 4 << 20

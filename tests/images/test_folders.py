@@ -96,6 +96,26 @@ def test_a_damaged_file_fails_the_job_or_is_skipped(tmp_path, out, flags, end):
     assert json.loads(done.stdout).items() >= {"rows": 23, "skipped_rows": 1}.items()
 
 
+def test_what_cannot_be_decoded_is_named_and_with_skip_left_out(tmp_path, out):
+    paths = write_classes(root := tmp_path / "photos")
+    (root / "cat" / "x.bmp").write_bytes(saved(picture(), "bmp"))
+    paths[0].write_bytes(saved(picture(), "gif"))
+    (root / "bird").mkdir()
+    (root / "bird" / "README.txt").write_text("none yet")
+    said = run("convert", root, "--from", "images", "-o", out, "--bad-rows", "skip").stderr
+    assert all(it in said for it in ("cat/x.bmp", "it is GIF", '"bird" holds files but no image'))
+    assert sm.read(out).decode_images(size=8).count() == len(paths) - 1
+
+
+def test_labels_of_other_classes_are_not_mixed(tmp_path):
+    for name in "ab":
+        write_classes(tmp_path / name)
+    (tmp_path / "b" / "cat").rename(tmp_path / "b" / "zebra")
+    with pytest.raises(ValueError, match='"label".*other classes'):
+        mix = sm.mix({name: sm.read_images(tmp_path / name) for name in "ab"})
+        next(iter(mix.loader(batch_size=2, steps=1)))
+
+
 def resized(files, **options):
     return pa.table(of_files(files).resize_images(**options))["image"].to_pylist()
 

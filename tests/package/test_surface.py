@@ -150,6 +150,7 @@ def test_json_keys_are_those_of_the_reference(source, out):
         ("info", source),
         ("verify", out),
         ("clean", out),
+        ("check", out),
     ]:
         assert list(printed(command, *arguments)) == re.findall(r"`(\w+)`", COMMANDS[command][1])
     plan = printed("convert", source, "-o", out / "new", "--dry-run")

@@ -146,6 +146,27 @@ def test_gpu_result_arrives_in_order_and_leaves_no_scratch(query, layout, cudf, 
     assert not engine.config["raise_on_fail"]
 
 
+class Cluster(pl.GPUEngine):
+    """Has what shardmill uses of cuDF-Polars' `RayEngine`. Its last rank may see another disk."""
+
+    nranks, is_shared = 2, True
+
+    def _run(self, function, path):
+        return [function(path), function(path if self.is_shared else f"{path}-elsewhere")]
+
+
+def test_ranks_must_prove_that_they_share_the_scratch_folder(query, layout, out):
+    engine = Cluster()
+    assert sm.from_polars(query, engine=engine).count() == len(query.collect())
+    engine.is_shared = False
+    with pytest.raises(ValueError, match="1 of the 2 GPU workers.*scratch_dir"):
+        sm.from_polars(query, engine=engine).write_mds(out)
+    engine.is_shared, engine.rank = True, 0
+    with pytest.raises(ValueError, match="SPMDEngine"):
+        sm.from_polars(query, engine=engine).write_mds(out)
+    assert not out.exists()
+
+
 def test_scratch_is_removed_when_the_sink_fails(query, layout, tmp_path, out):
     dataset = sm.from_polars(query, engine="gpu", scratch_dir=tmp_path / "scratch")
     with pytest.raises(ValueError, match="text"):

@@ -3,7 +3,10 @@
 import datetime as dt
 import json
 import os
+import pickle
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -13,7 +16,7 @@ import pytest
 import shardmill as sm
 from shardmill import spark as adapter
 from shardmill.spark import dataframe_to_mds, infer_dataframe_schema
-from tests.support import reference
+from tests.support import databricks, reference
 from tests.support.cluster_checks import (
     PATIENCE,
     assert_only_dataset,
@@ -203,6 +206,62 @@ def test_a_null_is_an_error_whose_remedies_work(spark, out):
     assert [row["gap"] for row in reference.read(out)] == [0, None, 2]
 
 
+def with_gaps(spark):
+    return spark.range(0, 8, 1, 2).selectExpr(
+        "id",
+        "nullif(id, 6) AS `a.b`",
+        "if(id = 5, NULL, string(id)) AS text",
+        "array(id, nullif(id, 7)) AS list",
+        "if(id = 7, NULL, binary('x')) AS blob",
+        "nullif(id, 99) AS whole",
+    )
+
+
+def test_a_null_is_named_with_its_partition_its_row_and_the_other_columns(session, out):
+    said = r'partition 1: row 2, column "text".*"a\.b", "blob", "list" too; pass nulls="keep"'
+    with pytest.raises(Exception, match=said):
+        dataframe_to_mds(with_gaps(session), mds_kwargs={"out": str(out)})
+
+
+@pytest.mark.parametrize("has_columns", [False, True])
+def test_nulls_are_kept_in_the_columns_that_have_them(session, out, has_columns):
+    frame = with_gaps(session)
+    columns = {"columns": infer_dataframe_schema(frame)} if has_columns else {}
+    with pytest.warns(sm.ShardmillWarning, match='json: "a.b", "text", "list", "blob"$'):
+        dataframe_to_mds(frame, mds_kwargs={"out": str(out), "nulls": "keep", **columns})
+    assert pa.table(sm.read(out)).to_pylist() == [row.asDict() for row in frame.collect()]
+    assert [name for name, it in encodings_of(out).items() if it != "json"] == ["id", "whole"]
+    assert reference.read(out)[5]["text"] is None
+
+
+def test_dropped_rows_are_counted(spark, out):
+    options = {"out": str(out), "nulls": "drop", "fill": {"text": ""}}
+    with pytest.warns(sm.ShardmillWarning, match="left out 2 rows"):
+        dataframe_to_mds(with_gaps(spark), mds_kwargs=options)
+    assert ids_of(out) == list(range(6))
+
+
+def test_workers_use_the_notebooks_login_for_volumes(spark, open_bucket, tmp_path, monkeypatch):
+    volumes = open_bucket("volumes")
+    login = {"host": volumes.proxy.origin, "token": volumes.proxy.server.token}
+    for name in volumes.proxy.env:
+        monkeypatch.delenv(name)
+    # The SDK looks for the runtime once in a process, so another process asks it.
+    runtime = databricks.runtime(tmp_path / "runtime", **login)
+    env = {**os.environ, "PYTHONPATH": str(runtime), "DATABRICKS_RUNTIME_VERSION": "17.3"}
+    plan = (
+        "import pickle, sys, pyarrow as pa; from shardmill.spark import Job, mds_options; "
+        "schema = pa.schema({'id': pa.int64(), 'text': pa.string()}); "
+        "sys.stdout.buffer.write(pickle.dumps(Job.plan(sys.argv[1], mds_options(), schema)))"
+    )
+    job = pickle.loads(
+        subprocess.check_output([sys.executable, "-c", plan, volumes.url("out")], env=env)
+    )
+    assert login["token"] not in repr(job)
+    job.commit(row[0] for row in adapter._batch_tasks(numbered(spark), job).collect())
+    assert sm.read(volumes.url("out"), storage_options=login).count() == ROWS
+
+
 def test_udf_iterable_makes_the_samples(session, out):
     def doubled(frame, factor):
         return ({"id": id * factor, "seen": {id}} for id in frame["id"].tolist())
@@ -315,7 +374,7 @@ if HAS_SPARK_4:
         before = files_of(out)
         assert spark.read.format("mds").load(str(out)).collect() == [(2**64 - 1, [1, 2])]
         frame = numbered(spark, partitions=1)
-        with pytest.raises(Exception, match="already holds a dataset"):
+        with pytest.raises(Exception, match="does not fit the dataset"):
             frame.write.format("mds").mode("append").save(str(out))
         failing = frame.where("id < 399 OR raise_error('bad row') IS NULL")
         with pytest.raises(Exception, match="bad row"):
@@ -323,3 +382,15 @@ if HAS_SPARK_4:
         eventually(lambda: files_of(out) == before)
         frame.write.format("mds").mode("overwrite").save(str(out))
         assert ids_of(out) == list(range(ROWS))
+
+    def test_the_format_mds_appends_all_or_nothing(spark, out):
+        spark.dataSource.register(adapter.MDSDataSource)
+        sm.from_arrow(numbered(spark).toArrow()).write_mds(out, compression="zstd")
+        numbered(spark, ROWS).write.format("mds").mode("append").save(str(out))
+        before = files_of(out)
+        failing = numbered(spark, 2 * ROWS).selectExpr("id", "if(id = 1199, NULL, text) AS text")
+        with pytest.raises(Exception, match='partition 3: row 100, column "text"'):
+            failing.write.format("mds").mode("append").save(str(out))
+        eventually(lambda: files_of(out) == before)
+        assert ids_of(out) == list(range(2 * ROWS))
+        assert {shard["compression"] for shard in index_of(out)["shards"]} == {"zstd"}

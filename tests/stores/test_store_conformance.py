@@ -10,7 +10,6 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from tests.support.paths import ROOT
 from tests.support.servers import (
     Before,
     CutDownload,
@@ -37,49 +36,6 @@ PART = "partNumber|blockid"
 
 def written(size):
     return (bytes(range(251)) * (size // 251 + 1))[:size]
-
-
-@pytest.fixture(scope="session")
-def suite():
-    """The test executable. `--workspace` selects the features that the wheel is built with."""
-    if path := os.environ.get("STORE_SUITE"):
-        return path
-    command = "cargo test --profile quick --workspace --test stores --no-run --message-format json"
-    built = subprocess.check_output(command.split(), cwd=ROOT, text=True)
-    targets = [json.loads(line) for line in built.splitlines()]
-    (path,) = (t["executable"] for t in targets if t.get("target", {}).get("name") == "stores")
-    return path
-
-
-@pytest.fixture
-def run(suite):
-    def run(name, url, options, **env):
-        env = {**os.environ, "STORE_URL": url, "STORE_OPTIONS": json.dumps(options), **env}
-        command = [suite, "--ignored", "--nocapture", name]
-        done = subprocess.run(command, env=env, capture_output=True, text=True)
-        assert done.returncode == 0 and " 0 passed" not in done.stdout, done.stdout + done.stderr
-        return done.stdout
-
-    return run
-
-
-@pytest.fixture
-def act(run):
-    """Gives `value` and `retries`, or `kind` and `error`. Each request has three attempts."""
-
-    def act(action, url, options=None, **env):
-        output = run("scenario::act", url, options or {}, STORE_ACTION=action, **env)
-        return json.loads(output.split("\noutcome ")[1].splitlines()[0])
-
-    return act
-
-
-@pytest.fixture
-def keyless_minio(open_bucket, monkeypatch):
-    minio = open_bucket("minio")
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-        monkeypatch.delenv(name)
-    return minio
 
 
 def test_store_conforms(run, bucket):
@@ -187,7 +143,7 @@ def test_cut_download_continues_for_as_long_as_it_advances(act, bucket):
     assert bucket.proxy.requests[-1].headers["Range"] == "bytes=50000-59999"
 
 
-def test_folder_markers_are_no_files(act, s3):
+def test_folder_markers_of_a_console_are_no_files(act, s3):
     for name in ("in/", "in/a/", "in/a/file", "in/empty/"):
         s3.put(name, b"")
     assert act("list", s3.url("in"))["value"] == ["a/file"]

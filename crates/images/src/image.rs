@@ -10,6 +10,8 @@ use crate::{ImageError, Result, jpeg, raster};
 
 /// A decoded pixel takes four bytes, so this is 512 MiB.
 pub const MOST_PIXELS: u64 = 1 << 27;
+/// JPEG's own limit. Resizing holds rows of the full width, however few the image has.
+const LONGEST_SIDE: u32 = 65_535;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Format {
@@ -105,9 +107,10 @@ impl<'a> Image<'a> {
 
     pub(crate) fn decode(&self, mut needed: Needed) -> Result<Pixels> {
         let Self { bytes, width, height, .. } = *self;
-        if u64::from(width) * u64::from(height) > MOST_PIXELS {
+        if u64::from(width) * u64::from(height) > MOST_PIXELS || width.max(height) > LONGEST_SIDE {
             return Err(ImageError(format!(
-                "it has {width} by {height} pixels, and the limit is {MOST_PIXELS} in all"
+                "it has {width} by {height} pixels, and the limit is {MOST_PIXELS} in all, and \
+                 {LONGEST_SIDE} a side"
             )));
         }
         // A file that is cut short must fail whichever part of it is wanted.

@@ -195,9 +195,11 @@ class Writable:
     ) -> Report:
         """Writes a folder of ordered tar shards, with a file for each value of a row.
 
-        A column `__key__` names the samples. Without one they are numbered.
+        A column `__key__` names the samples. Without one they are numbered. A name that ends in
+        `.tar` is one archive, unless you pass another `max_file_size`.
         """
-        how = {"format": "webdataset", "max_file_size": max_file_size}
+        is_one = os.fspath(folder).lower().endswith(".tar") and max_file_size == "1GiB"
+        how = {"format": "webdataset", "max_file_size": None if is_one else max_file_size}
         job = _job_options(overwrite, resume, part)
         return self._write_file(folder, how, job, storage_options, executor)
 

@@ -40,7 +40,9 @@ class _Source(Datasource):
         count = max(min(parallelism, self._most_tasks), 1)
         size = self._bytes // count or None
         # Older versions of Ray neither set this limit nor take it.
-        limit: Any = {} if per_task_row_limit is None else {"per_task_row_limit": per_task_row_limit}
+        limit: Any = (
+            {} if per_task_row_limit is None else {"per_task_row_limit": per_task_row_limit}
+        )
         return [
             ReadTask(
                 partial(_blocks, self._handle, self._login, index, count),

@@ -13,7 +13,7 @@ from .types import default_encodings, quoted
 
 
 def _null_tests(field: StructField, columns: Container[str]) -> Iterator[tuple[str, str]]:
-    """Each MDS column that the field feeds, and the SQL that tells whether a row has a null there."""
+    """Each MDS column that the field feeds, and the SQL that finds a null there."""
     value = quoted(field.name)
     if f"{field.name}.path" in columns and field.dataType.typeName() == "struct":
         yield field.name, f"{value}.bytes IS NULL"

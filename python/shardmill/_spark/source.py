@@ -53,7 +53,9 @@ class MDSDataSource(datasource.DataSource):
 
     def writer(self, schema: StructType, overwrite: bool) -> _Writer:
         path, storage, options = self._options(_WRITE_OPTIONS)
-        how = mds_options(**options, overwrite=overwrite, append=not overwrite, storage_options=storage)
+        how = mds_options(
+            **options, overwrite=overwrite, append=not overwrite, storage_options=storage
+        )
         rows = arrow_schema(schema)
         job = Job.plan(path, how, rows, indexes="both", overwrite='mode("overwrite")')
         return _Writer(job, schema)

@@ -14,7 +14,9 @@ from .faults import (
     Throttle,
 )
 from .gcs import GcsMock
+from .identity import MachineIdentity
 from .proxy import FaultProxy
+from .quirks import EqualParts, IgnoreConditions, OpaquePartTags, PrefixPolicy, RateLimit
 from .s3 import Minio, Moto
 from .store import Store
 from .volumes import VolumesMock
@@ -24,15 +26,21 @@ __all__ = [
     "Azurite",
     "Before",
     "CutDownload",
+    "EqualParts",
     "FaultProxy",
     "FlipByte",
     "GcsMock",
     "Hold",
+    "IgnoreConditions",
     "KeepHalf",
     "KeepNothing",
     "LoseReply",
+    "MachineIdentity",
     "Minio",
     "Moto",
+    "OpaquePartTags",
+    "PrefixPolicy",
+    "RateLimit",
     "Rewrite",
     "Status",
     "Store",

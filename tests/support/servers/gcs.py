@@ -1,6 +1,7 @@
 """A mock of Google Cloud Storage's XML API, as far as the object_store crate uses it."""
 
 import base64
+import gzip
 import hashlib
 import itertools
 import threading
@@ -54,6 +55,11 @@ class GcsMock(LoopbackServer, Store):
 
     def put(self, key, data):
         self._store(key, bytes(data), _digests(data))
+
+    def put_gzipped(self, key, data):
+        """As `gcloud storage cp -Z` stores a file."""
+        packed = gzip.compress(data)
+        self._store(key, packed, {**_digests(packed), "Content-Encoding": "gzip"})
 
     def get(self, key):
         return self._objects[key].data
@@ -116,7 +122,10 @@ class GcsMock(LoopbackServer, Store):
         if request.method == "DELETE":
             del self._objects[key]
             return Reply(204)
-        etag = found.headers["ETag"]
+        etag, accepted = found.headers["ETag"], request.headers.get("Accept-Encoding", "")
+        if "Content-Encoding" in found.headers and "gzip" not in accepted:
+            # Google also leaves out the length.
+            return Reply(200, {"ETag": f"W/{etag}"}, gzip.decompress(found.data))
         return download(
             request, found.data, modified=found.modified, etag=etag, headers=found.headers
         )

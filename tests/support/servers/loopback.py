@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import ssl
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -23,7 +24,7 @@ class Request:
         self.path = unquote(path)
         self.query = dict(parse_qsl(query, keep_blank_values=True))
         # As the client named it, so that links in a reply lead back through any proxy.
-        self.origin = f"http://{headers['Host']}"
+        self.origin = f"{headers.get('X-Test-Scheme', 'http')}://{headers['Host']}"
         self._stream = stream
         self._held = None
         self._unread = self.length = int(headers.get("Content-Length", 0))
@@ -94,7 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.connections.add(self.connection)
         try:
             # Tests kill clients, and a server drops a connection by raising the same error.
-            with contextlib.suppress(ConnectionError):
+            with contextlib.suppress(ConnectionError, ssl.SSLError):
                 super().handle()
         finally:
             self.server.connections.discard(self.connection)
@@ -113,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
             for chunk in [reply.body] if isinstance(reply.body, bytes) else reply.body:
                 self.wfile.write(chunk)
 
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = do_PROPFIND = _exchange
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = do_CONNECT = do_PROPFIND = _exchange
 
     def log_message(self, *_):
         pass
@@ -127,6 +128,9 @@ class _Listener(ThreadingHTTPServer):
 class LoopbackServer:
     """Subclasses implement `respond`, which runs on one thread per connection."""
 
+    authority = None
+    """A `trustme.CA`, with whose certificate the server speaks HTTPS."""
+
     def respond(self, request):
         raise NotImplementedError
 
@@ -134,7 +138,14 @@ class LoopbackServer:
         self._listener = _Listener(("127.0.0.1", 0), _Handler)
         self._listener.respond = self.respond
         self._listener.connections = set()
-        self.origin = f"http://127.0.0.1:{self._listener.server_port}"
+        scheme = "https" if self.authority else "http"
+        self.origin = f"{scheme}://127.0.0.1:{self._listener.server_port}"
+        if self.authority:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            self.authority.issue_cert("127.0.0.1").configure_cert(tls)
+            self._listener.socket = tls.wrap_socket(
+                self._listener.socket, server_side=True, do_handshake_on_connect=False
+            )
         threading.Thread(target=self._listener.serve_forever, args=(0.05,), daemon=True).start()
         return self
 

@@ -44,8 +44,9 @@ class Rule:
 class FaultProxy(LoopbackServer, Store):
     """Stands in for a started `server`. `put`, `get` and the like go straight to that server."""
 
-    def __init__(self, server, latency=0.0):
+    def __init__(self, server, latency=0.0, authority=None):
         self.server = server
+        self.authority = authority
         self.root = server.root
         self.latency = latency
         self.requests = []
@@ -102,6 +103,8 @@ class FaultProxy(LoopbackServer, Store):
                     upstream.putheader(name, value)
             if "Transfer-Encoding" in request.headers:
                 upstream.putheader("Content-Length", request.length)
+            if self.authority:
+                upstream.putheader("X-Test-Scheme", "https")
             upstream.endheaders()
             # A store may refuse and hang up before it has read the body; its answer still counts.
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):

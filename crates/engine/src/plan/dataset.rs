@@ -17,9 +17,9 @@ use crate::ops::{
 };
 use crate::retype::check_nesting;
 use crate::source::{
-    AsWritten, Block, Consumer, Files, Pipe, Provenance, ReadOptions, Scan, items,
+    AsWritten, Block, Consumer, Files, Format, Pipe, Provenance, ReadOptions, Scan, items,
 };
-use crate::{Format, Monitor, Resources, Result};
+use crate::{Monitor, Resources, Result};
 
 const OPENING_ROWS: usize = 10_000;
 
@@ -83,10 +83,14 @@ impl Dataset {
     /// Adds an operator. A selection moves below limits and shuffles and into the scan, and a [`Role::Reader`]
     /// takes the scan's files in place of its rows. Loader checkpoints rest on this form.
     pub fn then(&self, mut op: Op) -> Result<Self> {
-        if let Op::DecodeImages(DecodeImages { skips, .. })
-        | Op::ResizeImages(ResizeImages { skips, .. }) = &mut op
-        {
-            *skips = self.plan().skips_bad_rows();
+        match &mut op {
+            Op::ResizeImages(ResizeImages { skips, .. }) => *skips = self.plan().skips_bad_rows(),
+            Op::DecodeImages(DecodeImages { skips, .. }) => {
+                // A folder's reader has left out all that does not decode.
+                let is_checked = self.scan().is_some_and(|it| it.files.format == Format::Images);
+                *skips = self.plan().skips_bad_rows() && !is_checked;
+            }
+            _ => {}
         }
         let source = |source| Ok(Self::of_source(source, self.0.resources));
         op.check()?;

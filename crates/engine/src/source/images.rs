@@ -99,7 +99,7 @@ impl Images {
     /// A file that is to be skipped if it is bad is decoded, so that no bad one reaches a trainer.
     fn check(&self, file: &[u8]) -> Result<(), ImageError> {
         match Format::of(file) {
-            Some(Format::Other(_)) => Ok(()),
+            Some(Format::Other(_)) if !self.skips => Ok(()),
             None if lfs::is_pointer(file) => Err(ImageError(lfs::MESSAGE.into())),
             _ => Image::open(file)?.check(self.skips),
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use shardmill_values::{plain_type, type_name};
 
+use crate::classes::have_other_classes;
 use crate::loader::batch::encoding;
 use crate::{Error, Result};
 
@@ -75,6 +76,13 @@ pub(super) fn shared<'a>(
         }
         for field in &mut fields {
             let other = own.field_with_name(field.name())?;
+            if have_other_classes(field, other) {
+                return Err(Error::usage(format!(
+                    "the numbers in column {:?} stand for other classes in source {name:?} than in \
+                     {first:?}; give all sources the same class folders, empty ones included",
+                    field.name()
+                )));
+            }
             let kind = common(field.data_type(), other.data_type());
             let Some(kind) = kind.filter(|_| meaning(field) == meaning(other)) else {
                 let (column, one, other) = (field.name(), described(field), described(other));

@@ -7,7 +7,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field};
 use shardmill_images::{Format, Image, ImageError};
-use shardmill_mds::{ENCODING_KEY, is_media};
+use shardmill_mds::{ENCODING_KEY, PREFERRED_ENCODING_KEY, is_media};
 use shardmill_values::{ByteRows, is_binary, plain_type, type_name};
 
 use crate::ops::operator::RowError;
@@ -76,7 +76,7 @@ impl<'a> ImageColumn<'a> {
         if self.is_raw() { Image::of_format(bytes, Format::Pil) } else { Image::open(bytes) }
     }
 
-    /// The same column with other files.
+    /// The same column with other files, most of which are JPEG.
     pub(super) fn with_files(&self, files: ArrayRef) -> Result<(Field, ArrayRef)> {
         let array = match self.array.as_struct_opt().cloned().map(StructArray::into_parts) {
             Some((fields, mut members, nulls)) => {
@@ -86,7 +86,11 @@ impl<'a> ImageColumn<'a> {
             }
             None => files,
         };
-        Ok((self.field.clone().with_data_type(array.data_type().clone()), array))
+        let mut field = self.field.clone().with_data_type(array.data_type().clone());
+        if field.metadata().contains_key(PREFERRED_ENCODING_KEY) {
+            field.metadata_mut().insert(PREFERRED_ENCODING_KEY.to_owned(), "jpeg".to_owned());
+        }
+        Ok((field, array))
     }
 
     fn cause(&self, row: usize, ImageError(cause): ImageError) -> String {

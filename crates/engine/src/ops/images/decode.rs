@@ -39,7 +39,7 @@ pub struct DecodeImages {
     pub column: String,
     #[serde(flatten)]
     pub decoding: Decoding,
-    /// Whether a pass leaves bad images out. A loader never does, since it keeps its length.
+    /// Whether bad images are left out.
     #[serde(default)]
     pub skips: bool,
     #[serde(skip)]
@@ -121,7 +121,9 @@ impl Split<Block> for Slices {
 impl Operator for DecodeImages {
     fn properties(&self) -> Properties {
         let (needs_chunks, added_bytes) = (self.decoding.is_random(), self.decoding.tensor_bytes());
-        Properties { needs_chunks, added_bytes, ..Properties::row_for_row() }
+        let (is_row_for_row, skips_rows) = (!self.skips, self.skips);
+        let usual = Properties::row_for_row();
+        Properties { needs_chunks, added_bytes, is_row_for_row, skips_rows, ..usual }
     }
 
     fn describe(&self) -> (&'static str, String) {

@@ -16,6 +16,7 @@ use crate::source::{ReadOptions, natural};
 use crate::{Error, ErrorKind, Monitor, Progress, Result, counted, message};
 
 const EXTENSIONS: [&str; 9] = ["jpg", "jpeg", "png", "webp", "bmp", "ppm", "pgm", "tif", "tiff"];
+const DECODED_EXTENSIONS: [&str; 4] = ["jpg", "jpeg", "png", "webp"];
 /// Those of images that `ImageFolder` leaves out too.
 const OTHER_EXTENSIONS: [&str; 8] = ["gif", "jfif", "jpe", "avif", "heic", "heif", "jxl", "jp2"];
 
@@ -47,20 +48,20 @@ fn by_numbers(a: &str, b: &str) -> Ordering {
     class_of(a).cmp(&class_of(b)).then_with(|| natural::compare(a, b))
 }
 
-/// How many files of a kind were left out, and the first of them by name.
+/// How many files of a kind there are, and the first of them by name.
 #[derive(Default)]
-struct LeftOut(u64, Option<String>);
+struct OddFiles(u64, Option<String>);
 
-impl LeftOut {
+impl OddFiles {
     fn add(&mut self, path: &str) {
         self.0 += 1;
         self.1 = Some(self.1.take().filter(|first| **first < *path).unwrap_or_else(|| path.into()));
     }
 
-    fn warn(self, kind: &str, remedy: &str, monitor: &dyn Monitor) {
+    fn warn(self, (verb, kind): (&str, &str), remedy: &str, monitor: &dyn Monitor) {
         if let Self(count, Some(example)) = self {
             let count = counted(count, "file");
-            monitor.warn(message!["left out {count} {kind}, such as {example}; {remedy}"]);
+            monitor.warn(message!["{verb} {count} {kind}, such as {example}; {remedy}"]);
         }
     }
 }
@@ -72,7 +73,8 @@ fn walk(
     monitor: &dyn Monitor,
 ) -> Result<Vec<String>> {
     let (folders, mut filled) = (Mutex::new(BTreeSet::new()), BTreeSet::<String>::new());
-    let (first, mut others) = (files.count(), LeftOut::default());
+    let (first, mut others, mut undecoded) =
+        (files.count(), OddFiles::default(), OddFiles::default());
     let descend = |path: &str| {
         lock(&folders).extend((is_visible(path) && !path.contains('/')).then(|| path.to_owned()));
         is_visible(path)
@@ -87,6 +89,9 @@ fn walk(
         }
         if is_image(path) {
             files.push(path, stat);
+            if !has_extension(path, &DECODED_EXTENSIONS) {
+                undecoded.add(path);
+            }
             if files.count().is_multiple_of(1024) {
                 monitor.progress(Progress::Listing { files: files.count() as u64 });
             }
@@ -97,10 +102,26 @@ fn walk(
     };
     wait(monitor, root.list(&descend, &mut visit))??;
     let named = EXTENSIONS.join(", ");
-    others.warn("of other image formats", &format!("only names in {named} are read"), monitor);
+    let only = format!("only names that end in {named} are read");
+    others.warn(("left out", "with other extensions"), &only, monitor);
+    let remedy = "to resize or decode them, save them as JPEG, PNG or WebP";
+    undecoded.warn(("found", "in BMP, TIFF or Netpbm"), remedy, monitor);
     if files.count() == first {
-        let remedy = "name the folder that has a folder of images for each class";
+        let remedy = "name the folder that has a folder of images for each class, not a pattern";
         return Err(Error::new(ErrorKind::NotFound, format!("{root} holds no image; {remedy}")));
+    }
+    let classes: BTreeSet<_> = files.listed_from(first).filter_map(|it| class_of(it.1)).collect();
+    if let Some(name) = filled.iter().find(|name| !classes.contains(name.as_str())) {
+        monitor.warn(message![
+            "the folder {name:?} holds files but no image, and gets no label; empty it if it is a class"
+        ]);
+    }
+    if classes.contains("train")
+        && ["val", "valid", "validation", "test"].iter().any(|it| classes.contains(it))
+    {
+        monitor.warn(message![
+            "the classes of {root} are named like splits; to read one split, name its folder"
+        ]);
     }
     Ok(lock(&folders).difference(&filled).cloned().collect())
 }
@@ -127,7 +148,7 @@ pub(super) fn list(
     if !files.names().any(|(name, _)| class_of(name).is_some()) {
         return Ok((files, Vec::new()));
     }
-    let mut classless = LeftOut::default();
+    let mut classless = OddFiles::default();
     files.retain_listed(|name, _| {
         match class_of(name) {
             Some(class) => _ = empty.remove(class),
@@ -135,7 +156,11 @@ pub(super) fn list(
         }
         class_of(name).is_some()
     });
-    classless.warn("outside the classes' folders", "move them into one to read them", monitor);
+    classless.warn(
+        ("left out", "outside the classes' folders"),
+        "move them into one to read them",
+        monitor,
+    );
     if let Some(class) = empty.first() {
         monitor.warn(message![
             "the folder {class:?} is empty, and has a label all the same; remove it if it is no class"

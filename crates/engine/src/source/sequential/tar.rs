@@ -109,6 +109,10 @@ impl TarSamples {
 
     /// A key may come again with the same kinds of file, as in joined archives, but not with others.
     fn check_is_whole(&mut self, Sample { key, members, .. }: &Sample) -> Result<()> {
+        if self.columns.is_some() {
+            // In shardmill's own archives a sample lacks the files of its nulls.
+            return Ok(());
+        }
         let bit = |(extension, _): &(String, _)| 1u64 << (xxh3_64(extension.as_bytes()) % 64);
         let (hash, own) =
             (xxh3_64(key.as_bytes()), members.iter().fold(0, |all, it| all | bit(it)));
