@@ -21,14 +21,17 @@ def check(url, *flags, status=0, **options):
 
 def test_a_sound_store_passes_and_keeps_nothing(bucket):
     server = bucket.proxy.server
-    state = lambda: (server.keys(), getattr(server, "directories", list)(), server.open_uploads())  # noqa: E731
+
+    def state():
+        return server.keys(), getattr(server, "directories", list)(), server.open_uploads()
+
     bucket.put("old/index.json", b"mine")
     before = state()
     kind = {"azurite": "the account's key", "gcs": "an access token", "volumes": "a personal"}
     for path in ("new/deep", "old", "new.parquet"):
         credential, odd = check(bucket.url(path))
         assert credential.startswith(kind.get(bucket.name, "access keys"))
-        assert list(odd) == ["conditional write"] * (bucket.name == "volumes")
+        assert odd == {}
     assert state() == before
 
 

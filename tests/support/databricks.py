@@ -2,6 +2,11 @@
 
 import sys
 
+_NAMESPACE = """
+class UserNamespaceInitializer:
+    getOrCreate = classmethod(lambda cls: cls())
+    get_namespace_globals = dict
+"""
 _RUNTIME = """
 def init_runtime_native_auth():
     return {host!r}, lambda: {{"Authorization": "Bearer " + open({file!r}).read()}}
@@ -24,7 +29,7 @@ def runtime(folder, host, token):
     The folder goes on Python's path. Its file `token` holds the token.
     """
     (folder / "dbruntime").mkdir(parents=True)
-    (folder / "dbruntime" / "__init__.py").touch()
+    (folder / "dbruntime" / "__init__.py").write_text(_NAMESPACE)
     (folder / "token").write_text(token)
     code = _RUNTIME.format(host=host, file=str(folder / "token"))
     (folder / "dbruntime" / "sdk_credential_provider.py").write_text(code)

@@ -125,6 +125,7 @@ fn drive<S: Sink>(
     }
     let (mut finished, mut has_files, mut resumed_rows) = (BTreeMap::new(), job.resumed, 0);
     let run = || {
+        let mut handover = None;
         if job.resumed {
             for (task, (attempt, report)) in
                 task::finished::<S::Entry>(&job.output(), |_| true, monitor)?
@@ -156,17 +157,20 @@ fn drive<S: Sink>(
             }
             Executor::Local if finished.is_empty() => {
                 let (output, mut task) = (job.output(), job.attempt(0, monitor)?);
+                task.is_last = !dataset.plan().has_exchange();
                 let dataset =
                     &job.stages.run(dataset, &output, &Runner::Alone, &mut has_files, monitor)?;
                 let outcome = run_here(&job, &mut task, dataset, started, monitor);
-                has_files |= !task.entries.is_empty();
+                handover = task.handover.take();
+                let entries = handover.as_ref().map_or(&task.entries, |it| &it.0.entries);
+                has_files |= !entries.is_empty();
                 resumed_rows = outcome?.resumed_rows;
                 finished.insert(0, (task.attempt, 0));
             }
             Executor::Local => {}
         }
         job.stages.remove_scratch(monitor)?;
-        job.publish(finished.values().map(|(attempt, _)| *attempt).collect(), monitor)
+        job.publish(finished.values().map(|(attempt, _)| *attempt).collect(), handover, monitor)
     };
     match run() {
         Ok(report) => Ok(Report { resumed_rows, ..report }),
@@ -289,7 +293,7 @@ fn run_part<S: Sink>(
         is_committing = true;
         job.stages.remove_scratch(monitor)?;
         // Parts that finish together all commit, and one may get in another's way.
-        let commit = || job.publish(attempts.clone(), monitor);
+        let commit = || job.publish(attempts.clone(), None, monitor);
         let is_final =
             |error: &Error| matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Data);
         match commit().or_else(|error| if is_final(&error) { Err(error) } else { commit() }) {

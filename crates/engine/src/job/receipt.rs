@@ -78,6 +78,16 @@ impl<'a, E: StoredFile> Receipts<'a, E> {
         Ok(Self { output, attempts, first, rest, found: found? })
     }
 
+    /// For a job of one attempt, which has handed over its receipt and the listing.
+    pub(super) fn of_one(
+        output: &'a Output,
+        attempts: &'a [Attempt],
+        (receipt, found): (Receipt<E>, Inventory),
+    ) -> Self {
+        let first = attempts.first().map(|attempt| Ok((*attempt, Some(receipt))));
+        Self { output, attempts, first, rest: stream::empty().boxed(), found }
+    }
+
     /// The same receipts from the first on.
     pub fn again(&self, monitor: &dyn Monitor) -> Result<Self> {
         Self::open(self.output, self.attempts, monitor)

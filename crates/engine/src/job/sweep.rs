@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use shardmill_store::{Location, is_temporary};
+use shardmill_store::{Location, Stat, is_temporary};
 
 use super::claim::{Attempt, CLAIM, RECORDS};
 use super::folder::Reach;
@@ -17,12 +17,27 @@ use crate::{Monitor, Result, message};
 
 const CONCURRENT_DELETES: usize = 64;
 
+/// What a sweep has found, and may delete.
+#[derive(Default)]
+pub struct Leftovers {
+    doomed: Vec<Box<str>>,
+    records: Vec<(Box<str>, Stat)>,
+    /// There is one for each task, and an attempt takes less memory than a name.
+    receipts: Vec<Attempt>,
+}
+
 impl Output {
     /// Returns the number of files deleted.
     pub fn sweep(&self, published: &Names, reach: Reach, monitor: &dyn Monitor) -> Result<u64> {
+        let found = wait(monitor, self.leftovers(published, reach))??;
+        self.sweep_leftovers(found, (published, reach), monitor)
+    }
+
+    /// The first half of a sweep. It deletes nothing, so it can run while the job publishes.
+    pub async fn leftovers(&self, published: &Names, reach: Reach) -> Result<Leftovers> {
         let Self { folder, format, claim } = self;
-        // There is a receipt for each task, and an attempt takes less memory than a name.
-        let (mut doomed, mut records, mut receipts) = (Vec::new(), Vec::new(), Vec::new());
+        let mut found = Leftovers::default();
+        let Leftovers { doomed, records, receipts } = &mut found;
         let visit = |path: &str, stat| {
             if let Some(attempt) = Attempt::of_receipt(path) {
                 receipts.push(attempt);
@@ -36,7 +51,16 @@ impl Output {
                 doomed.extend(is_ours.then(|| Box::<str>::from(path)));
             }
         };
-        wait(monitor, each_file(folder, visit))??;
+        each_file(folder, visit).await.map(|()| found)
+    }
+
+    pub fn sweep_leftovers(
+        &self,
+        Leftovers { mut doomed, records, mut receipts }: Leftovers,
+        (published, reach): (&Names, Reach),
+        monitor: &dyn Monitor,
+    ) -> Result<u64> {
+        let Self { folder, format, claim } = self;
         // The claim is checked after the listing, so nothing listed can be a later job's.
         self.check_claim(monitor)?;
 

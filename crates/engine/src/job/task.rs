@@ -26,12 +26,16 @@ pub struct Task<E> {
     leftovers: HashMap<String, Stat>,
     /// All that this run has begun to write.
     begun: Vec<Box<str>>,
+    /// Whether no other task writes, and the commit follows at once.
+    pub(super) is_last: bool,
+    /// What the commit needs, if [`Self::is_last`], so that it need not ask the store again.
+    pub(super) handover: Option<(Receipt<E>, Inventory)>,
 }
 
 impl<E: StoredFile> Task<E> {
     pub fn new(output: Output, attempt: Attempt, checkpoints: bool) -> Self {
-        let (entries, leftovers, begun) = Default::default();
-        Self { output, attempt, entries, checkpoints, leftovers, begun }
+        let (entries, leftovers, begun, is_last, handover) = Default::default();
+        Self { output, attempt, entries, checkpoints, leftovers, begun, is_last, handover }
     }
 
     /// Takes over the unbroken run of files that earlier runs verified, and returns where their
@@ -102,12 +106,19 @@ impl<E: StoredFile> Task<E> {
 
     /// Stores the receipt. Not to be interrupted, or it could land after the clean-up.
     pub fn finish(&mut self, totals: Totals) -> Result<Report> {
-        let (folder, entries) = (&self.output.folder, std::mem::take(&mut self.entries));
+        let report = self.report().with_totals(totals.clone());
+        let (Output { folder, format, .. }, entries) =
+            (&self.output, std::mem::take(&mut self.entries));
         let receipt = Receipt { entries, totals, retries: folder.retries() };
         let place = folder.join(&self.attempt.receipt());
-        let written = wait(&(), record::write(&place, &receipt, Condition::Any));
-        self.entries = receipt.entries;
-        written?.map(|()| self.report().with_totals(receipt.totals))
+        let write = record::write(&place, &receipt, Condition::Any);
+        let listing = self.is_last.then(|| Inventory::take(folder, format.index(), |_, _| {}));
+        let (written, found) = wait(&(), future::join(write, future::OptionFuture::from(listing)))?;
+        match found.and_then(Result::ok).filter(|_| written.is_ok()) {
+            Some(found) => self.handover = Some((receipt, found)),
+            None => self.entries = receipt.entries,
+        }
+        written.map(|()| report)
     }
 
     /// Removes what it has written, unless another run may count on it.

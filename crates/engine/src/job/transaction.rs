@@ -10,7 +10,7 @@ use super::claim::{Attempt, Claim};
 use super::inventory::{Inventory, Names};
 use super::options::JobOptions;
 use super::output::Output;
-use super::receipt::Receipts;
+use super::receipt::{Receipt, Receipts};
 use super::record;
 use super::report::Report;
 use super::sink::{Sink, TaskWriter};
@@ -282,15 +282,17 @@ impl<S: Sink> Job<S> {
             Attempt::parse(&name).ok_or_else(|| Error::usage(format!("{name:?} is no token")))
         };
         let attempts = names.into_iter().map(parse).collect::<Result<_>>();
-        let report = attempts.and_then(|attempts| self.publish(attempts, monitor));
+        let report = attempts.and_then(|attempts| self.publish(attempts, None, monitor));
         let retries = self.sink.folder().retries();
         let report = report.map_err(|error| self.abort(error, true))?;
         Ok(Report { retries: report.retries + retries, ..report })
     }
 
+    /// `handover` is that of the job's only task.
     pub(crate) fn publish(
         &self,
         mut attempts: Vec<Attempt>,
+        handover: Option<(Receipt<S::Entry>, Inventory)>,
         monitor: &dyn Monitor,
     ) -> Result<Report> {
         attempts.sort_unstable();
@@ -301,7 +303,10 @@ impl<S: Sink> Job<S> {
             return Err(Error::usage(cause));
         }
         let (output, columns) = (self.output(), self.agreed_columns(monitor)?);
-        let receipts = Receipts::open(&output, &attempts, monitor)?;
+        let receipts = match handover {
+            Some(handover) => Receipts::of_one(&output, &attempts, handover),
+            None => Receipts::open(&output, &attempts, monitor)?,
+        };
         let (report, names) = self.sink.publish(&output, columns.as_ref(), receipts, monitor)?;
         if self.is_distributed() {
             output.remove_latecomers(&names).ok();

@@ -25,6 +25,8 @@ tokio::task_local! {
 struct Exchange {
     /// For the request that writes.
     extra: HeaderMap,
+    /// Whether the next HEAD is sent as a DELETE.
+    deletes: bool,
     /// What came of the latest request.
     outcome: Attempt<HeaderMap>,
 }
@@ -34,13 +36,33 @@ pub(super) async fn observe<T>(
     extra: HeaderMap,
     call: impl Future<Output = object_store::Result<T>>,
 ) -> Attempt<(T, HeaderMap)> {
-    let exchange = RefCell::new(Exchange { extra, outcome: Ok(HeaderMap::new()) });
+    let exchange = RefCell::new(Exchange { extra, deletes: false, outcome: Ok(HeaderMap::new()) });
     let observed =
         async { (call.await, EXCHANGE.with(|exchange| exchange.borrow().outcome.clone())) };
     match EXCHANGE.scope(exchange, observed).await {
         (Ok(value), outcome) => Ok((value, outcome.unwrap_or_default())),
         (Err(error), outcome) => Err(explain(error, outcome.err())),
     }
+}
+
+/// Deletes the file that `head` asks about. In Azure, object_store deletes only in batches, which
+/// takes rights to the whole container. This way it still addresses and authorises the request.
+pub(super) async fn delete_by<T>(
+    head: impl Future<Output = object_store::Result<T>>,
+) -> Attempt<()> {
+    let outcome = Err(Fault::transient("no token was issued"));
+    let exchange = RefCell::new(Exchange { extra: HeaderMap::new(), deletes: true, outcome });
+    let deleted = async {
+        // The reply describes no file, which object_store takes for an error.
+        let _ = head.await;
+        EXCHANGE.with(|exchange| match &*exchange.borrow() {
+            Exchange { deletes: true, outcome: Ok(_), .. } => {
+                Err(Fault::transient("the token could not be used"))
+            }
+            Exchange { outcome, .. } => outcome.clone().map(drop),
+        })
+    };
+    EXCHANGE.scope(exchange, deleted).await
 }
 
 fn explain(error: Error, seen: Option<Fault>) -> Fault {
@@ -142,6 +164,10 @@ impl Service {
         if asks_metadata && settings::env_flag("AWS_EC2_METADATA_DISABLED") {
             let cause = "AWS_EC2_METADATA_DISABLED forbids asking for this machine's identity";
             return Err(Fault::new(ErrorKind::Denied, cause));
+        }
+        let deletes = |it: &RefCell<Exchange>| std::mem::take(&mut it.borrow_mut().deletes);
+        if request.method() == Method::HEAD && EXCHANGE.try_with(deletes).unwrap_or(false) {
+            *request.method_mut() = Method::DELETE;
         }
         // Requests for a token are never of these two kinds.
         let completes = request.uri().query().is_some_and(|query| query.contains("uploadId="));

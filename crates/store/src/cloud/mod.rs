@@ -259,7 +259,11 @@ impl Backend for Cloud {
     }
 
     async fn delete(&self, key: &str) -> Attempt<()> {
-        plain(self.api().await?.delete(&path(key)?)).await
+        let (api, path) = (self.api().await?, path(key)?);
+        match self.kind {
+            Kind::Azure => exchange::delete_by(api.head(&path)).await,
+            _ => plain(api.delete(&path)).await,
+        }
     }
 
     async fn remove_folder(&self, key: &str) -> Attempt<()> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use arrow_schema::Schema;
-use futures::future::join_all;
+use futures::future::{OptionFuture, join, join_all};
 use serde::{Deserialize, Serialize};
 use shardmill_mds::index::{
     FILE_NAME, IndexWriter, ShardEntry, Stamp, decode_schema, encode_schema,
@@ -12,7 +12,7 @@ use shardmill_store::Condition;
 use shardmill_values::json_field;
 
 use super::folder::{REPLACED, add_names};
-use super::index::{self, IndexUpload};
+use super::index::{self, IndexUpload, SealedIndex};
 use crate::exec::wait;
 use crate::job::{Inventory, Names, Output, RECORDS, Reach, Receipts, Report, StoredFile};
 use crate::source::index_file::IndexFile;
@@ -158,13 +158,16 @@ impl Commit<'_> {
             return self.leave_unmerged(old.is_some(), &names, monitor).map(|()| (report, names));
         }
         let digest = sealed.as_ref().map(|sealed| sealed.digest);
-        if let Some((sealed, digest)) = sealed.zip(digest)
-            && let Err(error) = sealed.publish()
+        let publish = OptionFuture::from(sealed.map(SealedIndex::publish));
+        let (published, leftovers) =
+            wait(&(), join(publish, self.output.leftovers(&names, Reach::Everything)))?;
+        if let Some((Err(error), digest)) = published.zip(digest)
             && !self.has_landed(digest, replaced.as_ref(), &error).unwrap_or(false)
         {
             return Err(error);
         }
-        match self.output.sweep(&names, Reach::Everything, &()) {
+        let sweep = |found| self.output.sweep_leftovers(found, (&names, Reach::Everything), &());
+        match leftovers.and_then(sweep) {
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Exists => {
                 self.check_survival(digest.ok_or(error)?)?;

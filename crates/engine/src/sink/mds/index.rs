@@ -51,9 +51,9 @@ impl IndexUpload {
 }
 
 impl SealedIndex {
-    /// Cannot be interrupted: an index that landed unseen could outlive its shards.
-    pub fn publish(self) -> Result<()> {
-        wait(&(), self.upload.finish())??;
+    /// Must not be interrupted: an index that landed unseen could outlive its shards.
+    pub async fn publish(self) -> Result<()> {
+        self.upload.finish().await?;
         Ok(())
     }
 }

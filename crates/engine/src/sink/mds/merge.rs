@@ -124,7 +124,7 @@ pub fn merge_index(
         ]);
     }
     let report = merged.upload.report.clone();
-    merged.upload.seal(&stamp, monitor)?.publish()?;
+    wait(&(), merged.upload.seal(&stamp, monitor)?.publish())??;
     Ok(Report { retries: out.retries(), ..report })
 }
 

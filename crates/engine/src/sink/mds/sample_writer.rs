@@ -94,7 +94,10 @@ impl SampleWriter {
         let mut finish = || {
             shards.finish(task, monitor)?;
             self.job.finish(task, Default::default(), monitor)?;
-            self.token.is_none().then(|| self.job.publish(vec![task.attempt], monitor)).transpose()
+            self.token
+                .is_none()
+                .then(|| self.job.publish(vec![task.attempt], None, monitor))
+                .transpose()
         };
         finish().map_err(|error| self.abort(error, monitor))?;
         self.open = None;

@@ -50,7 +50,7 @@ fn commit(out: &Location) -> Report {
         MdsSink::new(Address::of(out.clone(), &Default::default()), options.unwrap()).unwrap();
     let job = sink.open(CallersRows::Samples, Indexes::Root, Default::default(), &()).unwrap();
     let output = job.output();
-    job.publish((0..PARTS).map(|task| finish_attempt(&output, &layout, task)).collect(), &())
+    job.publish((0..PARTS).map(|task| finish_attempt(&output, &layout, task)).collect(), None, &())
         .unwrap()
 }
 

@@ -87,9 +87,9 @@ pub(super) fn list(
     }
     let (files, tables, unfinished) = Default::default();
     let mut listing = Listing { options, monitor, files, tables, unfinished };
-    let probes = locate(inputs, &options.storage_options)
-        .enumerate()
-        .map(|(at, location)| probe(location, at == 0 && options.format.is_none()));
+    let probes = locate(inputs, &options.storage_options).enumerate().map(|(at, location)| {
+        probe(location, is_folder_name(&inputs[at]), at == 0 && options.format.is_none())
+    });
     let mut probes = stream::iter(probes).buffered(CONCURRENT_STATS).ready_chunks(CONCURRENT_STATS);
     let mut typed = inputs.iter();
     while let Some(probed) = wait(monitor, probes.next())? {
@@ -108,9 +108,15 @@ pub(super) fn list(
     listing.finish(&inputs[0])
 }
 
+/// Such an input is listed first, and asked for as a file only if that finds nothing.
+fn is_folder_name(input: &str) -> bool {
+    input.ends_with('/') && input.contains(":/") && !is_web(input)
+}
+
 /// An input with its file's version, if it is a file. `None` if it `may_be_mds`, and is.
 async fn probe(
     location: Result<Location>,
+    is_folder: bool,
     may_be_mds: bool,
 ) -> Result<Option<(Option<Stat>, Location)>> {
     let location = location?;
@@ -118,6 +124,7 @@ async fn probe(
     let has_index = async || may_be_mds && index.stat().await.is_ok_and(|stat| stat.is_some());
     // Asking for both at once saves a round trip, but a web address may be signed for one file.
     let (stat, is_folder_of_mds) = match is_web(&location.url()) {
+        _ if is_folder => (Ok(None), has_index().await),
         false => future::join(location.stat(), has_index()).await,
         true => match location.stat().await {
             Ok(None) => (Ok(None), has_index().await),
@@ -150,7 +157,13 @@ impl Listing<'_> {
                 is_found = self.search(folder, Some(pattern), tried + 1 == ends.len())?;
             }
         }
-        if !is_found {
+        if !is_found
+            && is_folder_name(input)
+            && let Some(stat) = wait(self.monitor, location.stat())??
+        {
+            self.files.push_named(&location, stat);
+            return Ok(());
+        } else if !is_found {
             let message =
                 format!("{location}: no such file, and no folder or pattern with files in it");
             return Err(Error::new(ErrorKind::NotFound, message));
