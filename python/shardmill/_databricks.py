@@ -30,6 +30,10 @@ def _sdk_config() -> Any:
     return Config(auth_type="runtime")
 
 
+def _has_own_login() -> bool:
+    return _sdk_config.cache_info().currsize > 0
+
+
 def _own_login() -> Login:
     try:
         config = _sdk_config()
@@ -47,14 +51,16 @@ def _own_login() -> Login:
 
 def sign_in() -> tuple[Any, ...] | None:
     """The fields of this process's `Login`, or None outside Databricks. The engine calls it."""
-    if _from_driver:
+    # A login of the process's own is renewed, and one from the driver is not.
+    if _from_driver and not _has_own_login():
         return astuple(_from_driver[-1])
     return astuple(_own_login()) if "DATABRICKS_RUNTIME_VERSION" in os.environ else None
 
 
-def login_for_tasks() -> Login | None:
-    """What a driver sends along with its tasks, if a volume has needed the runtime's login."""
-    return _own_login() if _sdk_config.cache_info().currsize else None
+def login_for_tasks(*descriptions: str | None) -> Login | None:
+    """What a driver sends along with its tasks, if the texts that describe them name a volume."""
+    names_volume = any("dbfs:/" in text.lower() for text in descriptions if text)
+    return _own_login() if names_volume and _has_own_login() else None
 
 
 @contextmanager

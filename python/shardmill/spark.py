@@ -74,7 +74,7 @@ def dataframe_to_mds(
     if options.get("nulls") == "keep":
         encodings = options.get("encodings") or {}
         settled = {*encodings, *(options.get("fill") or ())}
-        options["encodings"] = {**json_for_nulls(dataframe, settled), **encodings}
+        options["encodings"] = {**json_for_nulls(dataframe, columns or {}, settled), **encodings}
 
     place = Destination.of(options["out"])
     if options.get("keep_local") and not place.local:

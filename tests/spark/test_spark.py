@@ -234,7 +234,18 @@ def test_nulls_are_kept_in_the_columns_that_have_them(session, out, has_columns)
     assert reference.read(out)[5]["text"] is None
 
 
+def test_a_null_deep_in_a_tensor_is_kept(spark, out):
+    frame = spark.range(0, 2, 1, 1).selectExpr("array(array(id, nullif(id, 1))) AS grid")
+    options = {"out": str(out), "nulls": "keep", "columns": {"grid": "ndarray:int64"}}
+    with pytest.warns(sm.ShardmillWarning, match="grid"):
+        dataframe_to_mds(frame, mds_kwargs=options)
+    assert [row["grid"] for row in reference.read(out)] == [[[0, 0]], [[1, None]]]
+
+
 def test_dropped_rows_are_counted(spark, out):
+    with pytest.raises(ValueError, match="all 3 rows were left out"):
+        gaps = with_gaps(spark).where("id > 4")
+        dataframe_to_mds(gaps, mds_kwargs={"out": str(out), "nulls": "drop"})
     options = {"out": str(out), "nulls": "drop", "fill": {"text": ""}}
     with pytest.warns(sm.ShardmillWarning, match="left out 2 rows"):
         dataframe_to_mds(with_gaps(spark), mds_kwargs=options)

@@ -90,6 +90,13 @@ def test_the_source_of_aws_credentials_is_named_or_their_lack(s3, tmp_path):
     assert check(s3.url("out"), env=env) == ("an AWS profile's keys", {})
 
 
+def test_a_wrong_secret_is_not_taken_for_a_missing_permission(open_bucket):
+    minio = open_bucket("minio")
+    flags = ["--output-option=access_key_id=testkey", "--output-option=secret_access_key=hunter2"]
+    _, odd = check(minio.url("out"), *flags, status=1)
+    assert "wrong or expired" in odd.pop("list") and all("skipped" in it for it in odd.values())
+
+
 def test_a_missing_bucket_and_a_store_for_reading_fail(s3):
     assert "create it" in check("s3://absent/out", status=1)[1]["list"]
     with WebMock(datasets={"org/repo": {"a": b""}}) as hub:

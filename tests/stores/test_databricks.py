@@ -55,6 +55,31 @@ def test_a_notebook_needs_no_set_up(volumes, notebook, source, corpus):
     assert int(subprocess.check_output(line, timeout=120)) == len(corpus)
 
 
+LONG_JOB = """
+import pathlib, sys
+import pyarrow as pa
+from shardmill._convert.job import Job
+from shardmill._convert.write import mds_options
+url, local, token = sys.argv[1:]
+rows = pa.record_batch({"id": [1]})
+job = Job.plan(url, mds_options(), rows.schema)
+assert Job.plan(local, mds_options(), rows.schema).login is None
+name = job.write_batches(0, [rows], 1)
+pathlib.Path(token).write_text("renewed")
+print(job.commit([name]).rows)
+"""
+
+
+def test_a_cluster_job_commits_with_the_login_of_that_time(volumes, notebook, out, monkeypatch):
+    def renew():
+        if (notebook / "token").read_text() == "renewed":
+            monkeypatch.setattr(volumes.proxy.server, "token", "renewed")
+
+    volumes.proxy.inject(Before(renew), method=None, times=None)
+    line = [sys.executable, "-c", LONG_JOB, volumes.url("out"), out, notebook / "token"]
+    assert int(subprocess.check_output(line, timeout=120)) == 1
+
+
 @pytest.mark.parametrize("home", ["notebook", "laptop"])
 def test_a_login_is_renewed_and_never_recorded(volumes, source, request, monkeypatch, home):
     folder, server = request.getfixturevalue(home), volumes.proxy.server

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import time
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -73,11 +74,20 @@ def test_a_policy_on_one_prefix_is_enough(open_bucket, name, source, corpus):
         sm.read(bucket.url("mds"))
 
 
-def test_a_file_that_is_listed_but_denied_is_not_missing(s3):
-    s3.put("a.jsonl", ROWS)
-    s3.proxy.inject(Status(403), method="HEAD", times=None)
+@pytest.mark.parametrize("content", [ROWS, b""], ids=["rows", "empty"])
+def test_a_file_that_is_listed_but_denied_is_not_missing(bucket, content):
+    bucket.put("a.jsonl", content)
+    bucket.proxy.inject(Status(403), method="HEAD", times=None)
     with pytest.raises(PermissionError, match="403"):
-        sm.read(s3.url("a.jsonl"))
+        sm.read(bucket.url("a.jsonl"))
+
+
+def test_folders_made_in_a_console_are_in_nobodys_way(s3):
+    for marker in ("team/raw/", "team/out/", "team/out/sub/", "team/out/_shardmill/"):
+        s3.put(marker, b"")
+    s3.put("team/raw/a.jsonl", ROWS)
+    s3.proxy.inject(PrefixPolicy(f"{s3.prefix}/team"), method=None, times=None)
+    assert convert(s3.url("team/raw"), s3.url("team/out"))["rows"] == 2
 
 
 @pytest.mark.parametrize("name", ["moto", "azurite", "gcs"])
@@ -136,6 +146,14 @@ def test_settings_of_one_azure_account_never_serve_another(act, form, named_in):
         assert "no credentials" in outcome["error"] and first.requests == proxy.requests == []
         act("list", "abfss://c@first.dfs.invalid/d", **env)
         assert [request.query["sig"] for request in first.requests] == ["secret"]
+
+
+def test_an_azure_endpoint_in_the_options_outranks_the_environments_account(act):
+    with Recorder() as first, Recorder() as second:
+        string = f"AccountName=first;AccountKey=a2V5;BlobEndpoint={first.origin}/first"
+        options = {"endpoint": f"{second.origin}/second", "sas_token": "sv=1&sig=own"}
+        act("list", "az://c/d", options, AZURE_STORAGE_CONNECTION_STRING=string)
+    assert first.requests == [] and [it.query["sig"] for it in second.requests] == ["own"]
 
 
 KEY = base64.b64encode(bytes(32)).decode()
@@ -245,6 +263,7 @@ def test_aws_ca_bundle_is_trusted(act, s3, authority, pem, tmp_path, way):
     env = {"variable": {"AWS_CA_BUNDLE": pem}, "profile": {"AWS_CONFIG_FILE": str(config)}}
     with FaultProxy(s3.proxy.server, authority=authority) as proxy:
         assert "SSL_CERT_FILE" in act("create 1", s3.url("file"), proxy.options)["error"]
+        Path(pem).write_bytes(b"\xef\xbb\xbf" + Path(pem).read_bytes().replace(b"\n", b"\r\n"))
         options = proxy.options | ({"ca_bundle": pem} if way == "option" else {})
         assert act("create 1", s3.url("file"), options, **env.get(way, {}))["value"] == 1
         wrong = act("list", s3.url("in"), proxy.options, AWS_CA_BUNDLE=str(config))
@@ -287,20 +306,20 @@ def hub(tmp_path, monkeypatch):
         yield hub
 
 
-@pytest.mark.parametrize("expires", [False, True])
-def test_the_hub_is_asked_for_an_address_only_when_it_has_expired(hub, out, expires):
+@pytest.mark.parametrize("status", [None, 403, 503])
+def test_the_hub_is_asked_for_an_address_again_only_when_it_has_failed(hub, out, status):
     respond, downloads = hub._listener.respond, []
 
     def expiring(request):
         downloads.extend([request] * request.path.startswith("/cdn/"))
-        return Reply(403) if expires and downloads[2:3] == [request] else respond(request)
+        return Reply(status) if status and downloads[2:3] == [request] else respond(request)
 
     hub._listener.respond = expiring
     assert convert("hf://datasets/org/repo/*.parquet", out)["rows"] == 24
     asked = [
         request for request in hub.requests if request.path.endswith("/resolve/main/a.parquet")
     ]
-    assert len(asked) == 1 + expires and len(downloads) > 4
+    assert len(asked) == 1 + bool(status) and len(downloads) > 4
 
 
 def test_the_hubs_rate_limit_is_waited_out(act):

@@ -19,12 +19,18 @@ pub struct Check {
     json: bool,
     #[command(flatten)]
     store: StoreFlags,
+    /// The same as --storage-option, so that a job's flags can be copied
+    #[arg(long, value_name = "KEY=VALUE", help_heading = "Stores")]
+    output_option: Vec<String>,
 }
 
 pub fn check(arguments: Check, terminal: &Terminal) -> Result<()> {
-    let place = Location::parse(&arguments.destination, &arguments.store.options(&[])?)?;
-    let is_file = FileFormat::of_name(place.name()).is_some()
-        && !place.local_path().is_some_and(|path| path.is_dir());
+    let options = arguments.store.output_options(&arguments.output_option)?;
+    let place = Location::parse(&arguments.destination, &options)?;
+    let is_file = match place.local_path().filter(|path| path.exists()) {
+        Some(path) => !path.is_dir(),
+        None => FileFormat::of_name(place.name()).is_some(),
+    };
     let folder = place.parent().filter(|_| is_file).unwrap_or(place.clone());
     // Not to be interrupted, or its file could stay behind.
     let checkup = wait(&(), store::check(&folder))?;

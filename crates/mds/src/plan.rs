@@ -210,7 +210,10 @@ fn fill_value(field: &Field, text: &[u8]) -> Result<ArrayRef> {
         _ => Arc::new(BinaryArray::from(vec![text])),
     };
     let value = cast_exact(&text, field.data_type());
-    value.map_err(|error| MdsError::new(format!("the fill value does not suit it: {error}")))
+    let is_zoned = matches!(field.data_type(), DataType::Timestamp(_, Some(_)));
+    let remedy = if is_zoned { "; give a time with its time zone" } else { "" };
+    value
+        .map_err(|error| MdsError::new(format!("the fill value does not suit it: {error}{remedy}")))
 }
 
 impl EncodingPlan {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::error::Fault;
 use crate::local::temporary_name;
 use crate::place::Place;
-use crate::{Condition, ErrorKind, Location, Result};
+use crate::{Condition, ErrorKind, Location, Result, StoreError};
 
 /// A user is waiting, and would sooner hear of a store that stumbles.
 const ATTEMPTS: u32 = 3;
@@ -78,7 +78,7 @@ pub async fn check(folder: &Location) -> Checkup {
 
 async fn try_requests(folder: &Location, checkup: &mut Checkup) {
     let listed = folder.list(&|_| false, &mut |_, _| ControlFlow::Break(())).await;
-    let may_go_on = listed.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Denied);
+    let may_go_on = listed.as_ref().err().is_none_or(StoreError::lacks_permission);
     checkup.note("list", listed.map(|()| None).map_err(|error| error.needing("list it")));
     if !may_go_on {
         return checkup.skip_the_rest("the store cannot be used");
@@ -92,10 +92,18 @@ async fn try_requests(folder: &Location, checkup: &mut Checkup) {
         _ => None,
     };
     let file = root.as_ref().unwrap_or(folder).join(&temporary_name());
-    let delete = async || file.delete().await.map_err(|error| error.needing("delete files there"));
+    let delete = async || {
+        file.delete()
+            .await
+            .map_err(|error| error.needing("delete files there, and to list, write and read them"))
+    };
     if let Err(error) = delete().await {
-        checkup.note("delete", Err(error));
-        return checkup.skip_the_rest("nothing is written where it cannot be deleted");
+        let (name, reason) = match error.kind() {
+            ErrorKind::Unsupported => ("write", "no file could be written"),
+            _ => ("delete", "nothing is written where it cannot be deleted"),
+        };
+        checkup.note(name, Err(error));
+        return checkup.skip_the_rest(reason);
     }
 
     let written = file.put(vec![CONTENT], Condition::Any).await;

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io;
 use std::time::Duration;
 
+pub(crate) const CHECK_PERMISSIONS: &str = "check the credentials and what they may do";
+
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,9 +37,14 @@ impl StoreError {
         self.kind
     }
 
+    /// Whether the store knows who is asking, and does not allow this one thing.
+    pub(crate) fn lacks_permission(&self) -> bool {
+        self.message.contains(CHECK_PERMISSIONS)
+    }
+
     /// Adds to a refusal the permission that was missing.
     pub(crate) fn needing(mut self, permission: &str) -> Self {
-        if self.kind == ErrorKind::Denied {
+        if self.lacks_permission() {
             self.message += &format!(" (shardmill must be allowed to {permission})");
         }
         self

@@ -9,7 +9,7 @@ use http::HeaderMap;
 use object_store::client::{HttpError, HttpErrorKind, HttpResponse, HttpResponseBody};
 
 use crate::ErrorKind;
-use crate::error::{Fault, Retry};
+use crate::error::{CHECK_PERMISSIONS, Fault, Retry};
 
 const LONGEST_BODY: usize = 64 << 10;
 const LONGEST_MESSAGE: usize = 300;
@@ -23,6 +23,14 @@ const PASSING: [&str; 7] = [
     "OperationTimedOut",
     "OperationAborted",
     "ConditionalRequestConflict",
+];
+
+const WRONG_CREDENTIALS: [&str; 5] = [
+    "AuthenticationFailed",
+    "ExpiredToken",
+    "InvalidAccessKeyId",
+    "InvalidToken",
+    "SignatureDoesNotMatch",
 ];
 
 pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -61,9 +69,10 @@ pub(crate) async fn refusal(response: HttpResponse) -> (Fault, HttpResponse) {
         (status, _) if matches!(status, 408 | 429 | 500..) || passes => {
             Fault { retry: Retry::After(retry_after(&parts.headers)), ..Fault::transient(&said) }
         }
-        (401 | 403, _) | (_, "ExpiredToken" | "InvalidToken") => {
-            with(ErrorKind::Denied, "check the credentials and what they may do")
+        (status, code) if status == 401 || WRONG_CREDENTIALS.contains(&code) => {
+            with(ErrorKind::Denied, "check the credentials, which are missing, wrong or expired")
         }
+        (403, _) => with(ErrorKind::Denied, CHECK_PERMISSIONS),
         (404 | 410, _) => Fault::not_found(),
         (409, _) => with(ErrorKind::Exists, "choose another name"),
         (304 | 412 | 416, _) => Fault::changed(),

@@ -52,7 +52,8 @@ class Job:
             offers_to_keep=offers_to_keep,
         )
         schema, samples = (None, rows == "samples") if isinstance(rows, str) else (rows, False)
-        return cls(_native.plan_job(placement, how, schema, samples, overwrite), login_for_tasks())
+        description = _native.plan_job(placement, how, schema, samples, overwrite)
+        return cls(description, login_for_tasks(placement))
 
     def write_batches(self, task: int, batches: Iterable[pa.RecordBatch], threads: int) -> str:
         """One attempt at a task. Returns its token."""

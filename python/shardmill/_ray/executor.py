@@ -47,7 +47,7 @@ def shardmill_task(shared: tuple[Handle, str, Login | None], task: int) -> str:
 def outcomes(dataset: _native.Dataset, job: str, tasks: list[int]) -> Generator[str | None]:
     """Each task's outcome as it comes, and None while waiting. Closing stops the tasks."""
     handle, threads = for_tasks(dataset)
-    shared = ray.put((handle, job, login_for_tasks()))
+    shared = ray.put((handle, job, login_for_tasks(handle.files, job)))
     options: dict[str, Any] = {"num_cpus": threads, "retry_exceptions": [OSError]}
     run: Any = ray.remote(**options)(shardmill_task)
     waiting, room, recount_at = iter(tasks), 0, 0.0

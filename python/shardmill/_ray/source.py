@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -18,12 +19,18 @@ from .._handle import Handle
 from .executor import for_tasks
 
 _LEAST_READ_BYTES = 1 << 20
+# Which facts about a block are required depends on the version of Ray.
+_UNKNOWN: dict[str, Any] = {
+    name: None
+    for name, parameter in inspect.signature(BlockMetadata).parameters.items()
+    if parameter.default is parameter.empty
+}
 
 
 class _Source(Datasource):
     def __init__(self, dataset: _native.Dataset, handle: Handle) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._handle, self._login = handle, login_for_tasks()
+        self._handle, self._login = handle, login_for_tasks(handle.files)
         first, end, self._bytes = dataset.file_span()
         most = max(end - first, self._bytes // _LEAST_READ_BYTES, 1)
         self._most_tasks = most if _native.is_divisible(dataset) else 1
@@ -38,7 +45,7 @@ class _Source(Datasource):
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ReadTask]:
         count = max(min(parallelism, self._most_tasks), 1)
-        size = self._bytes // count or None
+        facts: dict[str, Any] = {**_UNKNOWN, "size_bytes": self._bytes // count or None}
         # Older versions of Ray neither set this limit nor take it.
         limit: Any = (
             {} if per_task_row_limit is None else {"per_task_row_limit": per_task_row_limit}
@@ -46,7 +53,7 @@ class _Source(Datasource):
         return [
             ReadTask(
                 partial(_blocks, self._handle, self._login, index, count),
-                BlockMetadata(num_rows=None, size_bytes=size, exec_stats=None),
+                BlockMetadata(**facts),
                 **limit,
             )
             for index in range(count)

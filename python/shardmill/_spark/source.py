@@ -49,7 +49,8 @@ class MDSDataSource(datasource.DataSource):
     def reader(self, schema: StructType) -> _Reader:
         rows = self._dataset().select(*schema.names)._native
         count = -(-rows.file_span()[2] // _PARTITION_BYTES)
-        return _Reader(Handle.of(rows), login_for_tasks(), max(count, 1), schema)
+        handle = Handle.of(rows)
+        return _Reader(handle, login_for_tasks(handle.files), max(count, 1), schema)
 
     def writer(self, schema: StructType, overwrite: bool) -> _Writer:
         path, storage, options = self._options(_WRITE_OPTIONS)

@@ -55,7 +55,7 @@ def _arrow_field(field: StructField) -> pa.Field:
         raise refusal
     try:
         return _to_arrow(StructType([StructField(field.name, kind)])).field(0)
-    except (TypeError, NotImplementedError) as error:
+    except (TypeError, ValueError, NotImplementedError) as error:
         raise refusal from error
 
 

@@ -19,10 +19,14 @@ class PrefixPolicy(Fault):
         bucket = proxy.root.partition("://")[2]
         key = request.path.partition(f"/{bucket}")[2].removeprefix("/")
         denial = Reply.xml_error(403, "AccessDenied", "Access Denied")
-        if not (key or request.query.get("prefix", "")).startswith(f"{self.prefix}/"):
+        # Azure's signature for a folder covers the folder too, and hides nothing.
+        is_azure = proxy.root.startswith("az:")
+        is_inside = (key or request.query.get("prefix", "")).startswith(f"{self.prefix}/")
+        if not (is_inside or (is_azure and key == self.prefix)):
             return denial
         reply = proxy.forward(request)
-        return denial if reply.status == 404 and request.method in ("GET", "HEAD") else reply
+        is_missing = reply.status == 404 and request.method in ("GET", "HEAD")
+        return denial if is_missing and not is_azure else reply
 
 
 @dataclass

@@ -71,6 +71,18 @@ impl Output {
         }
     }
 
+    /// For a claim that was made on an outdated listing, and stays for the sake of the job that it
+    /// superseded. Later runs would otherwise join it, and fail as this one has.
+    pub(super) fn forbid_resuming(mut self) -> Result<()> {
+        match read_claim(&self.folder, &Deadline::for_tidying())? {
+            Stored::Sound(held, stat) if held.run == self.claim.run => {
+                self.claim = Claim { identity: None, replaces: true, ..held };
+                self.write_claim(Condition::Unchanged(stat))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Removes the `files` and records of an attempt that has failed or come too late.
     pub(super) fn withdraw(&self, attempt: &Attempt, mut files: Vec<Box<str>>) -> Result<()> {
         let monitor = &Deadline::for_tidying();

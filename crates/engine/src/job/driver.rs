@@ -220,6 +220,11 @@ fn claim<S: Sink>(
         {
             Err(error)
         }
+        Err(error) if error.kind() == ErrorKind::Exists && !job.resumed => {
+            let error = job.abort(error, false);
+            job.output().forbid_resuming().ok();
+            Err(error)
+        }
         Err(error) => Err(job.abort(error, job.resumed)),
     }
 }

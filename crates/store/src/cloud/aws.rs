@@ -19,12 +19,16 @@ use super::exchange::{Signer, ask_for_stored_bytes, execute};
 use super::region::{self, Region};
 use super::{Facts, misconfigured};
 use crate::error::{Attempt, Fault};
-use crate::settings::header_safe;
+use crate::settings::{env, header_safe};
 use crate::{ErrorKind, reply};
 
 const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
 const REMEDY: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name a profile in AWS_PROFILE \
                       (after `aws sso login` if it needs that), or pass the storage option anonymous=true";
+const PROFILE_REMEDY: &str = "run `aws sso login` if the profile needs that, or check that it is \
+                              [profile NAME] in ~/.aws/config or [NAME] in ~/.aws/credentials, and \
+                              that both files are UTF-8 without a byte order mark, with unindented \
+                              lines of `name = value`";
 
 #[derive(Clone)]
 pub(super) enum Access {
@@ -48,6 +52,7 @@ pub(super) struct SigV4 {
     /// `None` for fixed keys and for anonymous access.
     provider: Option<SharedCredentialsProvider>,
     held: Mutex<Option<Held>>,
+    names_profile: bool,
     /// The region in the addresses that object_store makes.
     assumed_region: String,
     region: RwLock<Region>,
@@ -78,6 +83,7 @@ impl SigV4 {
         } {
             facts.credential.get_or_init(|| kind);
         }
+        let names_profile = matches!(access, Access::Profile(_)) || env(&["AWS_PROFILE"]).is_some();
         let (provider, held) = match access {
             Access::Anonymous => (None, None),
             Access::Keys(credential) => (None, Some(Held { credential, renew_at: None })),
@@ -95,6 +101,7 @@ impl SigV4 {
         Self {
             provider,
             held: Mutex::new(held),
+            names_profile,
             assumed_region: region.to_owned(),
             region: RwLock::new(Region::named(region).await),
             bucket_path,
@@ -117,7 +124,7 @@ impl SigV4 {
             let found = provider
                 .provide_credentials()
                 .await
-                .map_err(|error| missing(&error, held.is_some()))?;
+                .map_err(|error| missing(&error, held.is_some(), self.names_profile))?;
             self.facts.credential.get_or_init(|| source_of(&found));
             let token =
                 found.session_token().map(|token| header_safe("session token", token.to_owned()));
@@ -193,7 +200,7 @@ impl Signer for SigV4 {
 }
 
 /// A source that has worked before is worth asking again.
-fn missing(error: &CredentialsError, has_worked: bool) -> Fault {
+fn missing(error: &CredentialsError, has_worked: bool, names_profile: bool) -> Fault {
     let cause = match error {
         CredentialsError::CredentialsNotLoaded(_) => "none were found".to_owned(),
         // The first line only: a parser's error goes on to quote the file.
@@ -204,7 +211,11 @@ fn missing(error: &CredentialsError, has_worked: bool) -> Fault {
             kind: ErrorKind::Denied,
             ..Fault::transient(format!("cannot renew the AWS credentials: {cause}"))
         },
-        false => Fault::new(ErrorKind::Denied, format!("no AWS credentials ({cause}); {REMEDY}")),
+        false => {
+            let is_in_file = names_profile || cause.contains("profile");
+            let remedy = if is_in_file { PROFILE_REMEDY } else { REMEDY };
+            Fault::new(ErrorKind::Denied, format!("no AWS credentials ({cause}); {remedy}"))
+        }
     }
 }
 

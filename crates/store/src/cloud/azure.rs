@@ -43,8 +43,7 @@ pub(crate) fn open(authority: &str, mut settings: Settings) -> Attempt<Cloud> {
         settings.rest(USUAL, key)?,
     ];
     let in_url = host.split('.').next().filter(|account| !account.is_empty()).map(str::to_owned);
-    let named = sources.iter().rev().find_map(|pairs| last(pairs, Key::AccountName));
-    let account = in_url.or(named).or_else(|| sources.iter().rev().find_map(account_of));
+    let account = in_url.or_else(|| sources.iter().rev().find_map(account_of));
     let account = account.ok_or_else(|| {
         Fault::invalid(
             "no storage account is named; set AZURE_STORAGE_ACCOUNT_NAME, or pass the storage \

@@ -124,7 +124,14 @@ pub(super) fn ask_for_stored_bytes(request: &mut HttpRequest) {
 }
 
 pub(super) async fn execute(client: &HttpClient, request: HttpRequest) -> Attempt<HttpResponse> {
-    client.execute(request).await.map_err(|error| reply::broken(&error))
+    let server = request.uri().authority().and_then(|it| it.as_str().rsplit('@').next());
+    let server = server.unwrap_or_default().to_owned();
+    client.execute(request).await.map_err(|error| match reply::broken(&error) {
+        fault if fault.retry == Retry::Unreachable => {
+            Fault { cause: format!("{} at {server}", fault.cause), ..fault }
+        }
+        fault => fault,
+    })
 }
 
 #[derive(Clone)]
@@ -179,7 +186,8 @@ impl Service {
             ReqwestConnector::default().connect(&self.options).map_err(|error| {
                 let cause = reply::root_cause(&error);
                 Fault::invalid(format!(
-                    "{cause}; check the storage options and the system's certificates"
+                    "{cause}; check the storage options, and that SSL_CERT_FILE, if it is set, names \
+                     a PEM file without a byte order mark"
                 ))
             })
         });

@@ -129,7 +129,11 @@ impl Cloud {
         let (result, headers) = match observe(HeaderMap::new(), api.get_opts(&path, options)).await
         {
             Err(fault) if fault.kind == ErrorKind::Denied && self.kind != Kind::Volumes => {
-                return Err(if is_unlisted(api, key).await? { Fault::not_found() } else { fault });
+                return Err(if self.is_unlisted(api, key).await? {
+                    Fault::not_found()
+                } else {
+                    fault
+                });
             }
             fetched => fetched?,
         };
@@ -149,6 +153,35 @@ impl Cloud {
             Fault::transient(format!("the download was cut: {}", reply::root_cause(&error)))
         };
         Ok(Download { head, start, body: result.into_stream().map_err(cut).boxed() })
+    }
+
+    /// Whether a listing shows that there is no file `key`. Under a policy for one prefix, a store
+    /// may deny a request for a missing file, and does deny one for the prefix itself.
+    async fn is_unlisted(&self, api: &dyn Api, key: &str) -> Attempt<bool> {
+        // Gives the first object with that prefix, or `None` if the listing does not tell.
+        let first = async |prefix: &str| {
+            let one = PaginatedListOptions { max_keys: Some(1), ..Default::default() };
+            match plain(api.list_paginated(Some(prefix), one)).await {
+                Ok(mut page) => Ok(Some(page.result.objects.pop())
+                    .filter(|first| first.is_some() || page.page_token.is_none())),
+                Err(fault) if fault.retry == Retry::Never => Ok(None),
+                Err(fault) => Err(fault),
+            }
+        };
+        // In Azure, object_store leaves out the blob whose name is the prefix.
+        let own = match self.kind {
+            Kind::Azure => None,
+            _ => first(key).await?.map(|it| it.filter(|it| it.location.as_ref() == key)),
+        };
+        Ok(match own {
+            Some(None) => true,
+            Some(Some(file)) if file.size > 0 => false,
+            // A folder's marker is listed without its slash.
+            _ => match first(&format!("{key}/")).await? {
+                Some(inside) => inside.is_some() || (own.is_none() && self.kind != Kind::Azure),
+                None => false,
+            },
+        })
     }
 
     async fn check(&self, key: &str, guard: &Guard) -> Attempt<()> {
@@ -329,24 +362,6 @@ impl Backend for Cloud {
 
 async fn plain<T>(call: impl Future<Output = object_store::Result<T>>) -> Attempt<T> {
     Ok(observe(HeaderMap::new(), call).await?.0)
-}
-
-/// Whether a listing shows that there is no file `key`. Under a policy for one prefix, a store may
-/// deny a request for a missing file, and does deny one for the prefix itself.
-async fn is_unlisted(api: &dyn Api, key: &str) -> Attempt<bool> {
-    for prefix in [key.to_owned(), format!("{key}/")] {
-        let first = PaginatedListOptions { max_keys: Some(1), ..Default::default() };
-        match plain(api.list_paginated(Some(&prefix), first)).await {
-            Ok(page) => {
-                let is_file = |it: &ObjectMeta| it.location.as_ref() == key && prefix == key;
-                let is_complete = page.page_token.is_none() || !page.result.objects.is_empty();
-                return Ok(is_complete && !page.result.objects.iter().any(is_file));
-            }
-            Err(fault) if fault.retry == Retry::Never => {}
-            Err(fault) => return Err(fault),
-        }
-    }
-    Ok(false)
 }
 
 /// `Path::from` would escape the characters that users put in names.

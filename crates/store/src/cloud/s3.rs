@@ -241,8 +241,12 @@ fn trusting(ca_bundle: Option<&str>) -> Attempt<ClientOptions> {
             "the CA bundle {path} {cause}; name a PEM file in AWS_CA_BUNDLE or ca_bundle"
         ))
     };
-    let pem = std::fs::read(path).map_err(|error| wrong(format!("cannot be read: {error}")))?;
-    let certificates = Certificate::from_pem_bundle(&pem).ok().filter(|all| !all.is_empty());
+    let pem = std::fs::read(crate::parse::absolute(path)?);
+    let pem = pem.map_err(|error| wrong(format!("cannot be read: {error}")))?;
+    // Each of the files that were joined into it may have begun with a byte order mark.
+    let pem = String::from_utf8_lossy(&pem).replace('\u{feff}', "");
+    let certificates =
+        Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|all| !all.is_empty());
     let certificates = certificates.ok_or_else(|| wrong("holds no certificate".into()))?;
     Ok(certificates.into_iter().fold(client_options(), ClientOptions::with_root_certificate))
 }

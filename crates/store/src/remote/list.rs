@@ -100,7 +100,10 @@ impl Remote {
     pub(crate) async fn list_all(&self, visit: Visit<'_>) -> Attempt<()> {
         if self.backend().abilities().deep_listing {
             let all = Listing { depth: Depth::All, ..Listing::of(self.key.clone()) };
-            if let (_, Page { files, next: None, .. }) = self.page(all).await? {
+            // Only a listing by levels tells an empty file from the marker of an empty folder.
+            if let (_, Page { files, next: None, .. }) = self.page(all).await?
+                && files.iter().all(|(key, stat)| stat.size > 0 || *key == self.key)
+            {
                 let mut named =
                     files.iter().filter_map(|(key, stat)| Some((below(&self.key, key)?, *stat)));
                 let _ = named.try_for_each(|(name, stat)| visit(name, stat));

@@ -98,7 +98,7 @@ impl Config {
             && let Some(RuntimeLogin { host: own, token, workspace_id: own_id }) = sign_in()?
             // Its token must not go to another workspace.
             && let (own, _) = origin(&own)?
-            && (kind.is_some() || host.as_ref().is_none_or(|(host, _)| *host == own))
+            && host.as_ref().is_none_or(|(host, _)| *host == own)
         {
             let credentials = Credentials::Runtime(token);
             return Ok(Self { host: own, credentials, workspace_id: workspace_id.or(own_id) });

@@ -155,8 +155,10 @@ impl Web {
                 return self.resolve(key, Some(range), &mut kept).await;
             };
             drop(kept);
+            let is_first = failed.is_none();
             match self.request(target.clone(), Some(range)).await {
-                Err(fault) if !matches!(fault.retry, Retry::After(_)) && failed.is_none() => {}
+                Err(Fault { retry: Retry::After(pause), .. }) if pause.is_zero() && is_first => {}
+                Err(Fault { retry: Retry::Never | Retry::Unreachable, .. }) if is_first => {}
                 reply => return reply,
             }
             failed = Some(target.url);
@@ -244,7 +246,8 @@ fn connect() -> Attempt<HttpClient> {
         // Ranges fetched over one connection would share its speed.
         .http1_only();
     builder.build().map(HttpClient::new).map_err(|error| {
-        Fault::invalid(format!("{}; check the system's certificates", reply::root_cause(&error)))
+        let remedy = "check that SSL_CERT_FILE, if it is set, names a PEM file";
+        Fault::invalid(format!("{}; {remedy}", reply::root_cause(&error)))
     })
 }
 

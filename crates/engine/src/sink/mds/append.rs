@@ -71,8 +71,10 @@ impl Base {
         for (field, column) in &sources {
             let name = &column.name;
             let Some(theirs) = encodings.get(name) else {
-                let cause =
-                    message!["the dataset lacks it; pass ", Setting::Select, " to leave it out"];
+                let cause = message![
+                    "the dataset lacks it; drop it from the new rows, such as with ",
+                    Setting::Select
+                ];
                 return Err(self.misfit(name, cause));
             };
             let is_chosen = options.mapping.encodings.contains_key(name);

@@ -16,7 +16,7 @@ use super::index::{self, IndexUpload, SealedIndex};
 use crate::exec::wait;
 use crate::job::{Inventory, Names, Output, RECORDS, Reach, Receipts, Report, StoredFile};
 use crate::source::index_file::IndexFile;
-use crate::{Error, ErrorKind, Monitor, Result, message};
+use crate::{Error, ErrorKind, Monitor, Result, Setting, message};
 
 const CONCURRENT_WRITES: usize = 32;
 
@@ -137,7 +137,17 @@ impl Commit<'_> {
             ..report
         };
         if report.rows == 0 && !self.allows_empty {
-            return Err(no_rows());
+            return Err(match report.skipped_rows {
+                0 => no_rows(),
+                count => Error::data(message![
+                    "all {count} rows were left out, as bad or for their nulls, so there are no \
+                     rows to write; look for a column that is always null, and run without ",
+                    Setting::DropNulls,
+                    " or ",
+                    Setting::SkipBadRows,
+                    " to have it named"
+                ]),
+            });
         }
 
         indexed

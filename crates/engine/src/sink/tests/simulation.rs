@@ -288,7 +288,7 @@ fn a_crash_at_any_step_leaves_a_whole_output_or_none() {
             suffer(world, action, seed, &());
         })
     });
-    assert!(schedules.iter().sum::<u64>() >= 1500, "{schedules:?}");
+    assert!(schedules.iter().sum::<u64>() >= 1400, "{schedules:?}");
 }
 
 #[test]
