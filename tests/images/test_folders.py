@@ -111,8 +111,9 @@ def test_labels_of_other_classes_are_not_mixed(tmp_path):
     for name in "ab":
         write_classes(tmp_path / name)
     (tmp_path / "b" / "cat").rename(tmp_path / "b" / "zebra")
+    sources = {name: sm.read_images(tmp_path / name) for name in "ab"}
     with pytest.raises(ValueError, match='"label".*other classes'):
-        mix = sm.mix({name: sm.read_images(tmp_path / name) for name in "ab"})
+        mix = sm.mix(sources, weights={"a": 1, "b": 1})
         next(iter(mix.loader(batch_size=2, steps=1)))
 
 

@@ -63,7 +63,8 @@ def test_only_the_command_spells_a_flag(sources):
         for literal in rust.strings(text)
         if re.search(r"--[a-z]", literal)
     ]
-    assert spelled == []
+    # These two are passed to the `databricks` command.
+    assert spelled == [("config.rs", "--host"), ("config.rs", "--profile")]
 
 
 def test_data_that_looks_like_a_flag_stays_as_it_is(tmp_path, out):
