@@ -166,7 +166,7 @@ def test_a_duplicate_attempt_that_ends_after_the_commit_leaves_nothing(
     def with_a_duplicate(dataset, order, tasks):
         yield from outcomes(dataset, order, tasks)
         store.proxy.inject(hold, path=r"shard\.00001")
-        shared = (ray_executor.for_tasks(dataset)[0], order)
+        shared = (ray_executor.for_tasks(dataset)[0], order, None)
         late.append(ray_cluster.remote(ray_executor.shardmill_task).remote(shared, 0))
         assert hold.arrived.wait(PATIENCE)
 

@@ -75,7 +75,9 @@ def test_a_spawned_worker_has_the_rank_of_its_parents_process_group(out, monkeyp
     for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
         monkeypatch.setattr(group, name, lambda value=value: value)
     workers = DataLoader(loader, batch_size=None, num_workers=1, multiprocessing_context="spawn")
-    assert ids(workers) == ids(loader) == ids(dataset.loader(rank=1, world_size=2))
+    expected = dataset.loader(rank=1, world_size=2)
+    assert ids(workers) == ids(expected)
+    assert ids(loader) == ids(expected)
 
 
 @pytest.mark.parametrize("write", [as_mds, as_jsonl])
