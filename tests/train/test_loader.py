@@ -96,7 +96,7 @@ def test_resuming_twice_on_other_ranks_equals_an_unbroken_run(dataset):
 
 def test_a_checkpoint_at_the_end_of_an_epoch_leads_into_the_next(dataset):
     loader = loader_of(dataset)
-    _, after_last_batch = state_after(loader, len(loader))
+    _, after_last_batch = state_after(loader_of(dataset), len(loader))
     ids(loader)
     after_loop, second = loader.state_dict(), ids(loader)
     resumed = loader_of(dataset)
