@@ -68,6 +68,17 @@ impl File {
         self.stat.size
     }
 
+    pub fn is_local(&self) -> bool {
+        matches!(*self.source, Source::Local(_))
+    }
+
+    /// Asks the system to start reading a range of a local file into its cache.
+    pub fn prefetch(&self, range: Range<u64>) {
+        if let Source::Local(file) = &*self.source {
+            file.prefetch(range);
+        }
+    }
+
     /// A range that passes the end of the file is an error.
     pub fn read_at(&self, range: Range<u64>) -> Result<Bytes> {
         self.location.here(check_range(&range, self.stat).and_then(|()| match &*self.source {

@@ -9,17 +9,29 @@ use shardmill_message::{Message, Setting, message};
 use crate::batch::Tally;
 use crate::decode::Decoder;
 use crate::{Columns, Error, Fault, Format, Inference, MAX_RECORD_BYTES, Options, Parsed, Result};
-use crate::{csv, json, lines};
+use crate::{Cutter, csv, json, lines};
 
 /// How much of a file its dialect is judged by, if that holds a whole record.
 const HEAD_BYTES: usize = 128 << 10;
 
 /// What the top of a file says about the rest.
 #[derive(Clone)]
-enum Layout {
+pub(crate) enum Layout {
     Json(json::Framing),
     Csv(Arc<csv::Table>),
     Lines,
+}
+
+impl Layout {
+    /// `started` says whether a chunk came before `text`.
+    pub fn last_record_end(&self, text: &[u8], newline: u8, started: bool) -> Option<usize> {
+        match self {
+            Self::Csv(table) => table.dialect.last_record_end(text),
+            Self::Json(json::Framing::Array) => json::last_end(text, started.into(), 1),
+            Self::Json(json::Framing::Documents) => json::last_end(text, 0, 0),
+            _ => memchr::memrchr(newline, text).map(|at| at + 1),
+        }
+    }
 }
 
 /// Yields at least one chunk, so that a header without rows still gives its columns.
@@ -93,10 +105,27 @@ impl<R: Read> Chunks<R> {
         (by_lines && self.line == 1 && self.decoder.keeps_line_ends()).then_some(self.newline)
     }
 
-    /// Goes on with other whole lines of the same file, which are numbered from 1.
-    pub fn restart(&mut self, source: R) {
+    /// Goes on at another record of the same file, which is on line `line`.
+    pub fn restart(&mut self, source: R, line: u64) {
         self.text.clear();
+        self.line = line;
         self.decoder.restart(source);
+    }
+
+    /// How far into its source the chunks so far reach. It is exact while there is a [`Self::cutter`].
+    pub fn source_bytes(&self) -> u64 {
+        self.decoder.source_bytes().saturating_sub(self.text.len() as u64)
+    }
+
+    /// What cuts the chunks after those so far, and the line of the next. `None` if the records or
+    /// the encoding can only be followed from the start.
+    pub fn cutter(&self) -> Option<(Cutter, u64)> {
+        let is_nested =
+            matches!(self.layout, Layout::Json(json::Framing::Array | json::Framing::Documents));
+        let decodes = self.decoder.may_decode()?;
+        let (layout, newline, window) = (self.layout.clone(), self.newline, self.chunk_bytes);
+        (self.started && !self.finished && !is_nested)
+            .then_some((Cutter { layout, newline, window, decodes }, self.line))
     }
 
     fn fill(&mut self, length: usize) -> Result<()> {
@@ -184,12 +213,7 @@ impl<R: Read> Chunks<R> {
     }
 
     fn last_record_end(&self, text: &[u8]) -> Option<usize> {
-        match &self.layout {
-            Layout::Csv(table) => table.dialect.last_record_end(text),
-            Layout::Json(json::Framing::Array) => json::last_end(text, self.started.into(), 1),
-            Layout::Json(json::Framing::Documents) => json::last_end(text, 0, 0),
-            _ => memchr::memrchr(self.newline, text).map(|at| at + 1),
-        }
+        self.layout.last_record_end(text, self.newline, self.started)
     }
 
     fn cut(&mut self) -> Result<Option<Chunk>> {
@@ -228,9 +252,9 @@ pub struct Chunk {
     pub(crate) text: Bytes,
     pub(crate) line: u64,
     /// It holds no more line ends than this.
-    lines: u64,
+    pub(crate) lines: u64,
     pub(crate) newline: u8,
-    layout: Layout,
+    pub(crate) layout: Layout,
     pub(crate) first: bool,
     pub(crate) last: bool,
 }
@@ -242,6 +266,11 @@ impl Chunk {
 
     pub fn lines(&self) -> u64 {
         self.lines
+    }
+
+    /// Says on which line of its file it starts.
+    pub fn on_line(self, line: u64) -> Self {
+        Self { line, ..self }
     }
 
     /// Whether [`Parsed::rest`] is sure to be `None`.

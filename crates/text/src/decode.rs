@@ -58,6 +58,7 @@ pub(crate) struct Decoder<R> {
     state: State,
     /// The start of a stretch whose end has not been read.
     held: Vec<u8>,
+    read_bytes: u64,
     pub ended: bool,
     /// The encoding that has been applied although nothing named it.
     pub guessed: Option<&'static str>,
@@ -65,7 +66,22 @@ pub(crate) struct Decoder<R> {
 
 impl<R: Read> Decoder<R> {
     pub fn new(source: R, encoding: Option<Encoding>) -> Self {
-        Self { source, state: State::Unread(encoding), held: vec![], ended: false, guessed: None }
+        let state = State::Unread(encoding);
+        Self { source, state, held: vec![], read_bytes: 0, ended: false, guessed: None }
+    }
+
+    /// How many bytes of the source the text so far was made of.
+    pub fn source_bytes(&self) -> u64 {
+        self.read_bytes - self.held.len() as u64
+    }
+
+    /// Whether later bytes may have to be decoded. `None` if some have been.
+    pub fn may_decode(&self) -> Option<bool> {
+        match self.state {
+            State::Utf8 => Some(false),
+            State::Mixed(_) if self.guessed.is_none() => Some(true),
+            _ => None,
+        }
     }
 
     /// Whether a byte that is a line end in ASCII is always one.
@@ -75,7 +91,7 @@ impl<R: Read> Decoder<R> {
 
     /// Goes on at the start of another line of the same file.
     pub fn restart(&mut self, source: R) {
-        (self.source, self.ended) = (source, false);
+        (self.source, self.read_bytes, self.ended) = (source, 0, false);
         self.held.clear();
         if let State::Other(decoder) = &mut self.state {
             *decoder = decoder.encoding().new_decoder_without_bom_handling();
@@ -89,7 +105,9 @@ impl<R: Read> Decoder<R> {
             if let State::Unread(_) = self.state { OPENING_BYTES } else { count } + SPARE_BYTES;
         text.reserve_exact(self.held.len() + count);
         text.append(&mut self.held);
-        self.ended = self.source.by_ref().take(count as u64).read_to_end(text)? < count;
+        let read = self.source.by_ref().take(count as u64).read_to_end(text)?;
+        self.read_bytes += read as u64;
+        self.ended = read < count;
         if let State::Unread(named) = self.state {
             self.state = self.decide(named, text)?;
         }

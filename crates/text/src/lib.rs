@@ -1,11 +1,12 @@
 //! JSON, CSV and text lines as Arrow batches, with every value exact or an error.
 //!
-//! [`Chunks`] cuts a stream into whole records, which is cheap and serial. Each [`Chunk`] is then
-//! inferred or parsed on any thread, with the result of a serial parse.
+//! [`Chunks`] cuts a stream into whole records, and a [`Cutter`] cuts the same from any place of a
+//! file. Each [`Chunk`] is then inferred or parsed on any thread, with the result of a serial parse.
 
 mod batch;
 mod chunks;
 mod csv;
+mod cutter;
 mod decode;
 mod error;
 mod json;
@@ -16,6 +17,7 @@ mod shape;
 pub use batch::{BadRows, Columns, Parsed};
 pub use chunks::{Chunk, Chunks};
 pub use csv::CsvOptions;
+pub use cutter::Cutter;
 pub use decode::Encoding;
 pub use error::{Error, Fault, Result};
 pub use json::{altered_note, infer_values};

@@ -102,6 +102,20 @@ impl Pinned {
         self.check().and(read.map_err(Fault::from))
     }
 
+    /// It is only a hint, so a failure is left to the read.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub(crate) fn prefetch(&self, range: Range<u64>) {
+        #[cfg(target_os = "linux")]
+        {
+            // Linux cuts each call down to the device's read-ahead, which is often this.
+            const STEP: u64 = 128 << 10;
+            for start in range.clone().step_by(STEP as usize) {
+                let length = std::num::NonZero::new(STEP.min(range.end - start));
+                rustix::fs::fadvise(&self.file, start, length, rustix::fs::Advice::WillNeed).ok();
+            }
+        }
+    }
+
     fn check(&self) -> Attempt<()> {
         let found = stat_of(&self.file.metadata()?);
         if self.stat.admits(found) { Ok(()) } else { Err(Fault::changed()) }

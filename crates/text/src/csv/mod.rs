@@ -2,6 +2,7 @@
 
 mod cells;
 mod doubts;
+mod guess;
 mod records;
 mod sniff;
 

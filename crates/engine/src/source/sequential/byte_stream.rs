@@ -1,13 +1,12 @@
 //! The expanded bytes of a file or a pipe, with the part of them to read.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use shardmill_store::File;
-
 use super::compression::{BUFFER_BYTES, expand};
+use super::read_ahead::ReadAhead;
 use crate::source::InputFile;
 use crate::{Error, Result, Setting, message};
 
@@ -26,7 +25,8 @@ pub(in crate::source) struct ByteStream {
 }
 
 pub(in crate::source) struct SeekableFile {
-    pub file: File,
+    /// What [`ByteStream::bytes`] reads first: all of the file, or only its opening.
+    pub opened: ReadAhead,
     pub share: Range<u64>,
     pub ahead: usize,
 }
@@ -82,11 +82,11 @@ impl ByteStream {
         } else {
             size
         };
-        let (opened, mut rest) = (file.clone(), None);
+        let (opened, mut rest) = (ReadAhead::new(file.clone(), 0..first, ahead), None);
         let rest = FromFn(move |out: &mut [u8]| {
-            rest.get_or_insert_with(|| opened.reader(first..size, ahead)).read(out)
+            rest.get_or_insert_with(|| file.reader(first..size, ahead)).read(out)
         });
-        let (stored, mut meter) = Meter::wrap(file.reader(0..first, ahead).chain(rest), 0..size);
+        let (stored, mut meter) = Meter::wrap(opened.stream(0).chain(rest), 0..size);
         let name = input.location.name().to_owned();
         let (bytes, compressed) = expand(stored, &name)?;
         if compressed {
@@ -102,17 +102,9 @@ impl ByteStream {
             bytes,
             part,
             meter,
-            seekable: Some(SeekableFile { file, share: piece.of(&share), ahead }),
+            seekable: Some(SeekableFile { opened, share: piece.of(&share), ahead }),
             name,
         }))
-    }
-}
-
-impl SeekableFile {
-    pub fn bytes(&self, range: Range<u64>) -> (Box<dyn BufRead + Send>, Meter) {
-        let length = range.end - range.start;
-        let (stored, meter) = Meter::wrap(self.file.reader(range, self.ahead), 0..length);
-        (Box::new(BufReader::new(stored)), meter)
     }
 }
 

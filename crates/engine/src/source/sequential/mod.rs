@@ -4,10 +4,13 @@ mod arrow_stream;
 mod byte_stream;
 mod compression;
 mod pipe;
+mod read_ahead;
 mod reader;
 mod tar;
 pub(crate) mod tar_columns;
 mod text;
+mod text_cutting;
+mod text_parser;
 mod webdataset;
 
 use std::sync::Arc;
