@@ -74,7 +74,8 @@ impl Codec {
         (0..count).map(|piece| size * piece / count..size * (piece + 1) / count).collect()
     }
 
-    pub fn compress_piece(self, piece: &[u8]) -> io::Result<Vec<u8>> {
+    /// A shard's file is the [`Self::opening`], its compressed pieces, and the [`Self::closing`].
+    pub fn compress_piece(self, piece: &[u8]) -> io::Result<Bytes> {
         let level = self.level();
         let mut out = match self.family {
             Family::Zstd => zstd::bulk::compress(piece, level as i32)?,
@@ -98,23 +99,21 @@ impl Codec {
             }
         };
         out.shrink_to_fit();
-        Ok(out)
+        // Raw snappy is a length and then operations, so pieces join under one length.
+        let length_bytes = match self.family {
+            Family::Snappy => 1 + out.iter().take_while(|&&byte| byte >= 0x80).count(),
+            _ => 0,
+        };
+        Ok(Bytes::from(out).slice(length_bytes..))
     }
 
-    /// The file made of a shard's compressed pieces.
-    pub fn join(self, mut pieces: Vec<Bytes>, raw_size: usize) -> Vec<Bytes> {
-        match self.family {
-            Family::Zstd => pieces.extend(zstd_padding(&pieces)),
-            // Raw snappy is a length and then operations, so pieces join under one length.
-            Family::Snappy => {
-                for piece in &mut pieces {
-                    *piece = piece.slice(1 + piece.iter().take_while(|&&b| b >= 0x80).count()..);
-                }
-                pieces.insert(0, varint(raw_size).into());
-            }
-            _ => {}
-        }
-        pieces
+    pub fn opening(self, shard_size: usize) -> Bytes {
+        if self.family == Family::Snappy { varint(shard_size).into() } else { Bytes::new() }
+    }
+
+    /// What follows compressed pieces of these lengths.
+    pub fn closing(self, lengths: &[usize]) -> Bytes {
+        zstd_padding(lengths).filter(|_| self.family == Family::Zstd).unwrap_or_default()
     }
 
     /// Expands a file that should hold `size` bytes. `check_start` sees the first of them, so that
@@ -166,14 +165,14 @@ fn varint(mut value: usize) -> Vec<u8> {
 /// Python's `zstd` package, which the reference reader uses, stops adding up frame sizes at a
 /// frame that is as long as all that follows it. A skippable frame at the end keeps every frame
 /// but the last two shorter than that. Equal pieces seldom need it.
-fn zstd_padding(frames: &[Bytes]) -> Option<Bytes> {
+fn zstd_padding(frames: &[usize]) -> Option<Bytes> {
     const HEADER: usize = 8;
     let (mut following, mut missing) = (0, 0);
     for (from_end, frame) in frames.iter().rev().enumerate() {
         if from_end >= 2 {
-            missing = missing.max((frame.len() + 1).saturating_sub(following));
+            missing = missing.max((frame + 1).saturating_sub(following));
         }
-        following += frame.len();
+        following += frame;
     }
     (missing > 0).then(|| {
         let mut padding = vec![0; missing.max(HEADER)];

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use shardmill_values::json::{Dialect, write_string};
 
 use crate::index::{FileEntry, ShardEntry};
-use crate::{Codec, Encoding, Hash, MdsError, Result};
+use crate::{Codec, Encoding, FileHasher, Hash, MdsError, Result};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Column {
@@ -85,26 +85,42 @@ impl Layout {
         &self.config
     }
 
+    pub fn header_size(&self, count: usize) -> usize {
+        4 * (count + 2) + self.config.len()
+    }
+
     /// All that precedes the samples of a shard. Their sizes must have passed the cutter.
     pub fn header(&self, sizes: impl Iterator<Item = usize>, count: usize) -> Vec<u8> {
-        let mut offset = 4 * (count + 2) + self.config.len();
+        let mut offset = self.header_size(count);
         let mut header = Vec::with_capacity(offset);
         header.extend_from_slice(&(count as u32).to_le_bytes());
         header.extend_from_slice(&(offset as u32).to_le_bytes());
-        for size in sizes {
-            offset += size;
-            header.extend_from_slice(&(offset as u32).to_le_bytes());
-        }
+        Self::write_offsets(sizes, &mut offset, &mut header);
         header.extend_from_slice(&self.config);
         header
     }
 
-    pub fn describe(&self, basename: String, parts: &[impl AsRef<[u8]>]) -> FileEntry {
-        FileEntry {
-            basename,
-            bytes: parts.iter().map(|part| part.as_ref().len() as u64).sum(),
-            hashes: self.hashes.iter().map(|hash| (hash.name().into(), hash.of(parts))).collect(),
+    /// Appends where each sample ends, of samples that start at `offset`.
+    pub fn write_offsets(sizes: impl Iterator<Item = usize>, offset: &mut usize, out: &mut Vec<u8>) {
+        for size in sizes {
+            *offset += size;
+            out.extend_from_slice(&(*offset as u32).to_le_bytes());
         }
+    }
+
+    /// The name of the file that holds a shard.
+    pub fn stored_name(&self, shard: &str) -> String {
+        self.codec.map_or(shard.into(), |codec| format!("{shard}.{}", codec.extension()))
+    }
+
+    pub fn hasher(&self) -> FileHasher {
+        FileHasher::new(&self.hashes)
+    }
+
+    pub fn describe(&self, basename: String, parts: &[impl AsRef<[u8]>]) -> FileEntry {
+        let mut hasher = self.hasher();
+        parts.iter().for_each(|part| hasher.update(part.as_ref()));
+        hasher.finish(basename)
     }
 
     pub fn entry(&self, samples: u64, raw: FileEntry, zip: Option<FileEntry>) -> ShardEntry {

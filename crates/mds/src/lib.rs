@@ -19,7 +19,7 @@ pub use cutter::ShardCutter;
 pub use decode::{Decoder, natural_field};
 pub use encode::{Samples, encode};
 pub use encoding::{Encoding, Number, Opaque};
-pub use hash::Hash;
+pub use hash::{FileHasher, Hash};
 pub use layout::{Column, Layout};
 pub use plan::{
     ENCODING_KEY, EncodingOptions, EncodingPlan, NullPolicy, PREFERRED_ENCODING_KEY,

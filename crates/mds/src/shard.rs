@@ -56,7 +56,7 @@ fn check_file(entry: &FileEntry, bytes: &[u8], hashes: usize) -> Result<()> {
         return Err(MdsError::new(cause));
     }
     let mut known = entry.known_hashes().into_iter().take(hashes);
-    match known.find(|(hash, recorded)| !hash.of(&[bytes]).eq_ignore_ascii_case(recorded)) {
+    match known.find(|(hash, recorded)| !hash.of(bytes).eq_ignore_ascii_case(recorded)) {
         Some((hash, _)) => Err(MdsError::new(format!("its {} is not the index's", hash.name()))),
         None => Ok(()),
     }

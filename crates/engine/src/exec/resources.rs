@@ -52,6 +52,11 @@ impl Resources {
         (self.memory() / 2).max(READING_FLOOR)
     }
 
+    /// Whether the budget has room for reading and for a writer that needs `floor` bytes.
+    pub fn holds(&self, floor: usize) -> bool {
+        floor.saturating_add(READING_FLOOR) <= self.memory()
+    }
+
     /// The allowances for reading and for a writer that needs at least `floor` bytes.
     pub fn divide(&self, floor: usize, or_else: Message) -> Result<(usize, usize)> {
         let least = floor.saturating_add(READING_FLOOR);

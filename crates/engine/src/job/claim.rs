@@ -117,6 +117,11 @@ impl Claim {
         format!("{RECORDS}columns-{}", self.job)
     }
 
+    /// A file in which an attempt keeps rows that do not fit its memory.
+    pub fn spill_record(&self, attempt: &Attempt, number: usize) -> String {
+        format!("{RECORDS}spill-{}-{}-{number:05}", self.run, attempt.name())
+    }
+
     /// Any other claim that supersedes one is an overwrite's, or a resumed run's.
     pub fn is_cleaning(&self) -> bool {
         self.supersedes && !self.replaces && self.identity.is_none()

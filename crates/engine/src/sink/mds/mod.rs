@@ -13,6 +13,7 @@ mod scale;
 mod shard;
 mod shard_writer;
 mod sink;
+mod spill;
 mod verify;
 
 pub use commit::Indexes;

@@ -45,6 +45,7 @@ fn shard_writer(layout: Layout, uploads: Option<usize>, resources: Resources) ->
         pool: Pool::new(&resources),
         bytes: bytes.min(resources.memory()).max(LEAST_MEMORY),
         uploads: uploads.unwrap_or(MOST_UPLOADS).max(1),
+        spills: false,
     };
     ShardWriter::new(layout, limits)
 }

@@ -31,6 +31,14 @@ impl OpenShard {
         self.runs.is_empty()
     }
 
+    pub fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.runs.iter().flat_map(|(samples, run)| samples.sizes(run.clone()))
+    }
+
+    pub fn into_bytes(self) -> impl Iterator<Item = Bytes> {
+        self.runs.into_iter().map(|(samples, run)| samples.bytes(run))
+    }
+
     /// Hashes and compresses on the pool. Uncompressed samples are never copied.
     pub async fn pack(
         self,
@@ -42,9 +50,8 @@ impl OpenShard {
         let shared = layout.clone();
         let (raw, parts) = pool
             .run(move || {
-                let sizes = self.runs.iter().flat_map(|(samples, run)| samples.sizes(run.clone()));
-                let mut parts = vec![Bytes::from(shared.header(sizes, count))];
-                parts.extend(self.runs.into_iter().map(|(samples, run)| samples.bytes(run)));
+                let mut parts = vec![Bytes::from(shared.header(self.sizes(), count))];
+                parts.extend(self.into_bytes());
                 Ok((shared.describe(name, &parts), parts))
             })
             .await?;
@@ -55,12 +62,13 @@ impl OpenShard {
         let (size, mut parts) = (raw.bytes as usize, VecDeque::from(parts));
         let pieces = codec.pieces(size).into_iter().map(|piece| {
             let taken = take_front(&mut parts, piece.len());
-            pool.run(move || Ok(Bytes::from(codec.compress_piece(&{ taken }.concat())?)))
+            pool.run(move || Ok(codec.compress_piece(&{ taken }.concat())?))
         });
         let pieces = try_join_all(pieces.collect::<Vec<_>>()).await?;
         let finish = move || {
-            let parts = codec.join(pieces, size);
-            let zip = layout.describe(format!("{}.{}", raw.basename, codec.extension()), &parts);
+            let closing = codec.closing(&Vec::from_iter(pieces.iter().map(Bytes::len)));
+            let parts = [vec![codec.opening(size)], pieces, vec![closing]].concat();
+            let zip = layout.describe(layout.stored_name(&raw.basename), &parts);
             Ok((layout.entry(count as u64, raw, Some(zip)), parts))
         };
         pool.run(finish).await

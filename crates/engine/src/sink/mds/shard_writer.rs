@@ -11,8 +11,10 @@ use shardmill_store::Condition;
 use tokio::sync::watch;
 
 use super::shard::OpenShard;
-use crate::exec::{InFlight, Pool};
+use super::spill::{self, Segment};
+use crate::exec::{InFlight, Pool, wait};
 use crate::job::Task;
+use crate::sink::file::Outlet;
 use crate::source::Position;
 use crate::{Error, ErrorKind, Monitor, Result};
 
@@ -26,6 +28,8 @@ pub(super) struct Limits {
     /// For the shard being filled and those on their way. One shard is always allowed.
     pub bytes: usize,
     pub uploads: usize,
+    /// Whether a shard that outgrows `bytes` waits in the destination until it is whole.
+    pub spills: bool,
 }
 
 /// Where the rows of a batch of samples came from.
@@ -40,6 +44,8 @@ pub(super) struct ShardWriter {
     limits: Limits,
     cutter: ShardCutter,
     open: OpenShard,
+    /// The samples of the open shard that come before those in memory.
+    spilled: Vec<Segment>,
     /// The [`ShardEntry::unfit_columns`] of all samples so far.
     pub unfit_columns: BTreeSet<String>,
     uploads: InFlight<ShardEntry>,
@@ -55,6 +61,7 @@ impl ShardWriter {
             layout: layout.into(),
             limits,
             open,
+            spilled: Vec::new(),
             unfit_columns: BTreeSet::new(),
             uploads,
             stopped,
@@ -80,15 +87,24 @@ impl ShardWriter {
             }
         }
         self.open.push(&samples, start..samples.count());
+        if self.limits.spills && self.open.weight >= self.limits.bytes {
+            self.spill(task)?;
+        }
         self.collect(task, usize::MAX, self.limits.bytes.saturating_sub(self.open.weight), monitor)
     }
 
     /// Stores the last shard, and waits for all.
     pub fn finish(&mut self, task: &mut Task<ShardEntry>, monitor: &dyn Monitor) -> Result<()> {
-        if !self.open.is_empty() {
+        if !(self.open.is_empty() && self.spilled.is_empty()) {
             self.store(task, None, monitor)?;
         }
         self.collect(task, 0, 0, monitor)
+    }
+
+    fn spill(&mut self, task: &Task<ShardEntry>) -> Result<()> {
+        let name = task.output.claim.spill_record(&task.attempt, self.spilled.len());
+        let (shard, place) = (std::mem::take(&mut self.open), task.output.folder.join(&name));
+        Segment::write(shard, place).map(|segment| self.spilled.push(segment))
     }
 
     /// Adds stored shards to the task, and waits for more until so few are on their way.
@@ -117,15 +133,24 @@ impl ShardWriter {
             (task.entries.len() + self.uploads.count(), task.output.claim.at_root);
         let folder = if at_root { String::new() } else { format!("{}/", task.attempt.name()) };
         let name = format!("{folder}shard.{number:05}.mds");
-        let path =
-            self.layout.codec().map_or(name.clone(), |it| format!("{name}.{}", it.extension()));
+        let path = self.layout.stored_name(&name);
         let condition = if at_root { task.condition(&path) } else { Condition::Any };
         let (place, checkpoint) = (task.begin_file(&path), task.checkpoint(number, next));
+        let unfit_columns = Vec::from_iter(self.unfit_columns.iter().cloned());
 
+        if !self.spilled.is_empty() {
+            self.spill(task)?;
+            self.collect(task, 0, 0, monitor)?;
+            let (segments, outlet) =
+                (std::mem::take(&mut self.spilled), Outlet::upload(&place, condition));
+            let entry =
+                spill::store(segments, (name, outlet), (&self.layout, &self.limits.pool), monitor)?;
+            task.entries.push(wait(&(), checkpoint(ShardEntry { unfit_columns, ..entry }))??);
+            return Ok(());
+        }
         let (shard, mut stopped) = (std::mem::take(&mut self.open), self.stopped.subscribe());
         let mut permit = self.uploads.permit(shard.weight);
         let packed = shard.pack(name, self.layout.clone(), self.limits.pool.clone());
-        let unfit_columns = Vec::from_iter(self.unfit_columns.iter().cloned());
         let upload = async move {
             let (entry, parts) = tokio::select! {
                 biased;

@@ -15,6 +15,7 @@ use super::commit::{Commit, Indexes, no_rows};
 use super::folder::MdsFolder;
 use super::options::MdsOptions;
 use super::shard_writer::{Limits, MOST_UPLOADS, RowOrigin, ShardWriter};
+use super::spill::LEAST_SEGMENT_BYTES;
 use crate::column_info::ColumnInfo;
 use crate::exec::Weigh;
 use crate::job::{
@@ -88,13 +89,16 @@ impl MdsSink {
         MdsColumns::of_schema(schema).describe(&MdsOptions::default())
     }
 
-    /// The allowances for reading and for shards.
-    fn divide(&self, resources: &Resources, codec: Option<Codec>) -> Result<(usize, usize)> {
+    /// The allowances for reading and for shards, and whether those are [`Limits::spills`].
+    fn divide(&self, resources: &Resources, codec: Option<Codec>) -> Result<(usize, usize, bool)> {
         let shard = self.options.shard_size.map_or(0, |size| size.bytes());
         let packing = codec.map_or(0, |codec| codec.working_memory(shard) * resources.threads());
+        let fits = self.options.shard_size.is_some() && resources.holds(shard + packing);
+        let spills = !fits && self.folder().local_path().is_some();
+        let held = if spills { shard.min(LEAST_SEGMENT_BYTES) } else { shard };
         let or_else = message![", or a smaller ", Setting::ShardSize];
-        let (reading, writing) = resources.divide(shard + packing, or_else)?;
-        Ok((reading, writing - packing))
+        let (reading, writing) = resources.divide(held + packing, or_else)?;
+        Ok((reading, writing - packing, spills))
     }
 }
 
@@ -198,9 +202,9 @@ impl Sink for MdsSink {
             return Ok(Box::new(|_, _| Ok(Totals::default())));
         }
         let (plan, layout) = columns.encodings(&self.options)?;
-        let (reading, bytes) = self.divide(dataset.resources(), layout.codec())?;
+        let (reading, bytes, spills) = self.divide(dataset.resources(), layout.codec())?;
         let (schema, usual) = (Some(columns.schema.clone()), Request::reading(dataset.resources()));
-        let limits = Limits { pool: usual.pool.clone(), bytes, uploads: MOST_UPLOADS };
+        let limits = Limits { pool: usual.pool.clone(), bytes, uploads: MOST_UPLOADS, spills };
         let request = Request { bytes: reading, from, views: true, schema, ..usual };
         // Bad rows are those that do not fit the columns that the job began with.
         let typed = dataset.scan().filter(|scan| {

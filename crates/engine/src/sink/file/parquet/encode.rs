@@ -10,11 +10,13 @@ use futures::FutureExt;
 use futures::future::try_join_all;
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
+use parquet::basic::{BrotliLevel, Compression, Encoding, GzipLevel, ZstdLevel};
 use parquet::file::metadata::{
     ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
 };
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{
+    EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion,
+};
 use parquet::file::writer::SerializedFileWriter;
 use shardmill_values::{array_weight, type_name};
 
@@ -77,8 +79,12 @@ impl ParquetEncoder {
         let schema = Schema::new([field.clone()]);
         let columns = ArrowSchemaConverter::new().convert(&schema)?;
         let mut properties = WriterProperties::builder().set_compression(self.compression);
-        for (column, pays) in columns.columns().iter().zip(dictionary::pays(&arrays)) {
-            properties = properties.set_column_dictionary_enabled(column.path().clone(), pays);
+        if arrays.iter().any(|array| array_weight(array) > GROUP_BYTES) {
+            properties = with_fewest_copies(properties);
+        } else {
+            for (column, pays) in columns.columns().iter().zip(dictionary::pays(&arrays)) {
+                properties = properties.set_column_dictionary_enabled(column.path().clone(), pays);
+            }
         }
         let (root, properties) = (columns.root_schema_ptr(), properties.build().into());
         let mut file = SerializedFileWriter::new(std::io::sink(), root, properties)?;
@@ -102,6 +108,17 @@ impl ParquetEncoder {
         group.close()?;
         Ok((first_group(&file.finish()?).chunks, pages.written()))
     }
+}
+
+/// For a value that outweighs a row group. Statistics would copy it twice, and a version 1 page once.
+/// Without a limit on its size, the page is made only once the array has been dropped.
+fn with_fewest_copies(properties: WriterPropertiesBuilder) -> WriterPropertiesBuilder {
+    properties
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_dictionary_enabled(false)
+        .set_encoding(Encoding::PLAIN)
+        .set_writer_version(WriterVersion::PARQUET_2_0)
+        .set_data_page_size_limit(i32::MAX as usize)
 }
 
 /// The chunks of one Arrow column, and their bytes.
