@@ -1,12 +1,17 @@
 """Memory follows the budget, not the data."""
 
+import json
 import os
+import shutil
 
+import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import shardmill as sm
-from tests.support.command import peak_mib
+from tests.support.command import convert, failure, peak_mib, run, started, wait_until
+from tests.support.folders import index_of
 from tests.support.servers import Throttle
 from tests.support.tables import parquet_file
 
@@ -62,3 +67,47 @@ def test_selected_column_does_not_keep_its_whole_batch_alive(wide_ipc, tmp_path)
     flags = ("--select", "id", "--memory", f"{BUDGET}MiB", "--threads", 2)
     assert peak_mib("convert", wide_ipc, "-o", out, *flags) < BUDGET + 64
     assert sm.read(out).count() == 40_000
+
+
+@pytest.mark.parametrize("compression", ["none", "zstd", "snappy", "gz:1"])
+def test_a_shard_larger_than_the_budget_is_the_same_shard(large, out, tmp_path, compression):
+    flags = ("--shard-size", "300MiB", "--threads", 2, "--compression", compression)
+    flags += ("--hashes", "xxh3_64,sha1")
+    assert peak_mib("convert", large, "-o", out, "--memory", "64MiB", *flags) < 64 + 64
+    convert(large, tmp_path / "held", "--memory", "2GiB", *flags)
+    shards = index_of(out)["shards"]
+    assert len(shards) == 2 and shards == index_of(tmp_path / "held")["shards"]
+    assert sorted(os.listdir(out)) == sorted(os.listdir(tmp_path / "held"))
+    run("verify", out)
+    for folder in (out, tmp_path / "held"):
+        shutil.rmtree(folder)
+
+
+def test_a_job_that_was_killed_inside_a_large_shard_leaves_nothing_once_resumed(large, out):
+    flags = ("--shard-size", "150MiB", "--memory", "48MiB", "--threads", 2)
+    with started("convert", large, "-o", out, *flags) as process:
+        wait_until(lambda: any(out.glob("_shardmill/spill-*")), process)
+    assert convert(large, out, "--resume", *flags)["rows"] == 40_000
+    assert sorted(os.listdir(out)) == ["index.json", *(f"shard.0000{n}.mds" for n in range(3))]
+    run("verify", out)
+    shutil.rmtree(out)
+
+
+def test_a_remote_shard_must_fit_the_budget(large, s3):
+    flags = ("--shard-size", "300MiB", "--memory", "64MiB")
+    assert "316MiB or more" in failure("convert", large, "-o", s3.url("out"), *flags)
+
+
+@pytest.mark.parametrize("name", ["row.jsonl", "row.parquet"])
+def test_one_huge_row_goes_to_parquet_in_under_three_times_its_size(tmp_path, name):
+    mib = 150
+    table = pa.table({"text": ["short", os.urandom(mib << 19).hex(), None], "id": [1, 2, 3]})
+    if name.endswith("jsonl"):
+        (tmp_path / name).write_text("\n".join(map(json.dumps, table.to_pylist())))
+    else:
+        parquet_file(tmp_path, table, name)
+    out = tmp_path / "out.parquet"
+    assert peak_mib("convert", tmp_path / name, "-o", out, "--compression", "zstd") < 3 * mib
+    for read in (pq.read_table, lambda file: pa.table(sm.read(file))):
+        assert read(out).equals(table)
+    assert pl.read_parquet(out)["text"].to_list() == table["text"].to_pylist()

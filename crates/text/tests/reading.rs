@@ -413,3 +413,35 @@ fn input_past_a_limit_is_refused() {
     let wide = csv_with(|csv| csv.delimiter = Some(b','));
     assert!(error("a,".repeat(MAX_COLUMNS + 9), &wide).contains("more than 100000 columns"));
 }
+
+#[test]
+fn a_cutter_gives_the_chunks_of_a_serial_cut_and_guesses_their_ends() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let texts: Vec<_> = (0..20_000).map(|_| random_text(&mut random) + ".").collect();
+    let file = |header: &str, row: &dyn Fn(&str) -> String| {
+        String::from(header) + &texts.iter().map(|text| row(text)).collect::<String>()
+    };
+    for (text, options) in [
+        (file("id,t\r\n", &|text| format!("7,\"{}\"\r\n", text.replace('"', "\"\""))), csv()),
+        (file("id,t\n", &|text| format!("7,{}\n", text.len())), csv()),
+        (file("\u{feff}", &|text| format!("{{\"t\":{}}}\n", quoted(text))), json()),
+    ] {
+        let options = Options { chunk_bytes: random.usize(10_000..30_000), ..options };
+        let text = bytes::Bytes::from(text);
+        let (mut chunks, mut compared) = (Chunks::open(&text[..], &options).unwrap(), 0);
+        chunks.next().unwrap().unwrap();
+        while let Some((cutter, _)) = chunks.cutter() {
+            let start = chunks.source_bytes() as usize;
+            let (serial, end) = (chunks.next().unwrap().unwrap(), start + cutter.window_bytes());
+            if end < text.len() {
+                let cut = cutter.cut(text.slice(start..end)).unwrap();
+                assert_eq!((cut.bytes(), cut.lines()), (serial.bytes(), serial.lines()));
+                let tail = |length: usize| Ok::<_, ()>(text.slice(end - length..end));
+                assert_eq!(cutter.guess(tail), Ok(Some(serial.bytes())));
+                compared += 1;
+            }
+        }
+        assert!(compared >= 2);
+        assert_eq!(chunks.source_bytes(), text.len() as u64);
+    }
+}
