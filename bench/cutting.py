@@ -1,4 +1,4 @@
-"""The CPU time of cutting a text file into records, which no thread of the engine shows alone."""
+"""The CPU time of guessing where a text file's chunks end, which no thread shows alone."""
 
 import functools
 import json
@@ -10,11 +10,11 @@ from bench.checks import WrongOutputError
 _EXAMPLE = "cut_records"
 
 
-def seconds(file: Path, rows: int) -> float:
-    """`rows` is what the file holds. A header, or a line break in a cell, adds to its lines."""
+def seconds(file: Path) -> float:
+    """It stands for all that is serial only while the guesses hold, so a wrong one is an error."""
     found = json.loads(subprocess.check_output([_program(), file]))
-    if found["lines"] < rows:
-        raise WrongOutputError(f"{_EXAMPLE} found {found['lines']:,} lines for {rows:,} rows")
+    if found["wrong"] or not found["guesses"]:
+        raise WrongOutputError(f"{found['wrong']} of {found['guesses']} guesses were wrong")
     return float(found["seconds"])
 
 

@@ -72,7 +72,7 @@ def test_selected_column_does_not_keep_its_whole_batch_alive(wide_ipc, tmp_path)
 @pytest.mark.parametrize("compression", ["none", "zstd", "snappy", "gz:1"])
 def test_a_shard_larger_than_the_budget_is_the_same_shard(large, out, tmp_path, compression):
     flags = ("--shard-size", "300MiB", "--threads", 2, "--compression", compression)
-    flags += ("--hashes", "xxh3_64,sha1")
+    flags += ("--hash", "xxh3_64", "--hash", "sha1")
     assert peak_mib("convert", large, "-o", out, "--memory", "64MiB", *flags) < 64 + 64
     convert(large, tmp_path / "held", "--memory", "2GiB", *flags)
     shards = index_of(out)["shards"]
