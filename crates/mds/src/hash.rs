@@ -19,7 +19,9 @@ static HASHES: [(&str, Start); 17] = [
     ("xxh3_128", xxh3_128),
     ("xxh128", xxh3_128),
     ("xxh64", || start(XxHash64::with_seed(0), Hasher::write, |it| hex(it.finish().to_be_bytes()))),
-    ("xxh32", || start(XxHash32::with_seed(0), Hasher::write, |it| hex(it.finish_32().to_be_bytes()))),
+    ("xxh32", || {
+        start(XxHash32::with_seed(0), Hasher::write, |it| hex(it.finish_32().to_be_bytes()))
+    }),
     ("sha1", digest::<sha1::Sha1>),
     ("blake2b", digest::<blake2::Blake2b512>),
     ("md5", digest::<md5::Md5>),

@@ -101,7 +101,11 @@ impl Layout {
     }
 
     /// Appends where each sample ends, of samples that start at `offset`.
-    pub fn write_offsets(sizes: impl Iterator<Item = usize>, offset: &mut usize, out: &mut Vec<u8>) {
+    pub fn write_offsets(
+        sizes: impl Iterator<Item = usize>,
+        offset: &mut usize,
+        out: &mut Vec<u8>,
+    ) {
         for size in sizes {
             *offset += size;
             out.extend_from_slice(&(*offset as u32).to_le_bytes());

@@ -97,7 +97,10 @@ impl SequentialFormat for Text {
             {
                 Ok(parallel(chunks, opened, parser))
             }
-            (Some(SeekableFile { opened: ReadAhead { file, .. }, share, ahead }), Some(newline)) => {
+            (
+                Some(SeekableFile { opened: ReadAhead { file, .. }, share, ahead }),
+                Some(newline),
+            ) => {
                 let from = next_line(&file, share.start, newline)?;
                 let to = next_line(&file, share.end, newline)?;
                 if from == to {

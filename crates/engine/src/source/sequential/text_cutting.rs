@@ -99,7 +99,8 @@ impl Split<Block> for FileCutting {
                 return Ok(Step::Fork(chunk));
             }
             let Boundary { offset, line } = receive(&mut guesses.last, monitor)?;
-            self.serial_chunks = match (offset - self.cut_to) / guesses.cutter.window_bytes() as u64 {
+            self.serial_chunks = match (offset - self.cut_to) / guesses.cutter.window_bytes() as u64
+            {
                 LEAST_GUESSES.. => 1,
                 _ => (2 * self.serial_chunks).min(MOST_SERIAL_CHUNKS),
             };
@@ -155,9 +156,7 @@ impl Guesses {
             has_missed.fetch_or(bytes != guess, Relaxed);
             let bytes = bytes as u64;
             sender.send(Boundary { offset: known.offset + bytes, line: known.line + lines }).ok();
-            let blocks = |chunk: Chunk| {
-                parser.blocks(chunk.on_line(known.line), Vec::new(), bytes)
-            };
+            let blocks = |chunk: Chunk| parser.blocks(chunk.on_line(known.line), Vec::new(), bytes);
             Ok(chunk.map_or_else(steps::none, blocks))
         })))
     }

@@ -6,8 +6,8 @@ use shardmill_store::File;
 use shardmill_text::{self as text, Chunk, Columns, Fault};
 
 use crate::exec::{BLOCK_BYTES, Step};
-use crate::source::conform::absent_column;
 use crate::source::Block;
+use crate::source::conform::absent_column;
 use crate::source::steps::{self, Boxed};
 use crate::{Error, Message, Result, Setting, message};
 
@@ -60,13 +60,15 @@ impl Parser {
         if !chunk.fits_one_batch(&self.columns) {
             return Step::Fork(self.blocks(chunk, notes, bytes));
         }
-        let (parser, mut pending) = (self.clone(), PendingChunk { chunk: Some(chunk), notes, bytes });
+        let (parser, mut pending) =
+            (self.clone(), PendingChunk { chunk: Some(chunk), notes, bytes });
         Step::work(move || Ok(parser.next(&mut pending)?.expect("the chunk is not parsed yet")))
     }
 
     /// Parses a block with each step.
     pub fn blocks(self: &Arc<Self>, chunk: Chunk, notes: Vec<Message>, bytes: u64) -> Boxed<Block> {
-        let (parser, mut pending) = (self.clone(), PendingChunk { chunk: Some(chunk), notes, bytes });
+        let (parser, mut pending) =
+            (self.clone(), PendingChunk { chunk: Some(chunk), notes, bytes });
         steps::from_fn(BLOCK_BYTES, move |_| {
             Ok(parser.next(&mut pending)?.map_or(Step::Done, Step::ready))
         })
