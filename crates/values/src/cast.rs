@@ -11,6 +11,7 @@ use arrow_schema::{DataType, Field, FieldRef, Fields};
 
 use crate::json::{Dialect, json_renderer};
 use crate::render::unpacked;
+use crate::views::short_strings;
 use crate::{ByteRows, ColumnBuilder, ListRows, Result, ValueError, indices_by_name};
 use crate::{excerpt, is_binary, is_json, list_item, plain_type, text_renderer, type_name};
 
@@ -30,6 +31,11 @@ pub fn cast_exact(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let bytes = |data_type: &DataType| data_type.is_string() || is_binary(data_type);
     match (from, to) {
         _ if from == to => Ok(array.clone()),
+        (DataType::Utf8View, DataType::Utf8)
+            if let Some(strings) = short_strings(array.as_string_view()) =>
+        {
+            Ok(Arc::new(strings))
+        }
         (DataType::Struct(_), DataType::Struct(fields)) => members(array.as_struct(), fields),
         (DataType::Map(..), DataType::Map(entries, sorted)) => {
             map(array.as_map(), entries, *sorted)

@@ -7,12 +7,14 @@ mod column;
 mod compact;
 mod decimal;
 mod float;
+mod integer;
 pub mod json;
 mod lists;
 mod render;
 mod spelling;
 mod temporal;
 mod unify;
+mod views;
 mod weight;
 
 pub use cast::{cast_exact, cast_field};

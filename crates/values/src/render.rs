@@ -9,7 +9,7 @@ use base64::Engine;
 use crate::decimal::{self, Notation};
 use crate::json::{Dialect, json_renderer};
 use crate::temporal::Temporal;
-use crate::{Result, ValueError, float, is_as_written, plain_type, type_name};
+use crate::{Result, ValueError, float, integer, is_as_written, plain_type, type_name};
 
 /// Appends the value in a row to a buffer.
 pub type Render = Box<dyn FnMut(usize, &mut Vec<u8>) -> Result<()>>;
@@ -66,8 +66,8 @@ fn each<T: ArrowNativeType>(
     })
 }
 
-fn integers<T: ArrowNativeType + itoa::Integer>(array: &dyn Array) -> Render {
-    each(array, |value: T, out| out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()))
+fn integers<T: ArrowNativeType + Into<i128>>(array: &dyn Array) -> Render {
+    each(array, |value: T, out| integer::write(value.into(), out))
 }
 
 /// Floats widened to 64 bits, as Python sees them.

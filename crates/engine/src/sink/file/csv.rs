@@ -2,8 +2,10 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, StringViewArray};
+use arrow_data::ByteView;
 use arrow_schema::{DataType, Field, Schema};
 use shardmill_values::{ByteRows, Render, Result, plain_type, text_renderer};
+use wide::u8x16;
 
 use super::format::FileFormat;
 use super::options::Settings;
@@ -85,26 +87,38 @@ impl Csv {
         !self.escape_formulas && !self.one_column
     }
 
-    /// A short string lies in its view, where it is checked and copied whole, without a branch.
+    /// A short string is checked and copied in a piece of fixed size, and cut to its length after.
     fn views(self, strings: StringViewArray) -> Render {
         Box::new(move |row, out| {
             let view = strings.views()[row];
-            let (length, bytes) = (view as u32 as usize, (view >> 32).to_le_bytes());
-            if (1..=INLINE).contains(&length) && !self.has_special(&bytes) {
-                out.extend_from_slice(&bytes);
-                out.truncate(out.len() - bytes.len() + length);
-            } else {
-                self.write(strings.value(row).as_bytes(), false, out);
+            let ByteView { length, buffer_index, offset, .. } = view.into();
+            let (length, end) = (length as usize, out.len() + length as usize);
+            if (1..=INLINE).contains(&length) {
+                let bytes = (view >> 32).to_le_bytes();
+                if self.specials(&bytes) == 0 {
+                    out.extend_from_slice(&bytes);
+                    out.truncate(end);
+                    return Ok(());
+                }
+            } else if (1..=SHORT).contains(&length)
+                && let stored = &strings.data_buffers()[buffer_index as usize][offset as usize..]
+                && let ([front, back, ..], _) = stored.as_chunks()
+                && (self.specials(front) | self.specials(back) << 16) << (SHORT - length) == 0
+            {
+                out.extend_from_slice(&stored[..SHORT]);
+                out.truncate(end);
+                return Ok(());
             }
+            self.write(strings.value(row).as_bytes(), false, out);
             Ok(())
         })
     }
 
+    /// A bit for each byte that calls for quotes, the first in the lowest.
     #[inline(always)]
-    fn has_special(self, bytes: &[u8; 16]) -> bool {
-        let is =
-            |byte| (byte == b'"') | (byte == b'\n') | (byte == b'\r') | (byte == self.delimiter);
-        bytes.iter().fold(false, |found, byte| found | is(*byte))
+    fn specials(self, bytes: &[u8; 16]) -> u32 {
+        let is = |byte| u8x16::from_array(*bytes).simd_eq(u8x16::splat(byte));
+        (is(b'"') | is(b'\n') | is(b'\r') | is(self.delimiter)).to_bitmask()
     }
 
     #[inline]
@@ -131,7 +145,7 @@ impl Csv {
             _ if self.one_column && text.trim_ascii().is_empty() => true,
             0 => true,
             1..=SHORT => match text.first_chunk().zip(text.last_chunk()) {
-                Some((front, back)) => self.has_special(front) | self.has_special(back),
+                Some((front, back)) => self.specials(front) | self.specials(back) != 0,
                 None => text.iter().any(special),
             },
             _ => {
