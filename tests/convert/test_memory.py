@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardmill as sm
-from tests.support.command import convert, failure, peak_mib, run, started, wait_until
+from tests.support.command import convert, peak_mib, run, started, wait_until
 from tests.support.folders import index_of
 from tests.support.servers import Throttle
 from tests.support.tables import parquet_file
@@ -95,7 +95,7 @@ def test_a_job_that_was_killed_inside_a_large_shard_leaves_nothing_once_resumed(
 
 def test_a_remote_shard_must_fit_the_budget(large, s3):
     flags = ("--shard-size", "300MiB", "--memory", "64MiB")
-    assert "316MiB or more" in failure("convert", large, "-o", s3.url("out"), *flags)
+    assert "316MiB or more" in run("convert", large, "-o", s3.url("out"), *flags, status=2).stderr
 
 
 @pytest.mark.parametrize("name", ["row.jsonl", "row.parquet"])

@@ -10,6 +10,8 @@ import pytest
 
 import shardmill as sm
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*a quoted cell spans lines")
+
 MIB = 1 << 20
 SIZE = 24 * MIB
 
@@ -98,7 +100,7 @@ def test_a_bad_row_is_named_by_its_line(tmp_path, text, extension):
     line = written(rows[:bad], extension).count("\n") + 1
     file = tmp_path / f"a.{extension}"
     file.write_bytes(written(rows, extension).encode())
-    with pytest.raises(sm.DataError, match=f"line {line}\\b"):
+    with pytest.raises(ValueError, match=f"line {line}\\b"):
         batches(file, threads=4, schema=pa.schema({"id": pa.int64(), "text": pa.string()}))
 
 

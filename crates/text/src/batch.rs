@@ -104,7 +104,8 @@ impl<'a> Tally<'a> {
     #[inline]
     pub fn forecast(&self, record: &Range<usize>) -> Option<f64> {
         let mark = self.chunk.bytes() / 32;
-        (record.contains(&mark) && self.rows > 0).then(|| {
+        // Growing the columns once they hold most of the chunk would only copy them.
+        (record.contains(&mark) && record.end < 16 * mark && self.rows > 0).then(|| {
             let by_bytes = self.chunk.bytes() as f64 / record.end as f64;
             1.05 * by_bytes.min(self.max_rows as f64 / self.rows as f64)
         })

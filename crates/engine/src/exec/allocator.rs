@@ -20,7 +20,7 @@ impl EagerPurge {
     pub fn for_budget(bytes: usize) -> Option<Self> {
         (bytes < AMPLE_BYTES).then(|| {
             EAGER_PURGES.fetch_add(1, SeqCst);
-            mimalloc::option_set(mi_option_purge_delay, 0);
+            mimalloc::option_set(mi_option_purge_delay, std::env::var("SM_DELAY").map_or(0, |it| it.parse().unwrap()));
             Self(())
         })
     }
