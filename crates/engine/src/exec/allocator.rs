@@ -1,35 +1,57 @@
 //! The allocator of the command and of the Python package.
+//!
+//! It keeps freed memory for a second, so that the next blocks need no fresh pages from the kernel.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use mimalloc::sys::mi_option_purge_delay;
+use mimalloc::sys::mi_option_arena_purge_min_size;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Budgets below this cannot spare the 100 MiB of freed memory that the allocator may keep.
 const AMPLE_BYTES: usize = 512 << 20;
-const USUAL_DELAY_MS: std::ffi::c_long = 1000;
+/// By default the allocator returns only whole huge pages, and keeps the smaller gaps between blocks.
+const LEAST_RETURNED_KIB: std::ffi::c_long = 64;
 
-static EAGER_PURGES: AtomicUsize = AtomicUsize::new(0);
+static LIMITS: AtomicUsize = AtomicUsize::new(0);
+/// What the process held before the oldest of the limits that exist.
+static BASELINE: AtomicUsize = AtomicUsize::new(0);
 
-/// A guard that returns freed memory to the system at once, at the cost of page faults.
-pub(super) struct EagerPurge(());
+/// Lets the allocator keep freed memory only while the process is within a budget.
+pub(super) struct MemoryLimit(usize);
 
-impl EagerPurge {
+impl MemoryLimit {
     pub fn for_budget(bytes: usize) -> Option<Self> {
         (bytes < AMPLE_BYTES).then(|| {
-            EAGER_PURGES.fetch_add(1, SeqCst);
-            mimalloc::option_set(mi_option_purge_delay, std::env::var("SM_DELAY").map_or(0, |it| it.parse().unwrap()));
-            Self(())
+            if LIMITS.fetch_add(1, SeqCst) == 0 {
+                mimalloc::option_set(mi_option_arena_purge_min_size, LEAST_RETURNED_KIB);
+                mimalloc::collect(true);
+                BASELINE.store(resident_bytes().unwrap_or(0), SeqCst);
+            }
+            Self(bytes)
         })
+    }
+
+    /// Returns freed memory to the system, unless the process is known to be within the budget.
+    pub fn enforce(&self) {
+        if resident_bytes().is_none_or(|bytes| bytes > BASELINE.load(SeqCst) + self.0) {
+            mimalloc::collect(true);
+        }
     }
 }
 
-impl Drop for EagerPurge {
+impl Drop for MemoryLimit {
     fn drop(&mut self) {
-        if EAGER_PURGES.fetch_sub(1, SeqCst) == 1 {
-            mimalloc::option_set(mi_option_purge_delay, USUAL_DELAY_MS);
+        if LIMITS.fetch_sub(1, SeqCst) == 1 {
+            mimalloc::option_set(mi_option_arena_purge_min_size, 0);
         }
     }
+}
+
+/// Without mapped files. Only Linux tells.
+fn resident_bytes() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.split_once("RssAnon:")?.1.split_whitespace().next()?;
+    Some(kibibytes.parse::<usize>().ok()? << 10)
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::allocator::EagerPurge;
+use super::allocator::MemoryLimit;
 use super::{Resources, guard};
 use crate::{Error, Result};
 
@@ -19,11 +19,11 @@ pub struct Pool(Arc<PoolOwner>);
 
 struct PoolOwner {
     workers: Arc<Workers>,
-    _purge: Option<EagerPurge>,
 }
 
 struct Workers {
     threads: usize,
+    limit: Option<MemoryLimit>,
     state: Mutex<RunQueue>,
     work_is_queued: Condvar,
     slot_is_free: Condvar,
@@ -80,9 +80,10 @@ impl Pool {
         let threads = resources.threads();
         shardmill_store::on_wait(|wait| waiting(wait));
         let (work_is_queued, slot_is_free) = Default::default();
-        let workers = Workers { threads, state: Mutex::default(), work_is_queued, slot_is_free };
-        let _purge = resources.memory.and_then(|memory| EagerPurge::for_budget(memory.bytes()));
-        Self(Arc::new(PoolOwner { workers: Arc::new(workers), _purge }))
+        let limit = resources.memory.and_then(|memory| MemoryLimit::for_budget(memory.bytes()));
+        let state = Mutex::default();
+        let workers = Workers { threads, limit, state, work_is_queued, slot_is_free };
+        Self(Arc::new(PoolOwner { workers: Arc::new(workers) }))
     }
 
     pub fn threads(&self) -> usize {
@@ -152,6 +153,7 @@ impl Workers {
                 self.fill_slots(&mut state);
                 drop(state);
                 item();
+                self.limit.iter().for_each(MemoryLimit::enforce);
                 state = lock(&self.state);
                 state.computing -= 1;
                 state.spare += 1;

@@ -23,9 +23,13 @@ pub(super) struct Run {
 
 impl Run {
     fn push(&mut self, batch: RecordBatch) {
+        self.push_weighed(batch_weight(&batch), batch);
+    }
+
+    fn push_weighed(&mut self, bytes: usize, batch: RecordBatch) {
         self.rows += batch.num_rows();
-        self.bytes += batch_weight(&batch);
-        self.weight += batch.weight();
+        self.bytes += bytes;
+        self.weight += bytes + batch.slice(0, 0).weight();
         self.batches.push(batch);
     }
 
@@ -72,11 +76,11 @@ impl RunCutter {
         let (mut full, end) = (Vec::new(), batch.num_rows());
         let mut batch = batch.slice(first, end - first);
         while batch.num_rows() > 0 {
-            let rows = self.rows_that_fit_a_run(&batch);
+            let (rows, front_bytes) = self.rows_that_fit_a_run(&batch);
             let front = batch.slice(0, rows);
             batch = batch.slice(rows, batch.num_rows() - rows);
             let Run { bytes, weight, rows: held, .. } = self.filling;
-            if bytes + batch_weight(&front) > self.most_bytes
+            if bytes + front_bytes > self.most_bytes
                 || weight - bytes > self.most_bytes.max(1 << 20)
                 || held + rows > MOST_ROWS
             {
@@ -85,20 +89,21 @@ impl RunCutter {
             if self.filling.rows == 0 {
                 self.filling.position = position(end - batch.num_rows() - rows);
             }
-            self.filling.push(front);
+            self.filling.push_weighed(front_bytes, front);
         }
         full
     }
 
-    fn rows_that_fit_a_run(&self, batch: &RecordBatch) -> usize {
+    /// With their bytes.
+    fn rows_that_fit_a_run(&self, batch: &RecordBatch) -> (usize, usize) {
         let mut rows = batch.num_rows().min(MOST_ROWS);
-        while let bytes = batch_weight(&batch.slice(0, rows))
-            && bytes > self.most_bytes
-            && rows > 1
-        {
+        loop {
+            let bytes = batch_weight(&batch.slice(0, rows));
+            if bytes <= self.most_bytes || rows == 1 {
+                return (rows, bytes);
+            }
             rows = rows.div_ceil(bytes.div_ceil(self.most_bytes));
         }
-        rows
     }
 
     pub fn take(&mut self) -> Option<Run> {

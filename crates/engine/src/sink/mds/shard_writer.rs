@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures::FutureExt;
 use shardmill_mds::index::ShardEntry;
 use shardmill_mds::{Layout, MdsError, Samples, ShardCutter};
-use shardmill_store::Condition;
+use shardmill_store::{Condition, Location};
 use tokio::sync::watch;
 
 use super::shard::OpenShard;
 use super::spill::{self, Segment};
-use crate::exec::{InFlight, Pool, wait};
+use crate::exec::{InFlight, Permit, Pool, wait};
 use crate::job::Task;
 use crate::sink::file::Outlet;
 use crate::source::Position;
@@ -149,7 +150,7 @@ impl ShardWriter {
             return Ok(());
         }
         let (shard, mut stopped) = (std::mem::take(&mut self.open), self.stopped.subscribe());
-        let mut permit = self.uploads.permit(shard.weight);
+        let permit = self.uploads.permit(shard.weight);
         let packed = shard.pack(name, self.layout.clone(), self.limits.pool.clone());
         let upload = async move {
             let (entry, parts) = tokio::select! {
@@ -157,9 +158,7 @@ impl ShardWriter {
                 _ = stopped.wait_for(|stopped| *stopped) => return Err(Error::interrupted()),
                 packed = packed => packed?,
             };
-            permit.resize(entry.stored().bytes as usize);
-            place.put(parts, condition).await?;
-            drop(permit);
+            put(parts, &place, condition, permit).await?;
             checkpoint(ShardEntry { unfit_columns, ..entry }).await
         };
         let (upload, stored) = upload.remote_handle();
@@ -184,6 +183,29 @@ impl ShardWriter {
             task.entries.extend(self.uploads.pop(0, 0, &patience).ok().flatten());
         }
     }
+}
+
+/// A local file takes its parts one by one, so the next shard can use their memory at once. A store
+/// may have to be sent them again.
+async fn put(
+    parts: Vec<Bytes>,
+    place: &Location,
+    condition: Condition,
+    mut permit: Permit,
+) -> Result<()> {
+    let mut left = parts.iter().map(Bytes::len).sum();
+    permit.resize(left);
+    if place.local_path().is_none() {
+        return Ok(place.put(parts, condition).await.map(drop)?);
+    }
+    let mut upload = place.upload(condition);
+    for part in parts {
+        left -= part.len();
+        // The upload keeps its failure, and cleans up when it is finished.
+        upload.write(part).await.ok();
+        permit.resize(left);
+    }
+    Ok(upload.finish().await.map(drop)?)
 }
 
 /// Stops a wait only once `grace` has passed since the job was interrupted.

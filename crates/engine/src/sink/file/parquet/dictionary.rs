@@ -1,8 +1,6 @@
 //! Tells from a sample which columns gain from a dictionary. Building one that is then given up
 //! costs more than all the rest of a column's encoding.
 
-use std::collections::HashMap;
-
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use shardmill_values::{ByteRows, ListRows};
@@ -31,7 +29,7 @@ fn leaves(array: &ArrayRef) -> Vec<ArrayRef> {
 fn repeats_enough(arrays: &[&ArrayRef]) -> bool {
     let total: usize = arrays.iter().map(|array| array.len()).sum();
     let (step, mut at) = ((total / SAMPLE).max(1), 0);
-    let mut counts = HashMap::<u64, u32>::with_capacity(total.min(SAMPLE));
+    let mut hashes = Vec::with_capacity(total.min(2 * SAMPLE));
     for array in arrays {
         let (strings, data) = (ByteRows::of(array), array.to_data());
         let value = |row: usize| match (&strings, array.data_type().primitive_width()) {
@@ -43,14 +41,16 @@ fn repeats_enough(arrays: &[&ArrayRef]) -> bool {
             let Some(value) = value(at) else { return true };
             if array.is_valid(at) {
                 let end = &value[value.len().saturating_sub(TELLING_BYTES)..];
-                *counts.entry(xxh3_64_with_seed(end, value.len() as u64)).or_default() += 1;
+                hashes.push(xxh3_64_with_seed(end, value.len() as u64));
             }
             at += step;
         }
         at -= array.len();
     }
+    hashes.sort_unstable();
+    let counts = Vec::from_iter(hashes.chunk_by(u64::eq).map(<[u64]>::len));
     // Chao's estimate of how many distinct values the whole holds.
-    let seen = |times: u32| counts.values().filter(|count| **count == times).count();
+    let seen = |times: usize| counts.iter().filter(|count| **count == times).count();
     let distinct = counts.len() + seen(1).pow(2) / (2 * seen(2) + 2);
     distinct <= total / 8
 }

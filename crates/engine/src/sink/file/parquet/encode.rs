@@ -79,7 +79,7 @@ impl ParquetEncoder {
         let schema = Schema::new([field.clone()]);
         let columns = ArrowSchemaConverter::new().convert(&schema)?;
         let mut properties = WriterProperties::builder().set_compression(self.compression);
-        if arrays.iter().any(|array| array_weight(array) > GROUP_BYTES) {
+        if matches!(&arrays[..], [only] if only.len() == 1 && array_weight(only) > GROUP_BYTES) {
             properties = with_fewest_copies(properties);
         } else {
             for (column, pays) in columns.columns().iter().zip(dictionary::pays(&arrays)) {
