@@ -8,9 +8,13 @@ use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 /// takes two instructions, where Arrow's cast calls `memcpy`.
 const SHORT: usize = 32;
 
-/// `None` if the strings are long on average, or too many.
+/// `None` if the strings are long on average or too many, or if a null has a view that is not empty.
 pub(crate) fn short_strings(array: &StringViewArray) -> Option<StringArray> {
     let (views, buffers) = (array.views(), array.data_buffers());
+    let is_stale = |row: usize| views[row] != 0;
+    if array.nulls().is_some_and(|nulls| (!nulls.inner()).set_indices().any(is_stale)) {
+        return None;
+    }
     let total: usize = views.iter().map(|view| *view as u32 as usize).sum();
     if total > SHORT * views.len() || i32::try_from(total).is_err() {
         return None;

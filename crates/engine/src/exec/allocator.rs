@@ -2,7 +2,9 @@
 //!
 //! It keeps freed memory for a second, so that the next blocks need no fresh pages from the kernel.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use mimalloc::sys::mi_option_arena_purge_min_size;
 
@@ -13,13 +15,18 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const AMPLE_BYTES: usize = 512 << 20;
 /// By default the allocator returns only whole huge pages, and keeps the smaller gaps between blocks.
 const LEAST_RETURNED_KIB: std::ffi::c_long = 64;
+/// Asking the system after every small step would cost more than the step.
+const CHECK_EVERY: Duration = Duration::from_millis(1);
 
 static LIMITS: AtomicUsize = AtomicUsize::new(0);
-/// What the process held before the oldest of the limits that exist.
+/// The least that the process has held while there were limits.
 static BASELINE: AtomicUsize = AtomicUsize::new(0);
 
 /// Lets the allocator keep freed memory only while the process is within a budget.
-pub(super) struct MemoryLimit(usize);
+pub(super) struct MemoryLimit {
+    bytes: usize,
+    checked: Mutex<Instant>,
+}
 
 impl MemoryLimit {
     pub fn for_budget(bytes: usize) -> Option<Self> {
@@ -29,13 +36,18 @@ impl MemoryLimit {
                 mimalloc::collect(true);
                 BASELINE.store(resident_bytes().unwrap_or(0), SeqCst);
             }
-            Self(bytes)
+            Self { bytes, checked: Instant::now().into() }
         })
     }
 
     /// Returns freed memory to the system, unless the process is known to be within the budget.
     pub fn enforce(&self) {
-        if resident_bytes().is_none_or(|bytes| bytes > BASELINE.load(SeqCst) + self.0) {
+        match self.checked.try_lock() {
+            Ok(mut checked) if checked.elapsed() >= CHECK_EVERY => *checked = Instant::now(),
+            _ => return,
+        }
+        let is_over = |held| held > BASELINE.fetch_min(held, SeqCst) + self.bytes;
+        if resident_bytes().is_none_or(is_over) {
             mimalloc::collect(true);
         }
     }

@@ -22,8 +22,36 @@ pub struct Allowance {
     pub lead: usize,
 }
 
-/// Sorts steps into output order: the key of the step's split, then the step's number in it.
-type OrderKey = Vec<u64>;
+/// Sorts steps into output order.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct OrderKey {
+    /// The path of the step's split, then the step's number in it.
+    path: Vec<u64>,
+    /// How much of the path names the split whose work the step is.
+    owner_depth: usize,
+}
+
+impl OrderKey {
+    fn owner(&self) -> &[u64] {
+        &self.path[..self.owner_depth]
+    }
+
+    fn next(&self) -> Self {
+        let mut next = self.clone();
+        next.path[self.path.len() - 1] += 1;
+        next
+    }
+
+    /// The first step of a [`Step::Expand`].
+    fn expanded(&self) -> Self {
+        Self { path: [&self.path[..], &[0]].concat(), ..*self }
+    }
+
+    /// The first step of a [`Step::Fork`].
+    fn forked(&self) -> Self {
+        Self { owner_depth: self.path.len(), ..self.expanded() }
+    }
+}
 
 enum Slot<T> {
     Idle(OpenSplit<T>),
@@ -68,7 +96,8 @@ impl<T: Weigh + Send + 'static> Pipeline<T> {
         let step_bytes = 2 * BLOCK_BYTES;
         let mut state =
             Backlog { slots, idle, used: 0, running: 0, step_bytes, surplus: 0, closed: false };
-        state.park(vec![0], OpenSplit { split: root, charged: None });
+        let first = OrderKey { path: vec![0], owner_depth: 0 };
+        state.park(first, OpenSplit { split: root, charged: None });
         let (state, head_changed) = (Mutex::new(state), Condvar::new());
         let scheduler = Arc::new(Scheduler { allowance, state, head_changed });
         scheduler.dispatch(&mut lock(&scheduler.state));
@@ -165,8 +194,7 @@ impl<T: Weigh + Send + 'static> Scheduler<T> {
             let Some(Slot::Idle(open)) = state.slots.get(key) else { return };
             let opening = open.charged.map_or_else(|| open.split.footprint(), |_| 0);
             // Later splits leave memory for the one that the consumer is waiting for.
-            let leads = head.starts_with(&key[..key.len() - 1]) && head.len() == key.len();
-            let limit = if leads { *bytes } else { bytes / 4 * 3 };
+            let limit = if key.owner() == head.owner() { *bytes } else { bytes / 4 * 3 };
             let is_ahead = state.surplus > *lead && state.head_is_ready();
             let fits = !is_ahead
                 && state.used + opening + state.step_bytes <= limit
@@ -194,7 +222,10 @@ impl<T: Weigh + Send + 'static> Scheduler<T> {
                 self.continue_after(&key, open, None);
                 item = Some(guard(work));
             }
-            Ok(Step::Fork(split)) => self.continue_after(&key, open, Some(split)),
+            Ok(Step::Fork(split)) => self.continue_after(&key, open, Some((key.forked(), split))),
+            Ok(Step::Expand(split)) => {
+                self.continue_after(&key, open, Some((key.expanded(), split)));
+            }
             last => {
                 released += open.charged.unwrap_or(0);
                 drop(open);
@@ -227,18 +258,16 @@ impl<T: Weigh + Send + 'static> Scheduler<T> {
     /// A child is parked with its parent, so that no later split can open before it.
     fn continue_after(
         self: &Arc<Self>,
-        key: &[u64],
+        key: &OrderKey,
         open: OpenSplit<T>,
-        child: Option<Box<dyn Split<T>>>,
+        child: Option<(OrderKey, Box<dyn Split<T>>)>,
     ) {
-        let mut next = key.to_vec();
-        next[key.len() - 1] += 1;
         let mut state = lock(&self.state);
         if !state.closed {
-            if let Some(split) = child {
-                state.park([key, &[0]].concat(), OpenSplit { split, charged: None });
+            if let Some((first, split)) = child {
+                state.park(first, OpenSplit { split, charged: None });
             }
-            state.park(next, open);
+            state.park(key.next(), open);
             self.dispatch(&mut state);
         }
     }
@@ -249,7 +278,7 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
     use super::*;
-    use crate::exec::{Resources, tasks};
+    use crate::exec::{Resources, forks, tasks};
 
     const LEAD: usize = 12 * BLOCK_BYTES;
 
@@ -276,7 +305,8 @@ mod tests {
                 }));
             }
             self.0.start = self.1.u64(first + 1..=self.0.end);
-            Ok(Step::fork(Self(first..self.0.start, self.1.fork())))
+            let child = Box::new(Self(first..self.0.start, self.1.fork()));
+            Ok(if self.1.bool() { Step::Fork(child) } else { Step::Expand(child) })
         }
     }
 
@@ -314,6 +344,26 @@ mod tests {
             Ok(())
         };
         Pipeline::new(root, allowance(4, 8)).for_each(&(), within_budget).unwrap();
+    }
+
+    /// Expands each number of a range.
+    struct Expanding(std::ops::Range<u64>);
+
+    impl Split<u64> for Expanding {
+        fn step(&mut self, _: &dyn Monitor) -> Result<Step<u64>> {
+            Ok(self.0.next().map_or(Step::Done, |it| Step::Expand(tasks(it..it + 1, Ok))))
+        }
+    }
+
+    #[test]
+    fn expanded_steps_may_use_the_memory_that_later_splits_must_leave() {
+        let files = [0..100, 100..200].map(|range| Box::new(Expanding(range)) as _);
+        let allowance = Allowance { lead: usize::MAX, ..allowance(3, 40) };
+        let pipeline = Pipeline::new(forks(files.into_iter()), allowance);
+        while lock(&pipeline.scheduler.state).running > 0 {
+            std::thread::yield_now();
+        }
+        assert!(lock(&pipeline.scheduler.state).used > 36 * BLOCK_BYTES);
     }
 
     #[test]

@@ -11,6 +11,8 @@ pub enum Step<T> {
     Work(Box<dyn FnOnce() -> Result<T>>),
     /// Puts all the items of another split here.
     Fork(Box<dyn Split<T>>),
+    /// Work that makes any number of items. It is a fork whose steps get memory as this split's own.
+    Expand(Box<dyn Split<T>>),
     Done,
 }
 
@@ -96,6 +98,7 @@ impl<T: 'static, U: 'static> Split<U> for Mapped<T, U> {
         Ok(match self.split.step(monitor)? {
             Step::Work(work) => Step::work(move || map(work()?)),
             Step::Fork(split) => Step::fork(Self { split, map }),
+            Step::Expand(split) => Step::Expand(Box::new(Self { split, map })),
             Step::Done => Step::Done,
         })
     }

@@ -63,6 +63,7 @@ pub(super) fn with_file_name<T: 'static>(
         Ok(match guard(|| split.step(monitor)).map_err(|error| error.at(&place))? {
             Step::Work(work) => Step::work(move || guard(work).map_err(|error| error.at(place))),
             Step::Fork(split) => Step::Fork(with_file_name(split, place)),
+            Step::Expand(split) => Step::Expand(with_file_name(split, place)),
             Step::Done => Step::Done,
         })
     })
@@ -77,7 +78,7 @@ pub(super) fn drain<T>(
     loop {
         match split.step(monitor)? {
             Step::Work(work) => visit(work()?)?,
-            Step::Fork(inner) => drain(inner, monitor, visit)?,
+            Step::Fork(inner) | Step::Expand(inner) => drain(inner, monitor, visit)?,
             Step::Done => return Ok(()),
         }
     }

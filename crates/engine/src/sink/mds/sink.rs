@@ -94,8 +94,11 @@ impl MdsSink {
         let shard = self.options.shard_size.map_or(0, |size| size.bytes());
         let packing = codec.map_or(0, |codec| codec.working_memory(shard) * resources.threads());
         let fits = self.options.shard_size.is_some() && resources.holds(shard + packing);
-        let spills = !fits && self.folder().local_path().is_some();
-        let held = if spills { shard.min(LEAST_SEGMENT_BYTES) } else { shard };
+        let segment = shard.min(LEAST_SEGMENT_BYTES);
+        // The default budget grows to a job's floor. Where the codec alone is past it, little is saved.
+        let helps = resources.memory.is_some() || resources.holds(segment + packing);
+        let spills = !fits && helps && self.folder().local_path().is_some();
+        let held = if spills { segment } else { shard };
         let or_else = message![", or a smaller ", Setting::ShardSize];
         let (reading, writing) = resources.divide(held + packing, or_else)?;
         Ok((reading, writing - packing, spills))

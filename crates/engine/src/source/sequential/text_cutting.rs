@@ -96,7 +96,7 @@ impl Split<Block> for FileCutting {
     fn step(&mut self, monitor: &dyn Monitor) -> Result<Step<Block>> {
         if let Some(guesses) = &mut self.guesses {
             if let Some(chunk) = guesses.next(&self.source, &self.parser)? {
-                return Ok(Step::Fork(chunk));
+                return Ok(Step::Expand(chunk));
             }
             let Boundary { offset, line } = receive(&mut guesses.last, monitor)?;
             self.serial_chunks = match (offset - self.cut_to) / guesses.cutter.window_bytes() as u64

@@ -58,7 +58,7 @@ impl Parser {
     /// Leaves the parsing to another thread. `bytes` is how much of the input the chunk stands for.
     pub fn step(self: &Arc<Self>, chunk: Chunk, notes: Vec<Message>, bytes: u64) -> Step<Block> {
         if !chunk.fits_one_batch(&self.columns) {
-            return Step::Fork(self.blocks(chunk, notes, bytes));
+            return Step::Expand(self.blocks(chunk, notes, bytes));
         }
         let (parser, mut pending) =
             (self.clone(), PendingChunk { chunk: Some(chunk), notes, bytes });
