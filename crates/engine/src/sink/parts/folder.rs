@@ -131,10 +131,12 @@ impl FolderFormat for PartsFolder {
             wait(&(), success.delete())??;
         }
         if is_contested {
-            Err(contested(&unfinished))
-        } else {
-            Ok(wait(&(), unfinished.delete())??)
+            return Err(contested(&unfinished));
         }
+        wait(&(), unfinished.delete())??;
+        // A delete has no condition, so this may have been the marker of a job that has just taken
+        // over. That job must keep its claim: failing without one, it would sweep every part away.
+        check_claim()
     }
 
     /// The first release could die after deleting old parts, and before recording its own.
@@ -178,5 +180,26 @@ pub(super) fn mark(output: &Output, own: &Generation, is_new: bool) -> Result<()
         None => Ok(()),
         now if now == markers.success.stat => Ok(wait(&(), success.delete())??),
         Some(_) => Err(contested(&success)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use shardmill_store::flaky::FlakyStore;
+
+    use super::*;
+
+    #[test]
+    fn a_takeover_during_the_removal_of_the_marker_stops_the_sweep() {
+        let store = FlakyStore::new(0);
+        let (folder, own) = (store.reliable(), Generation { parts: Some(0), ..Default::default() });
+        Markers::default().unfinished.replace(&folder.join(UNFINISHED), vec![own]).unwrap();
+        let check_claim = || match store.snapshot().contains_key(UNFINISHED) {
+            true => Ok(()),
+            false => Err(taken(&folder, "has been taken over")),
+        };
+        let error = PartsFolder.close(&folder, &Names::default(), &check_claim).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Exists);
+        assert!(store.snapshot().contains_key(SUCCESS));
     }
 }
