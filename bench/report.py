@@ -7,10 +7,11 @@ from math import isnan, nan
 from bench.runner import Result, fastest
 
 TIMES_THE_LIMIT = 1.25
-SPEED_UP_ON_TWO = 1.8
+SPEED_UP_ON_TWO = 1.7
 SERIAL_PERCENT = 3
-# Runs vary, so "linear" allows this much.
+# Runs vary, so "linear" and "flat" allow this much.
 TENFOLD_TIME = 12
+TENFOLD_MEMORY = 1.05
 
 Row = dict[str, str]
 # A peer, and how many times faster than it shardmill should be.
@@ -63,22 +64,24 @@ class Report:
                 Bar(work, peer.tool, peer.seconds / ours.seconds, peer.seconds / limit)
             )
 
-    def scaling(self, work: str, one_core: Result, two_cores: Result, one_copy: Result) -> None:
-        """`one_core` ran on as many copies as `two_cores`, and its seconds are those of all."""
-        serial = 100 * two_cores.figure("serial_seconds") / two_cores.figure("cpu_seconds")
-        speed_up = one_core.seconds / two_cores.copies / two_cores.seconds
-        self.row(
+    def scaling(self, work: str, one_core: Result, two_cores: Result, tenfold: Result) -> None:
+        serial = 100 * tenfold.figure("serial_seconds") / tenfold.figure("cpu_seconds")
+        flat = two_cores.peak_mib * TENFOLD_MEMORY
+        self._tables.setdefault("scaling", []).append(
             {
                 "Work": work,
-                "Copies": _number(two_cores.copies),
                 f"Two threads over one ({SPEED_UP_ON_TWO})": _at_least(
-                    speed_up, SPEED_UP_ON_TWO, shown=False
+                    one_core.seconds / two_cores.seconds, SPEED_UP_ON_TWO, shown=False
                 ),
+                "Cores busy, tenfold": _number(tenfold.figure("cpu_seconds") / tenfold.seconds),
                 f"Serial % of CPU ({SERIAL_PERCENT})": _at_most(
                     serial, SERIAL_PERCENT, shown=False
                 ),
+                "Times as long, tenfold": _at_most(
+                    tenfold.seconds / two_cores.seconds, TENFOLD_TIME, shown=False
+                ),
                 "Peak MiB": _number(two_cores.peak_mib),
-                "Peak MiB, one copy": _number(one_copy.peak_mib),
+                "Peak MiB, tenfold": _at_most(tenfold.peak_mib, flat, shown=False),
             }
         )
 

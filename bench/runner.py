@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from math import isnan, nan
@@ -21,9 +21,6 @@ CORES = 2
 TOOLS = ["shardmill", "mosaicml", "neprr", "litdata", "polars", "pyarrow", "duckdb", "ray", "limit"]
 TOOLS += ["tokenizers", "gigatoken", "datatrove", "zephon", "torchvision", "webdataset", "pillow"]
 SLOW_SECONDS = 5
-LEAST_SECONDS = 2
-# Few numbers, since each needs input of its own.
-COPIES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 TMPFS = "/dev/shm"
 
 
@@ -35,8 +32,6 @@ class Result:
     seconds: float = nan
     peak_mib: float = nan
     figures: dict[str, float] = field(default_factory=dict)
-    # How many copies of the work a run did. The seconds and the figures are those of one.
-    copies: int = 1
 
     def figure(self, name: str) -> float:
         return self.figures.get(name, nan)
@@ -60,35 +55,6 @@ class Runner:
         for name in self.workload_names:
             if name in among or not among:
                 yield workloads.load(name, self.scale)
-
-    def measure_copies(
-        self,
-        tool: str,
-        work: str,
-        setup: Callable[[int], tuple[Trial, Check]],
-        *,
-        processes: int = 1,
-        seconds: float = LEAST_SECONDS,
-        repeat: int | None = None,
-    ) -> Result:
-        """Measures as many copies of the work as last `seconds`. `setup` takes their number."""
-
-        def measure(copies: int, repeat: int) -> Result:
-            label = f"{work}, {copies} copies"
-            return self.measure(tool, label, *setup(copies), processes=processes, repeat=repeat)
-
-        copies, least = 1, seconds * min(self.scale, 1)
-        runs = [measure(copies, 1)]
-        while runs[0].seconds < least and copies < COPIES[-1]:
-            enough = 1.1 * copies * least / runs[0].seconds
-            copies = next((count for count in COPIES if count >= enough), COPIES[-1])
-            runs = [measure(copies, 1)]
-        if not (self.repeat or isnan(runs[0].seconds)):
-            count = repeat or _runs_for(tool, runs[0].seconds)
-            runs += [measure(copies, 1) for _ in range(count - 1)]
-        whole = summarize(runs)
-        figures = {name: value / copies for name, value in whole.figures.items()}
-        return Result(tool, whole.seconds / copies, whole.peak_mib, figures, copies)
 
     def measure(
         self,

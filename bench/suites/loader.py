@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from bench import cache, limits, minio, workloads
 from bench.checks import Check, WrongOutputError, check_count, check_row
+from bench.layouts import Layout
 from bench.report import Report
 from bench.runner import TMPFS, Result, Runner
 from bench.trials import loader
@@ -70,16 +71,17 @@ def _epochs(runner: Runner, report: Report, workload: Workload, server: Minio) -
             (measure("neprr", work, folder), TIMES_NEPRR),
             (measure("litdata", work, chunks), None),
         ]
-        report.speed(work, ours, rivals)
+        decoding = limits.own_pass(runner, work, Layout.of(workload, folder))
+        report.speed(work, ours, rivals, limit=decoding)
 
     work = f"{workload.name}, shuffled epoch from MinIO"
     ours, peer = (measure(tool, work, server.url("mds")) for tool in ("shardmill", "mosaicml"))
-    limit = limits.transferring(runner, work, server, "mds")
+    limit = decoding + limits.transferring(runner, work, server, "mds")
     report.speed(work, ours, [(peer, TIMES_MOSAICML_REMOTE)], limit=limit)
     minio.remove(server, "mds")
 
     work = f"{workload.name}, shuffled epoch from Parquet"
-    limit = limits.decoding(runner, workload)
+    limit = decoding + limits.decoding(runner, workload)
     report.speed(work, measure("shardmill", work, workload.folder), [], limit=limit)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from bench import layouts, limits, minio
 from bench.checks import check_count, mds_check
 from bench.layouts import Layout
-from bench.passes import first_batch, full_pass, long_pass
+from bench.passes import first_batch, full_pass
 from bench.report import TENFOLD_TIME, Report
 from bench.runner import CORES, Runner, fastest
 from bench.trials import command, read
@@ -75,7 +75,7 @@ def _small_files(runner: Runner, report: Report) -> None:
     work = f"{count:,} small files, first batch"
     ours = first_batch(runner, "shardmill", work, read.shardmill, files)
     peer = first_batch(runner, "polars streaming", work, read.polars_streaming, files)
-    report.speed(work, ours, [(peer, 1)])
+    report.speed(work, ours, [(peer, 1)], limit=fastest(ours, peer).seconds)
 
     work = f"{count:,} small files, full pass"
     ours = full_pass(runner, "shardmill", work, read.shardmill, files)
@@ -83,7 +83,7 @@ def _small_files(runner: Runner, report: Report) -> None:
         full_pass(runner, "polars streaming", work, read.polars_streaming, files),
         full_pass(runner, "polars whole", work, read.polars_whole, files),
     )
-    report.speed(work, ours, [(peer, 1)])
+    report.speed(work, ours, [(peer, 1)], limit=fastest(ours, peer).seconds)
 
 
 def _many_files(runner: Runner, report: Report) -> None:
@@ -121,14 +121,11 @@ def _check_listing(count: int, _: Path, readings: list[Reading]) -> None:
 
 
 def _parse(runner: Runner, report: Report, workload: Workload, extension: str) -> None:
-    def file(copies: int) -> Layout:
-        path = layouts.repeated_text_file(workload, extension, copies)
-        return Layout.of(workload.repeated(copies), path)
-
+    file = layouts.one_text_file(workload, extension)
     work = f"{workload.name}, parse {extension.upper()}"
-    ours = long_pass(runner, "shardmill", work, read.shardmill, file)
-    peers = [long_pass(runner, tool, work, reader, file) for tool, reader in PARSERS.items()]
-    report.speed(work, ours, [(fastest(*peers), 1)])
+    ours = full_pass(runner, "shardmill", work, read.shardmill, file)
+    peers = [full_pass(runner, tool, work, reader, file) for tool, reader in PARSERS.items()]
+    report.speed(work, ours, [(fastest(*peers), 1)], limit=fastest(ours, *peers).seconds)
 
 
 def _jsonl_to_mds(runner: Runner, report: Report, workload: Workload) -> None:
@@ -140,5 +137,7 @@ def _jsonl_to_mds(runner: Runner, report: Report, workload: Workload) -> None:
     files = sorted(folder.iterdir())
     trial = partial(read.mosaicml_jsonl_to_mds, files=files, columns=workload.encodings)
     peer = runner.measure("mosaicml", work, trial, check, processes=CORES)
-    limit = limits.gunzipping(runner, work, files) + limits.writing(runner, ours)
+    limit = limits.own_pass(runner, work, Layout.of(workload, folder)) + limits.writing(
+        runner, ours
+    )
     report.speed(work, ours, [(peer, TIMES_JSON_LOOP)], limit=limit)

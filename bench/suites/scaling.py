@@ -1,4 +1,4 @@
-"""Each pipeline on one core and on two, its serial share, and its memory as the data grows."""
+"""Each pipeline on one core and on two, at ten times the data, and its serial share."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,14 +6,11 @@ from pathlib import Path
 
 from bench import cutting, layouts
 from bench.checks import Check, check_count, file_check, mds_check
-from bench.launch import Trial
 from bench.report import Report
-from bench.runner import Runner
+from bench.runner import Result, Runner, summarize
 from bench.trials import scaling
 from bench.worker import Reading
 from bench.workloads import NAMES, Workload
-
-SECONDS = 5
 
 # From the rows to a source, given how many times over they are wanted.
 Source = Callable[[Workload, int], Path]
@@ -43,35 +40,39 @@ def run(runner: Runner, report: Report) -> None:
     for name, source, output, compression, among in PIPELINES:
         for workload in runner.workloads(*among):
             work = f"{workload.name} {name}"
-            setup = partial(_setup, workload, source, output, compression)
-            measure = partial(runner.measure, "shardmill", repeat=1)
-            two_cores = runner.measure_copies(
-                "shardmill", work, partial(setup, 2), seconds=SECONDS, repeat=1
-            )
-            copies = two_cores.copies
-            one_core = measure(f"{work}, one core", *setup(1, copies))
-            one_copy = measure(f"{work}, one copy", *setup(2, 1))
-            if (path := source(workload, copies)).is_file() and two_cores.figures:
-                two_cores.figures["serial_seconds"] += cutting.seconds(path) / copies
-            report.scaling(work, one_core, two_cores, one_copy)
+            once = partial(_once, runner, work, workload, source, output, compression)
+            # In turns, so that a slow minute of the machine falls on both.
+            pairs = [(once(1, 1), once(2, 1))]
+            rounds = runner.repeat or (3 if pairs[0][1].seconds > 1.5 else 7)
+            pairs += [(once(1, 1), once(2, 1)) for _ in range(rounds - 1)]
+            one_core, two_cores = (summarize(runs) for runs in zip(*pairs, strict=True))
+            tenfold, path = once(2, 10), source(workload, 10)
+            if path.suffix in (".csv", ".jsonl") and tenfold.figures:
+                rows = workload.repeated(10).rows
+                tenfold.figures["serial_seconds"] += cutting.seconds(path, rows)
+            report.scaling(work, one_core, two_cores, tenfold)
 
 
-def _setup(
+def _once(
+    runner: Runner,
+    work: str,
     workload: Workload,
     source: Source,
     output: str,
     compression: str | None,
     cores: int,
-    copies: int,
-) -> tuple[Trial, Check]:
+    times: int,
+) -> Result:
     trial = partial(
         scaling.pipeline,
-        source=str(source(workload, copies)),
+        source=str(source(workload, times)),
         output=output,
         compression=compression,
         cores=cores,
     )
-    return trial, _check(workload.repeated(copies), output)
+    check = _check(workload.repeated(times), output)
+    label = f"{work}, {cores} cores, {times} times"
+    return runner.measure("shardmill", label, trial, check, repeat=1)
 
 
 def _check(workload: Workload, output: str) -> Check:

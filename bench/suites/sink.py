@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench import limits
-from bench.checks import Check, file_check
-from bench.launch import Trial
+from bench.checks import file_check
 from bench.report import Report
 from bench.runner import Result, Runner
 from bench.trials import sink
@@ -25,13 +24,10 @@ class Output:
 
 OUTPUTS = [
     Output(
-        "Parquet, zstd-3",
-        "parquet",
-        "zstd:3",
-        {"text": 1.2, "tokens": 2, "tabular": 1.1, "images": 2},
+        "Parquet, zstd-3", "parquet", "zstd:3", {"text": 1, "tokens": 2, "tabular": 1, "images": 2}
     ),
     Output("Parquet, joined", "parquet", None, {"text": 5, "tokens": 5}),
-    Output("CSV", "csv", None, {"text": 1, "tabular": 1.2}),
+    Output("CSV", "csv", None, {"text": 1, "tabular": 1}),
     Output("JSONL", "jsonl", None, {"text": 1, "tabular": 1}),
 ]
 TRIALS = {"shardmill": sink.shardmill, "polars": sink.polars, "duckdb": sink.duckdb}
@@ -60,9 +56,10 @@ def _compare(runner: Runner, report: Report, workload: Workload, output: Output)
 
 
 def _measure(runner: Runner, tool: str, work: str, workload: Workload, output: Output) -> Result:
-    def setup(copies: int) -> tuple[Trial, Check]:
-        rows = workload.repeated(copies)
-        trial = partial(TRIALS[tool], extension=output.extension, compression=output.compression)
-        return partial(trial, source=str(rows.folder)), file_check(rows, output.extension)
-
-    return runner.measure_copies(tool, work, setup)
+    trial = partial(
+        TRIALS[tool],
+        source=str(workload.folder),
+        extension=output.extension,
+        compression=output.compression,
+    )
+    return runner.measure(tool, work, trial, file_check(workload, output.extension))

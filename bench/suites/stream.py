@@ -6,9 +6,9 @@ from pathlib import Path
 from bench import layouts, limits
 from bench.checks import check_count, check_row
 from bench.layouts import Layout
-from bench.passes import first_batch, long_pass
+from bench.passes import first_batch, full_pass
 from bench.report import Report
-from bench.runner import Result, Runner, fastest
+from bench.runner import Runner, fastest
 from bench.trials import read, stream
 from bench.worker import Reading
 from bench.workloads import Workload
@@ -34,19 +34,16 @@ def run(runner: Runner, report: Report) -> None:
 
 
 def _iterate(runner: Runner, report: Report, workload: Workload) -> None:
+    files = Layout.of(workload)
     work = f"{workload.name}, iter_batches"
-
-    def measure(tool: str, reader: read.Reader) -> Result:
-        return long_pass(runner, tool, work, reader, lambda n: Layout.of(workload.repeated(n)))
-
-    ours = measure("shardmill", read.shardmill)
-    polars = measure("polars streaming", read.polars_streaming)
+    ours = full_pass(runner, "shardmill", work, read.shardmill, files)
+    polars = full_pass(runner, "polars streaming", work, read.polars_streaming, files)
     peer = fastest(
         polars,
-        measure("pyarrow file by file", read.pyarrow_streaming),
-        measure("pyarrow dataset", read.pyarrow_parallel),
+        full_pass(runner, "pyarrow file by file", work, read.pyarrow_streaming, files),
+        full_pass(runner, "pyarrow dataset", work, read.pyarrow_parallel, files),
     )
-    limit = limits.decoding(runner, workload)
+    limit = min(limits.decoding(runner, workload), peer.seconds)
     most = polars.peak_mib * SHARE_OF_POLARS_MEMORY
     report.speed(work, ours, [(peer, 1)], limit=limit, peak_at_most=most)
 
