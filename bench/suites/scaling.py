@@ -48,8 +48,7 @@ def run(runner: Runner, report: Report) -> None:
             one_core, two_cores = (summarize(runs) for runs in zip(*pairs, strict=True))
             tenfold, path = once(2, 10), source(workload, 10)
             if path.suffix in (".csv", ".jsonl") and tenfold.figures:
-                rows = workload.repeated(10).rows
-                tenfold.figures["serial_seconds"] += cutting.seconds(path, rows)
+                tenfold.figures["serial_seconds"] += cutting.seconds(path)
             report.scaling(work, one_core, two_cores, tenfold)
 
 
