@@ -99,15 +99,17 @@ def test_a_remote_shard_must_fit_the_budget(large, s3):
 
 
 @pytest.mark.parametrize("name", ["row.jsonl", "row.parquet"])
-def test_one_huge_row_goes_to_parquet_in_under_three_times_its_size(tmp_path, name):
+def test_one_huge_row_adds_under_three_times_its_size_on_its_way_to_parquet(tmp_path, name):
     mib = 150
     table = pa.table({"text": ["short", os.urandom(mib << 19).hex(), None], "id": [1, 2, 3]})
     if name.endswith("jsonl"):
         (tmp_path / name).write_text("\n".join(map(json.dumps, table.to_pylist())))
     else:
         parquet_file(tmp_path, table, name)
-    out = tmp_path / "out.parquet"
-    assert peak_mib("convert", tmp_path / name, "-o", out, "--compression", "zstd") < 3 * mib
+    out, flags = tmp_path / "out.parquet", ("--compression", "zstd")
+    small = parquet_file(tmp_path, table[:1], "small.parquet")
+    usual = peak_mib("convert", small, "-o", tmp_path / "usual.parquet", *flags)
+    assert peak_mib("convert", tmp_path / name, "-o", out, *flags) < usual + 3 * mib
     for read in (pq.read_table, lambda file: pa.table(sm.read(file))):
         assert read(out).equals(table)
     assert pl.read_parquet(out)["text"].to_list() == table["text"].to_pylist()

@@ -22,7 +22,7 @@ static LIMITS: AtomicUsize = AtomicUsize::new(0);
 /// The least that the process has held while there were limits.
 static BASELINE: AtomicUsize = AtomicUsize::new(0);
 
-/// Lets the allocator keep freed memory only while the process is within a budget.
+/// Lets the allocator keep freed memory only while the process is well within a budget.
 pub(super) struct MemoryLimit {
     bytes: usize,
     checked: Mutex<Instant>,
@@ -36,11 +36,12 @@ impl MemoryLimit {
                 mimalloc::collect(true);
                 BASELINE.store(resident_bytes().unwrap_or(0), SeqCst);
             }
-            Self { bytes, checked: Instant::now().into() }
+            // The rest is for what is allocated between two checks.
+            Self { bytes: bytes / 3 * 2, checked: Instant::now().into() }
         })
     }
 
-    /// Returns freed memory to the system, unless the process is known to be within the budget.
+    /// Returns freed memory to the system, unless the process is known to be within the limit.
     pub fn enforce(&self) {
         match self.checked.try_lock() {
             Ok(mut checked) if checked.elapsed() >= CHECK_EVERY => *checked = Instant::now(),
