@@ -1,4 +1,4 @@
-"""Measure shardmill beside its peers, on two cores, and compare the results with its targets."""
+"""Measure shardmill beside its peers, on two cores."""
 
 import argparse
 import importlib
@@ -18,7 +18,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(known)} (default: all)")
     add("--workload", nargs="+", choices=NAMES, default=NAMES)
-    add("--scale", type=float, default=1.0, help="size of the data; the targets are set for 1")
+    add("--scale", type=float, default=1.0, help="size of the data; the manual's figures are for 1")
     add("--repeat", type=int, help="runs per figure (default: 1 to 5, more for shorter runs)")
     add("--only", nargs="+", choices=TOOLS, default=TOOLS, help="the tools to run")
     add("--reuse-peers", action="store_true", help="take the peers' last results from the cache")

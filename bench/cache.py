@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shardmill" / "bench"
 
 # Raise this when a generator changes: it retires the old data and the results measured on it.
-DATA_VERSION = 1
+DATA_VERSION = 2
 
 
 def scale_folder(scale: float) -> Path:

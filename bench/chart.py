@@ -1,11 +1,16 @@
 """The manual's chart: shardmill's speed beside the fastest peer's, and beside the limit."""
 
 from collections.abc import Sequence
+from math import isnan
 from pathlib import Path
 
 from bench.report import Bar
 
 WIN, LOSS = "#2b6cb0", "#c53030"
+
+
+def _right_end(bar: Bar) -> float:
+    return max(1, bar.ours, 0 if isnan(bar.limit) else bar.limit)
 
 
 def draw(bars: Sequence[Bar], file: Path) -> None:
@@ -21,10 +26,10 @@ def draw(bars: Sequence[Bar], file: Path) -> None:
     axes.barh(rows, [bar.ours - 1 for bar in bars], left=1, color=colours, height=0.7)
     axes.scatter([bar.limit for bar in bars], rows, marker="|", color="black", label="the limit")
     for row, bar, colour in zip(rows, bars, colours, strict=True):
-        place = (max(bar.ours, bar.limit, 1) * 1.06, row)
+        place = (_right_end(bar) * 1.06, row)
         axes.annotate(f"{bar.ours:.2f} × {bar.peer}", place, va="center", color=colour)
 
-    most = max(max(bar.ours, bar.limit) for bar in bars)
+    most = max(map(_right_end, bars))
     ticks = [tick for tick in (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64) if tick <= 2 * most]
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])

@@ -1,12 +1,15 @@
 """Seeded columns that compress and parse roughly as real training data does."""
 
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.random import Generator
 from numpy.typing import NDArray
+
+from bench import source_code
 
 VOCABULARY_SIZE = 50_000
 TOKENS_PER_ROW = 2048
@@ -16,13 +19,11 @@ Columns = dict[str, Any]
 
 
 def text(rng: Generator, rows: int) -> Columns:
-    """Documents of about 2.5 kB on average, with a long tail."""
-    lengths = rng.lognormal(5.73, 0.9, rows).astype(np.int64).clip(5, 20_000)
-    ends = np.concatenate([[0], lengths.cumsum()])
-    words = _vocabulary().take(_zipf(rng, int(ends[-1])))
-    _, word_offsets, characters = words.buffers()
-    offsets = np.frombuffer(word_offsets, np.int32)[ends]
-    return {"text": pa.StringArray.from_buffers(rows, pa.py_buffer(offsets), characters)}
+    """A stretch of real source code, cut into documents of 2.5 kB on average, with a long tail."""
+    lengths = rng.lognormal(7.42, 0.9, rows).astype(np.int64).clip(30, 120_000)
+    code = source_code.corpus()
+    ends = rng.integers(len(code) - lengths.sum()) + np.concatenate([[0], lengths.cumsum()])
+    return {"text": pa.array([code[start:end] for start, end in pairwise(ends.tolist())])}
 
 
 def tokens(rng: Generator, rows: int) -> Columns:
@@ -80,20 +81,3 @@ def _rank_table() -> NDArray[np.int32]:
     # A lookup per draw is many times faster than a search of the cumulative distribution.
     ranks = np.arange(VOCABULARY_SIZE, dtype=np.int32)
     return np.repeat(ranks, (400_000 / (ranks + 1.5)).round().astype(np.int64))
-
-
-@cache
-def _vocabulary() -> pa.Array:
-    """Words with what follows them. Frequent ones are short; a few need quoting or escaping."""
-    rng = np.random.default_rng(0)
-    alphabet = np.array(list("etaoinshrdlcumwfgypbvkjxqzé"))
-    weights = 0.87 ** np.arange(len(alphabet))
-    letters = rng.choice(alphabet, (VOCABULARY_SIZE, 16), p=weights / weights.sum())
-    expected = 0.5 + 0.55 * np.log(np.arange(VOCABULARY_SIZE) + 1)
-    lengths = (1 + rng.poisson(expected, VOCABULARY_SIZE)).tolist()
-    endings = rng.choice(
-        [" ", ", ", ". ", ".\n", '" '], VOCABULARY_SIZE, p=[0.86, 0.06, 0.05, 0.02, 0.01]
-    )
-    endings[:100] = " "
-    words = zip(letters.tolist(), lengths, endings.tolist(), strict=True)
-    return pa.array(["".join(word[:length]) + ending for word, length, ending in words])

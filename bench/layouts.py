@@ -1,6 +1,7 @@
 """The workloads' rows laid out in other ways: one huge file, very many small ones, text formats."""
 
 import gzip
+import json
 import os
 import shutil
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bench import cache, workloads
+from bench import cache, source_code, workloads
 from bench.checks import Row, probes
 from bench.workloads import Workload
 
@@ -69,6 +70,15 @@ def repeated_text_file(workload: Workload, extension: str, times: int) -> Path:
     if times == 1:
         return once
     return cache.build_once(_beside(workload, f"{extension}-x{times}"), write) / once.name
+
+
+def one_row(scale: float, size: int) -> Layout:
+    row = {"text": source_code.corpus()[:size]}
+    folder = cache.build_once(
+        cache.scale_folder(scale) / f"one-row-of-{size}",
+        lambda folder: (folder / "row.jsonl").write_text(json.dumps(row)),
+    )
+    return Layout(folder / "row.jsonl", 1, row, row)
 
 
 def gzipped_jsonl(workload: Workload) -> Path:

@@ -1,10 +1,11 @@
 """Measure a tool's first batch, or its full pass, over a layout."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from bench.checks import check_count, check_row
+from bench.checks import Check, check_count, check_row
+from bench.launch import Trial
 from bench.layouts import Layout
 from bench.runner import Result, Runner
 from bench.trials import read
@@ -32,11 +33,32 @@ def full_pass(
     env: Mapping[str, str] | None = None,
 ) -> Result:
     """`url` names a remote copy of the layout, to be read in its place."""
-
-    def check(_: Path, readings: list[Reading]) -> None:
-        evidence = readings[0].evidence
-        check_count(layout.rows, evidence["rows"])
-        check_row(layout.rows - 1, layout.last_row, evidence["last_row"])
-
     trial = partial(read.full_pass, reader=reader, source=url or str(layout.path))
-    return runner.measure(tool, work, trial, check, env=env)
+    return runner.measure(tool, work, trial, partial(_check_pass, layout), env=env)
+
+
+def long_pass(
+    runner: Runner, tool: str, work: str, reader: read.Reader, layout: Callable[[int], Layout]
+) -> Result:
+    """Over enough copies of the rows to time well. `layout` takes their number."""
+
+    def setup(copies: int) -> tuple[Trial, Check]:
+        files = layout(copies)
+        trial = partial(read.full_pass, reader=reader, source=str(files.path))
+        return trial, partial(_check_pass, files)
+
+    return runner.measure_copies(tool, work, setup)
+
+
+def repeated_pass(
+    runner: Runner, tool: str, work: str, reader: read.Reader, layout: Layout
+) -> Result:
+    """Over the same files, often enough to time well."""
+    trial = partial(read.full_pass, reader=reader, source=str(layout.path))
+    return runner.measure_rounds(tool, work, trial, partial(_check_pass, layout))
+
+
+def _check_pass(layout: Layout, _: Path, readings: list[Reading]) -> None:
+    evidence = readings[0].evidence
+    check_count(layout.rows, evidence["rows"])
+    check_row(layout.rows - 1, layout.last_row, evidence["last_row"])

@@ -4,23 +4,28 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from math import isnan, nan
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from bench import cache, neprr, scratch, workloads
 from bench.checks import Check, WrongOutputError
 from bench.launch import Trial, TrialError, launch
-from bench.worker import Reading
+from bench.worker import Reading, repeatedly
 from bench.workloads import Workload
 
 CORES = 2
 TOOLS = ["shardmill", "mosaicml", "neprr", "litdata", "polars", "pyarrow", "duckdb", "ray", "limit"]
 TOOLS += ["tokenizers", "gigatoken", "datatrove", "zephon", "torchvision", "webdataset", "pillow"]
 SLOW_SECONDS = 5
+LEAST_SECONDS = 2
+# Few numbers, since each needs input of its own.
+COPIES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 TMPFS = "/dev/shm"
 
 
@@ -32,6 +37,8 @@ class Result:
     seconds: float = nan
     peak_mib: float = nan
     figures: dict[str, float] = field(default_factory=dict)
+    # How many copies of the work a run did. The seconds and the figures are those of one.
+    copies: int = 1
 
     def figure(self, name: str) -> float:
         return self.figures.get(name, nan)
@@ -55,6 +62,48 @@ class Runner:
         for name in self.workload_names:
             if name in among or not among:
                 yield workloads.load(name, self.scale)
+
+    def measure_copies(
+        self,
+        tool: str,
+        work: str,
+        setup: Callable[[int], tuple[Trial, Check]],
+        *,
+        seconds: float = LEAST_SECONDS,
+        repeat: int | None = None,
+        **options: Any,
+    ) -> Result:
+        """Measures as many copies of the work as last `seconds`. `setup` takes their number."""
+
+        def measure(copies: int) -> Result:
+            label = f"{work}, {copies} copies"
+            return self.measure(tool, label, *setup(copies), repeat=1, **options)
+
+        copies, least = 1, seconds * min(self.scale, 1)
+        runs = [measure(copies)]
+        while runs[0].seconds < least and copies < COPIES[-1]:
+            enough = 1.1 * copies * least / runs[0].seconds
+            copies = next((count for count in COPIES if count >= enough), COPIES[-1])
+            runs = [measure(copies)]
+        if not (self.repeat or isnan(runs[0].seconds)):
+            count = repeat or _runs_for(runs[0].seconds)
+            runs += [measure(copies) for _ in range(count - 1)]
+        whole = summarize(runs)
+        figures = {name: value / copies for name, value in whole.figures.items()}
+        return Result(tool, whole.seconds / copies, whole.peak_mib, figures, copies)
+
+    def measure_rounds(
+        self, tool: str, work: str, trial: Trial, check: Check, **options: Any
+    ) -> Result:
+        """Repeats work on the same input, in one process, until the run is long enough."""
+
+        def setup(times: int) -> tuple[Trial, Check]:
+            return partial(repeatedly, trial=trial, times=times), check
+
+        result = self.measure_copies(tool, work, setup, **options)
+        # They are of the last round alone, so nothing was to be divided.
+        figures = {name: value * result.copies for name, value in result.figures.items()}
+        return replace(result, figures=figures)
 
     def measure(
         self,
@@ -110,7 +159,7 @@ class Runner:
 
         try:
             runs = [run()]
-            repeat = self.repeat or repeat or _runs_for(name, runs[0].seconds)
+            repeat = self.repeat or repeat or _runs_for(runs[0].seconds)
             runs += [run() for _ in range(repeat - 1)]
         except (TrialError, WrongOutputError) as error:
             print(f"{label} failed: {error}", file=sys.stderr)
@@ -123,11 +172,9 @@ class Runner:
         return result
 
 
-def _runs_for(tool: str, seconds: float) -> int:
-    """Short runs vary the most. The peers that import torch take seconds to start."""
-    if seconds > SLOW_SECONDS:
-        return 1
-    return 5 if seconds < 1 and tool not in ("mosaicml", "neprr", "litdata", "ray") else 3
+def _runs_for(seconds: float) -> int:
+    """Short runs vary the most."""
+    return 1 if seconds > SLOW_SECONDS else 3
 
 
 def _combine(tool: str, readings: list[Reading]) -> Result:

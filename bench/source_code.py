@@ -1,8 +1,10 @@
 """Real text: the Python source of the packages that `requirements-dev.txt` pins, a file a row."""
 
+import functools
 import json
 import shutil
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,6 +17,19 @@ FILES = 8
 GROUP_ROWS = 500
 
 
+@functools.cache
+def corpus() -> str:
+    """All the files, joined. Each character beyond Latin-1 would make Python's string larger."""
+    return "".join(_texts()).encode("latin-1", "backslashreplace").decode("latin-1")
+
+
+def _texts() -> Iterator[str]:
+    packages = Path(sysconfig.get_path("purelib"))
+    for file in sorted(packages.rglob("*.py")):
+        if not file.is_relative_to(packages / "shardmill"):
+            yield file.read_text(errors="replace")
+
+
 def folder(scale: float) -> Path:
     """It holds the same rows in `parquet/` and in `jsonl/`, with zstd."""
     home = cache.scale_folder(scale) / "source-code"
@@ -22,11 +37,11 @@ def folder(scale: float) -> Path:
         return home
     texts: list[str] = []
     left = BYTES * scale
-    packages = Path(sysconfig.get_path("purelib"))
-    for file in sorted(packages.rglob("*.py")):
-        if left > 0 and not file.is_relative_to(packages / "shardmill"):
-            texts.append(file.read_text(errors="replace"))
-            left -= len(texts[-1])
+    for text in _texts():
+        if left <= 0:
+            break
+        texts.append(text)
+        left -= len(text)
     numbers = range(len(texts))
     table = pa.table({"id": numbers, "coin": [n * 7919 % 1000 for n in numbers], "text": texts})
     unfinished = home.with_suffix(".unfinished")

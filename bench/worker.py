@@ -2,9 +2,10 @@
 
 import os
 import pickle
+import shutil
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,9 +46,10 @@ class Worker:
         """Wait until every worker has finished its imports, then time the body."""
         # A late import must not count as scratch disk by writing its bytecode.
         sys.dont_write_bytecode = True
-        self.send("ready")
-        pickle.load(sys.stdin.buffer)
         reading = self.reading
+        if not reading.start:
+            self.send("ready")
+            pickle.load(sys.stdin.buffer)
         written = _counter("io", "write_bytes")
         reading.start = time.monotonic()
         yield
@@ -59,6 +61,17 @@ class Worker:
     def send(self, message: object) -> None:
         pickle.dump(message, self._channel)
         self._channel.flush()
+
+
+def repeatedly(worker: Worker, *, trial: Callable[[Worker], None], times: int) -> None:
+    """Adds up the timed parts. Each round starts with no output and an empty cache."""
+    seconds = 0.0
+    for _ in range(times):
+        for folder in (worker.out, *Path(os.environ["XDG_CACHE_HOME"]).glob("shardmill*")):
+            shutil.rmtree(folder, ignore_errors=True)
+        trial(worker)
+        seconds += worker.reading.end - worker.reading.start
+    worker.reading.end = worker.reading.start + seconds
 
 
 def serve() -> None:

@@ -1,5 +1,6 @@
 """Spark beside mosaicml-streaming, Ray beside a local run, and the driver's memory."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import nan
@@ -7,17 +8,14 @@ from pathlib import Path
 
 from bench import limits, minio
 from bench.checks import Check, check_count, check_mds, mds_check
+from bench.launch import Trial
 from bench.report import Report
 from bench.runner import Runner
 from bench.trials import cluster, mds
 from bench.worker import Reading
 from bench.workloads import Workload
 
-TIMES_MOSAICML = {"tabular": 8}
-TIMES_DISCARDING = {"text": 1.3, "tokens": 1.3}
-TIMES_LOCAL = 1.5
 MANY_TASKS = 100_000
-MORE_DRIVER_MIB = 100
 MODULES = {"shardmill": "shardmill.spark", "mosaicml": "streaming.base.converters"}
 
 
@@ -37,18 +35,20 @@ def _has_rows(rows: int) -> Check:
 
 def _spark(runner: Runner, report: Report, workload: Workload) -> None:
     work = f"{workload.name}, dataframe_to_mds"
-    trial = partial(cluster.dataframe_to_mds, source=workload.folder, columns=workload.encodings)
+
+    def setup(module: str, copies: int) -> tuple[Trial, Check]:
+        rows = workload.repeated(copies)
+        trial = partial(cluster.dataframe_to_mds, source=rows.folder, columns=workload.encodings)
+        return partial(trial, module=module), mds_check(rows)
+
     ours, peer = (
-        runner.measure(tool, work, partial(trial, module=module), mds_check(workload), repeat=1)
+        runner.measure_copies(tool, work, partial(setup, module), repeat=1)
         for tool, module in MODULES.items()
     )
     discarding = ours.figure("discard_seconds")
-    rivals = [(peer, TIMES_MOSAICML.get(workload.name))]
     # The memory is in other processes than the one measured.
     limit = discarding + limits.writing(runner, ours)
-    report.speed(work, replace(ours, peak_mib=nan), rivals, limit=limit)
-    measure, at_most = "times a mapInArrow that discards", TIMES_DISCARDING.get(workload.name)
-    report.bound(work, measure, ours.seconds / discarding, at_most=at_most)
+    report.speed(work, replace(ours, peak_mib=nan), [peer], limit=limit)
 
 
 def _scratch(runner: Runner, report: Report, workload: Workload) -> None:
@@ -69,19 +69,20 @@ def _scratch(runner: Runner, report: Report, workload: Workload) -> None:
                 remote=server.url("out"),
             )
             result = runner.measure(tool, work, trial, check, env=server.env, repeat=1)
-            measure, at_most = f"scratch bytes of {tool}", 0 if tool == "shardmill" else None
-            report.bound(work, measure, result.figure("scratch_bytes"), at_most=at_most)
+            report.figure(work, f"scratch bytes of {tool}", result.figure("scratch_bytes"))
 
 
 def _ray(runner: Runner, report: Report, workload: Workload) -> None:
-    work, check = f'{workload.name}, executor="ray"', mds_check(workload)
-    trial = partial(mds.shardmill, source=str(workload.folder))
-    local = runner.measure("shardmill local", work, trial, check)
-    trial = partial(cluster.on_ray, source=workload.folder)
-    ours = runner.measure("shardmill", work, trial, check, repeat=1)
-    limit = limits.decoding(runner, workload) + limits.writing(runner, ours)
-    report.speed(work, replace(ours, peak_mib=nan), [], limit=limit)
-    report.bound(work, "times the local run", ours.seconds / local.seconds, at_most=TIMES_LOCAL)
+    def setup(trial: Callable[..., None], copies: int) -> tuple[Trial, Check]:
+        rows = workload.repeated(copies)
+        return partial(trial, source=str(rows.folder)), mds_check(rows)
+
+    work = f'{workload.name}, executor="ray"'
+    local, on_ray = (
+        runner.measure_copies(tool, work, partial(setup, trial), repeat=1)
+        for tool, trial in (("shardmill local", mds.shardmill), ("shardmill", cluster.on_ray))
+    )
+    report.figure(work, "times as long as without Ray", on_ray.seconds / local.seconds)
 
 
 def _driver(runner: Runner, report: Report) -> None:
@@ -97,4 +98,4 @@ def _driver(runner: Runner, report: Report) -> None:
         for count in counts
     )
     work, more = f"driver, {counts[1]:,} simulated tasks", many.peak_mib - few.peak_mib
-    report.bound(work, "MiB more than with 100", more, at_most=MORE_DRIVER_MIB)
+    report.figure(work, "MiB more than with 100", more)

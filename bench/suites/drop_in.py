@@ -7,10 +7,6 @@ from bench.runner import Runner
 from bench.suites.loader import as_mds, epoch_check
 from bench.trials import drop_in, loader
 
-TIMES_MOSAICML = 10
-TIMES_MOSAICML_OVERRIDDEN = 3
-TIMES_NEPRR = 1
-
 
 def run(runner: Runner, report: Report) -> None:
     for workload in runner.workloads("tokens", "text"):
@@ -20,7 +16,7 @@ def run(runner: Runner, report: Report) -> None:
                 work = f"{workload.name}, StreamingDataLoader"
                 work += ", `__getitem__` overridden" if overrides else ""
                 ours, original = (
-                    runner.measure(
+                    runner.measure_rounds(
                         tool,
                         work,
                         partial(getattr(drop_in, tool), source=str(folder), overrides=overrides),
@@ -28,8 +24,8 @@ def run(runner: Runner, report: Report) -> None:
                     )
                     for tool in ("shardmill", "mosaicml")
                 )
-                rivals = [(original, TIMES_MOSAICML_OVERRIDDEN if overrides else TIMES_MOSAICML)]
+                peers = [original]
                 if not overrides:
                     trial = partial(loader.neprr, source=str(folder))
-                    rivals.append((runner.measure("neprr", work, trial, check), TIMES_NEPRR))
-                report.speed(work, ours, rivals)
+                    peers.append(runner.measure_rounds("neprr", work, trial, check))
+                report.speed(work, ours, peers)

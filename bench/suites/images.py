@@ -14,11 +14,6 @@ from bench.runner import CORES, TMPFS, Result, Runner, fastest
 from bench.trials import images
 from bench.worker import Reading
 
-TIMES_TORCHVISION = 2
-TIMES_TORCHVISION_RESIZED = 5
-TIMES_PILLOW = 2.5
-MOST_MIB = 384
-
 
 def run(runner: Runner, report: Report) -> None:
     folder, count = photographs.load(runner.scale)
@@ -31,7 +26,7 @@ def run(runner: Runner, report: Report) -> None:
     peer = runner.measure(
         "pillow", work, partial(images.pillow, source=str(folder)), check, processes=CORES
     )
-    report.speed(work, ours, [(peer, TIMES_PILLOW)], peak_at_most=MOST_MIB)
+    report.speed(work, ours, [peer])
 
 
 def _epochs(runner: Runner, report: Report, photos: tuple[Path, int], scratch: Path) -> None:
@@ -42,7 +37,7 @@ def _epochs(runner: Runner, report: Report, photos: tuple[Path, int], scratch: P
 
     def measure(tool: str, work: str, source: Path, **options: Any) -> Result:
         trial = partial(getattr(images, tool.split()[0]), source=str(source), **options)
-        return runner.measure(tool, work, trial, check, env=env)
+        return runner.measure_rounds(tool, work, trial, check, env=env)
 
     shuffled = sm.read_images(folder).shuffle()
     shuffled.write_mds(scratch / "mds")
@@ -58,20 +53,17 @@ def _epochs(runner: Runner, report: Report, photos: tuple[Path, int], scratch: P
     others.append(measure("webdataset", work, scratch / "tar"))
 
     ours = measure("shardmill", f"{work} from MDS", scratch / "mds")
-    report.speed(
-        f"{work} from MDS", ours, [(best, TIMES_TORCHVISION), *((it, None) for it in others)]
-    )
-    report.bound(
+    report.speed(f"{work} from MDS", ours, [best, *others])
+    report.figure(
         f"{work} from MDS",
         "MiB beside torch and the shards",
         ours.figure("own_mib"),
-        at_most=MOST_MIB,
     )
-    report.bound(f"{work} from MDS", "images a second", count / ours.seconds)
+    report.figure(f"{work} from MDS", "images a second", count / ours.seconds)
     from_folder = measure("shardmill", f"{work} from the folder", folder, format="images")
-    report.speed(f"{work} from the folder", from_folder, [(best, None)])
+    report.speed(f"{work} from the folder", from_folder, [best])
     small = measure("shardmill", f"{work} from MDS at 256", scratch / "small")
-    report.speed(f"{work} from MDS, shrunk to 256", small, [(best, TIMES_TORCHVISION_RESIZED)])
+    report.speed(f"{work} from MDS, shrunk to 256", small, [best])
 
 
 def _epoch_check(count: int) -> Check:

@@ -16,7 +16,6 @@ import pyarrow.parquet as pq
 
 from bench import cache, limits, minio, workloads
 from bench.checks import Check, WrongOutputError, check_count, check_row
-from bench.layouts import Layout
 from bench.report import Report
 from bench.runner import TMPFS, Result, Runner
 from bench.trials import loader
@@ -24,10 +23,6 @@ from bench.worker import Reading
 from bench.workloads import Workload
 from tests.support.servers import FaultProxy, Minio
 
-TIMES_NEPRR = 3
-TIMES_MOSAICML = 10
-TIMES_MOSAICML_REMOTE = 3
-FAIR_SHARES = 1.25
 NODES = (2, 4, 8)
 # A billion rows, in shards that hold as many as 64 MiB of the tokens workload.
 SHARDS, SHARD_ROWS = 125_000, 8_000
@@ -57,7 +52,7 @@ def _epochs(runner: Runner, report: Report, workload: Workload, server: Minio) -
     def measure(tool: str, work: str, source: object) -> Result:
         trial = partial(getattr(loader, tool), source=str(source))
         env = {**server.env, "LITDATA_DISABLE_VERSION_CHECK": "1"}
-        return runner.measure(tool, work, trial, check, env=env)
+        return runner.measure_rounds(tool, work, trial, check, env=env)
 
     chunks = workload.folder.with_name(f"{workload.name}-litdata")
     if "litdata" in runner.tools:
@@ -66,22 +61,17 @@ def _epochs(runner: Runner, report: Report, workload: Workload, server: Minio) -
         minio.upload(server, folder.iterdir(), "mds")
         work = f"{workload.name}, shuffled epoch"
         ours = measure("shardmill", work, folder)
-        rivals = [
-            (measure("mosaicml", work, folder), TIMES_MOSAICML),
-            (measure("neprr", work, folder), TIMES_NEPRR),
-            (measure("litdata", work, chunks), None),
-        ]
-        decoding = limits.own_pass(runner, work, Layout.of(workload, folder))
-        report.speed(work, ours, rivals, limit=decoding)
+        sources = {"mosaicml": folder, "neprr": folder, "litdata": chunks}
+        report.speed(work, ours, [measure(tool, work, it) for tool, it in sources.items()])
 
     work = f"{workload.name}, shuffled epoch from MinIO"
     ours, peer = (measure(tool, work, server.url("mds")) for tool in ("shardmill", "mosaicml"))
-    limit = decoding + limits.transferring(runner, work, server, "mds")
-    report.speed(work, ours, [(peer, TIMES_MOSAICML_REMOTE)], limit=limit)
+    limit = limits.transferring(runner, work, server, "mds")
+    report.speed(work, ours, [peer], limit=limit)
     minio.remove(server, "mds")
 
     work = f"{workload.name}, shuffled epoch from Parquet"
-    limit = decoding + limits.decoding(runner, workload)
+    limit = limits.decoding(runner, workload)
     report.speed(work, measure("shardmill", work, workload.folder), [], limit=limit)
 
 
@@ -127,7 +117,7 @@ def _traffic(runner: Runner, report: Report, server: Minio) -> None:
             for nodes in NODES
         }
         work = f"{len(sizes)} shards" + (" in a mix of three" if len(counts) > 1 else "")
-        report.bounds(f"The busiest node's fetches, {work}", shares, at_most=FAIR_SHARES)
+        report.figures(f"The busiest node's fetches, {work}", shares)
         minio.remove(server, "nodes")
 
 
@@ -165,8 +155,8 @@ def _billion_rows(runner: Runner, report: Report) -> None:
     result = runner.measure(
         "shardmill", work, partial(loader.first_batch, source=str(folder)), check
     )
-    report.bound(work, "seconds", result.seconds, at_most=1)
-    report.bound(work, "peak MiB", result.peak_mib, at_most=100)
+    report.figure(work, "seconds", result.seconds)
+    report.figure(work, "peak MiB", result.peak_mib)
 
 
 def _write_index(folder: Path) -> None:

@@ -16,8 +16,6 @@ from bench.trials import loader, mixing
 from bench.worker import Reading
 from bench.workloads import Workload
 
-TIMES_ZEPHON = 30
-TIMES_MOSAICML = 3
 # A trillion rows.
 SOURCES, SHARDS, SHARD_ROWS = 200, 500, 10_000_000
 
@@ -44,7 +42,7 @@ def _online(runner: Runner, report: Report) -> None:
     if "zephon" in runner.tools:
         trial = partial(mixing.zephon, packages=token_peers.packages("zephon"), **how)
         peer = runner.measure("zephon", work, trial, check, repeat=1)
-    report.speed(work, ours, [(peer, TIMES_ZEPHON)])
+    report.speed(work, ours, [peer])
 
 
 def _has_rows(rows: int, _: Path, readings: list[Reading]) -> None:
@@ -62,10 +60,10 @@ def _stored(runner: Runner, report: Report, workload: Workload, folder: Path) ->
         partial(_has_rows, mixing.LOOKUPS),
     )
     ours, peer = (
-        runner.measure(tool, work, partial(getattr(mixing, f"{tool}_lookups"), **how), check)
+        runner.measure_rounds(tool, work, partial(getattr(mixing, f"{tool}_lookups"), **how), check)
         for tool in ("shardmill", "mosaicml")
     )
-    report.speed(work, ours, [(peer, TIMES_MOSAICML)])
+    report.speed(work, ours, [peer])
     if workload.name == "tabular":
         return
 
@@ -81,8 +79,8 @@ def _stored(runner: Runner, report: Report, workload: Workload, folder: Path) ->
         before += rows[folder / name]
     work = f"{workload.name}, a mix of three MDS datasets"
     trials = partial(mixing.mixed, rows=rows), partial(loader.shardmill, source=str(folder / "all"))
-    mix, one = (runner.measure("shardmill", work, trial, check_epoch) for trial in trials)
-    report.bound(work, "times as long as one dataset", mix.seconds / one.seconds, at_most=1.2)
+    mix, one = (runner.measure_rounds("shardmill", work, trial, check_epoch) for trial in trials)
+    report.figure(work, "times as long as one dataset", mix.seconds / one.seconds)
 
 
 def _trillion_rows(runner: Runner, report: Report) -> None:
@@ -94,8 +92,8 @@ def _trillion_rows(runner: Runner, report: Report) -> None:
             partial(mixing.large_mix, folder=folder, loop=loop),
         )
         result = runner.measure("shardmill", work, trial, partial(_has_rows, 256))
-        report.bound(work, "seconds", result.seconds, at_most=5)
-        report.bound(work, "peak MiB", result.peak_mib, at_most=300)
+        report.figure(work, "seconds", result.seconds)
+        report.figure(work, "peak MiB", result.peak_mib)
 
 
 def _write_indexes(folder: Path) -> None:

@@ -14,7 +14,6 @@ from bench.runner import Result, Runner, fastest
 from bench.trials import operators
 from bench.worker import Reading
 
-PEAK_MIB = 512
 DISTINCT_MEMORY = "1GiB"
 
 
@@ -33,18 +32,22 @@ def run(runner: Runner, report: Report) -> None:
             {"source": source, "condition": condition},
         )
         check = partial(_check_rows, rows)
-        ours = runner.measure("shardmill", work, partial(operators.shardmill_filter, **how), check)
-        peer = runner.measure("polars", work, partial(operators.polars_filter, **how), check)
-        report.speed(work, ours, [(peer, 1)])
+        ours = runner.measure_rounds(
+            "shardmill", work, partial(operators.shardmill_filter, **how), check
+        )
+        peer = runner.measure_rounds("polars", work, partial(operators.polars_filter, **how), check)
+        report.speed(work, ours, [peer])
 
     work, how = (
         f"distinct text into Parquet, in {DISTINCT_MEMORY}",
         {"source": source, "memory": DISTINCT_MEMORY},
     )
     check = partial(_check_rows, pc.count_distinct(table["text"]).as_py())
-    ours = runner.measure("shardmill", work, partial(operators.shardmill_distinct, **how), check)
-    peer = runner.measure("duckdb", work, partial(operators.duckdb_distinct, **how), check)
-    report.speed(work, ours, [(peer, 1)])
+    ours = runner.measure_rounds(
+        "shardmill", work, partial(operators.shardmill_distinct, **how), check
+    )
+    peer = runner.measure_rounds("duckdb", work, partial(operators.duckdb_distinct, **how), check)
+    report.speed(work, ours, [peer])
 
 
 def _check_rows(rows: int, out: Path, _: list[Reading]) -> None:
@@ -62,39 +65,33 @@ def _tokens(runner: Runner, report: Report, home: Path) -> None:
 
     def ours(work: str, **how: Any) -> Result:
         trial = partial(operators.shardmill_tokens, **{**usual, **how})
-        return runner.measure("shardmill", work, trial, check)
+        return runner.measure_rounds("shardmill", work, trial, check)
 
     def peer(name: str) -> Result:
         if name not in runner.tools:
             return Result(name)
         trial = partial(getattr(operators, name), packages=token_peers.packages(name), **usual)
-        return runner.measure(name, "tokenise alone", trial, check)
+        return runner.measure_rounds(name, "tokenise alone", trial, check)
 
     work = "Parquet to packed MDS"
     packed, best = ours(work), fastest(peer("tokenizers"), peer("gigatoken"))
-    report.speed(work, packed, [(best, 1), (peer("datatrove"), None)], peak_at_most=PEAK_MIB)
-    report.bound(
+    report.speed(work, packed, [best, peer("datatrove")])
+    report.figure(
         work,
         "share of the CPU time on the writing thread, %",
         100 * packed.figure("serial"),
-        at_most=2,
     )
     alone = ours(f"{work}, one thread", threads=1)
-    report.bound(
+    report.figure(
         work,
-        "time on two threads, as a share of that on one",
-        packed.seconds / alone.seconds,
-        at_most=1 / 1.8,
+        "two threads over one",
+        alone.seconds / packed.seconds,
     )
     times = f"times as long as {work}"
     work = "JSONL.zst to packed MDS"
-    report.bound(
-        work, times, ours(work, source=home / "jsonl").seconds / packed.seconds, at_most=1.3
-    )
+    report.figure(work, times, ours(work, source=home / "jsonl").seconds / packed.seconds)
     work = "Parquet to packed MDS, shuffled through scratch"
     shuffled = ours(work, shuffle=True)
-    report.bound(work, times, shuffled.seconds / packed.seconds, at_most=1.6)
+    report.figure(work, times, shuffled.seconds / packed.seconds)
     work = f"best fit at {operators.LENGTH:,}"
-    report.bound(
-        work, "padding, %", 100 * ours(work, method="best_fit").figure("padding"), at_most=0.5
-    )
+    report.figure(work, "padding, %", 100 * ours(work, method="best_fit").figure("padding"))

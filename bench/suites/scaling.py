@@ -1,4 +1,4 @@
-"""Each pipeline on one core and on two, at ten times the data, and its serial share."""
+"""Each pipeline on one core and on two, its serial share, and its memory as the data grows."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,11 +6,14 @@ from pathlib import Path
 
 from bench import cutting, layouts
 from bench.checks import Check, check_count, file_check, mds_check
+from bench.launch import Trial
 from bench.report import Report
-from bench.runner import Result, Runner, summarize
+from bench.runner import Runner
 from bench.trials import scaling
 from bench.worker import Reading
 from bench.workloads import NAMES, Workload
+
+SECONDS = 5
 
 # From the rows to a source, given how many times over they are wanted.
 Source = Callable[[Workload, int], Path]
@@ -40,38 +43,43 @@ def run(runner: Runner, report: Report) -> None:
     for name, source, output, compression, among in PIPELINES:
         for workload in runner.workloads(*among):
             work = f"{workload.name} {name}"
-            once = partial(_once, runner, work, workload, source, output, compression)
-            # In turns, so that a slow minute of the machine falls on both.
-            pairs = [(once(1, 1), once(2, 1))]
-            rounds = runner.repeat or (3 if pairs[0][1].seconds > 1.5 else 7)
-            pairs += [(once(1, 1), once(2, 1)) for _ in range(rounds - 1)]
-            one_core, two_cores = (summarize(runs) for runs in zip(*pairs, strict=True))
-            tenfold, path = once(2, 10), source(workload, 10)
-            if path.suffix in (".csv", ".jsonl") and tenfold.figures:
-                tenfold.figures["serial_seconds"] += cutting.seconds(path)
-            report.scaling(work, one_core, two_cores, tenfold)
+            setup = partial(_setup, workload, source, output, compression)
+            measure = partial(runner.measure, "shardmill", repeat=1)
+            two_cores = runner.measure_copies(
+                "shardmill", work, partial(setup, 2), seconds=SECONDS, repeat=1
+            )
+            copies = two_cores.copies
+            one_core = measure(f"{work}, one core", *setup(1, copies))
+            one_copy = measure(f"{work}, one copy", *setup(2, 1))
+            if (path := source(workload, copies)).is_file() and two_cores.figures:
+                two_cores.figures["serial_seconds"] += cutting.seconds(path) / copies
+            serial = two_cores.figure("serial_seconds") / two_cores.figure("cpu_seconds")
+            figures = {
+                "Two threads over one": one_core.seconds / copies / two_cores.seconds,
+                "Serial % of CPU": 100 * serial,
+                "Copies": copies,
+                "Peak MiB": two_cores.peak_mib,
+                "Peak MiB, one copy": one_copy.peak_mib,
+            }
+            report.figures(work, figures)
 
 
-def _once(
-    runner: Runner,
-    work: str,
+def _setup(
     workload: Workload,
     source: Source,
     output: str,
     compression: str | None,
     cores: int,
-    times: int,
-) -> Result:
+    copies: int,
+) -> tuple[Trial, Check]:
     trial = partial(
         scaling.pipeline,
-        source=str(source(workload, times)),
+        source=str(source(workload, copies)),
         output=output,
         compression=compression,
         cores=cores,
     )
-    check = _check(workload.repeated(times), output)
-    label = f"{work}, {cores} cores, {times} times"
-    return runner.measure("shardmill", label, trial, check, repeat=1)
+    return trial, _check(workload.repeated(copies), output)
 
 
 def _check(workload: Workload, output: str) -> Check:

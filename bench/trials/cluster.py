@@ -83,7 +83,7 @@ def _discard(frame: Any) -> float:
     return time.monotonic() - start
 
 
-def on_ray(worker: Worker, *, source: Path) -> None:
+def on_ray(worker: Worker, *, source: str) -> None:
     import ray
 
     import shardmill as sm

@@ -5,10 +5,10 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from bench.trials.mds import _batches, _rows, _warm_up_pyarrow
+from bench.trials.mds import _rows
 from bench.worker import Worker
 
 THREADS = 2
@@ -29,21 +29,38 @@ def _file_sizes(total: int) -> list[int]:
     return [total * (number + 1) // count - total * number // count for number in range(count)]
 
 
-def decode_parquet(worker: Worker, *, files: Sequence[Path]) -> None:
-    _warm_up_pyarrow()
-    _timed_sum(worker, lambda file: sum(map(len, _batches(file))), files)
+def expand_snappy(worker: Worker, *, files: Sequence[Path], copies: int) -> None:
+    """The bytes that the files' pages hold, in pieces of a page's usual size."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    codec, pieces = pa.Codec("snappy"), []
+    for file in files:
+        plain = pa.BufferOutputStream()
+        pq.write_table(pq.read_table(file), plain, compression="none")
+        data = memoryview(plain.getvalue())
+        pages = (data[at : at + BUFFER_BYTES] for at in range(0, len(data), BUFFER_BYTES))
+        pieces += [(codec.compress(page), len(page)) for page in pages]
+    _timed_sum(worker, lambda piece: len(codec.decompress(*piece)), pieces * copies)
 
 
-def read(worker: Worker, *, files: Sequence[Path]) -> None:
-    def one(path: Path) -> int:
-        buffer = bytearray(BUFFER_BYTES)
-        with path.open("rb", buffering=0) as file:
-            return sum(iter(lambda: file.readinto(buffer), 0))
+def gunzip(worker: Worker, *, files: Sequence[Path], copies: int) -> None:
+    import pyarrow as pa
 
-    _timed_sum(worker, one, files)
+    _timed_sum(worker, lambda file: _drain(pa.input_stream(file)), [*files] * copies)
 
 
-def write(worker: Worker, *, size: int) -> None:
+def _drain(file: Any) -> int:
+    buffer = bytearray(BUFFER_BYTES)
+    with file:
+        return sum(iter(lambda: file.readinto(buffer), 0))
+
+
+def read(worker: Worker, *, files: Sequence[Path], copies: int) -> None:
+    _timed_sum(worker, lambda file: _drain(file.open("rb", buffering=0)), [*files] * copies)
+
+
+def write(worker: Worker, *, size: int, copies: int) -> None:
     buffer = memoryview(os.urandom(BUFFER_BYTES))
     worker.out.mkdir()
 
@@ -52,10 +69,10 @@ def write(worker: Worker, *, size: int) -> None:
         with (worker.out / str(number)).open("wb", buffering=0) as file:
             return sum(file.write(buffer[: length - at]) for at in range(0, length, BUFFER_BYTES))
 
-    _timed_sum(worker, one, enumerate(_file_sizes(size)))
+    _timed_sum(worker, one, enumerate(_file_sizes(size * copies)))
 
 
-def zstd(worker: Worker, *, source: str, extension: str) -> None:
+def zstd(worker: Worker, *, source: str, extension: str, copies: int) -> None:
     """Level 3 over the bytes that the output has when it is not compressed."""
     import pyarrow as pa
 
@@ -70,14 +87,14 @@ def zstd(worker: Worker, *, source: str, extension: str) -> None:
     # The size of an MDS frame, and of a Parquet page.
     step = 4 << 20 if extension == "mds" else 1 << 20
     pieces = [file[at : at + step] for file in files for at in range(0, len(file), step)]
-    _timed_sum(worker, lambda piece: len(pa.Codec("zstd", 3).compress(piece)), pieces)
+    _timed_sum(worker, lambda piece: len(pa.Codec("zstd", 3).compress(piece)), pieces * copies)
 
 
-def serialise(worker: Worker, *, files: Sequence[Path]) -> None:
+def serialise(worker: Worker, *, files: Sequence[Path], copies: int) -> None:
     """Python's quickest way from a dict to bytes, on the one thread that a loop has."""
     import marshal
 
-    rows = [row for file in files for row in _rows(file)]
+    rows = [row for file in files for row in _rows(file)] * copies
     with worker.timed():
         worker.reading.evidence["count"] = sum(map(len, map(marshal.dumps, rows)))
 

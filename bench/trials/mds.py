@@ -70,11 +70,11 @@ def neprr(
 
 
 def row_by_row(
-    worker: Worker, *, package: str, files: Sequence[Path], columns: Mapping[str, str]
+    worker: Worker, *, package: str, files: Sequence[Path], columns: Mapping[str, str], copies: int
 ) -> None:
     """The same loop over rows already in memory, with `MDSWriter` taken from `package`."""
     writer_class = importlib.import_module(package).MDSWriter
-    rows = [row for file in files for row in _rows(file)]
+    rows = [row for file in files for row in _rows(file)] * copies
     with worker.timed(), writer_class(out=str(worker.out), columns=columns) as writer:
         for row in rows:
             writer.write(row)

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from bench.worker import Worker
 
+# The place of `utime` among the fields of /proc/PID/stat that follow the name.
+USER_TICKS = 11
+
 
 def pipeline(
     worker: Worker, *, source: str, output: str, compression: str | None, cores: int
@@ -35,9 +38,10 @@ def pipeline(
 
 
 def _io_thread_seconds() -> float:
+    """Without their time in the kernel, which is the writing itself."""
     threads = Path("/proc/self/task").iterdir()
-    named = [one for one in threads if _read(one / "comm") == "shardmill-io\n"]
-    return sum(int((_read(one / "schedstat") or "0").split()[0]) for one in named) / 1e9
+    stats = [_read(one / "stat").partition("(shardmill-io) ")[2].split() for one in threads]
+    return sum(int(stat[USER_TICKS]) for stat in stats if stat) / os.sysconf("SC_CLK_TCK")
 
 
 def _read(file: Path) -> str:
