@@ -19,7 +19,7 @@ def parse_arguments() -> argparse.Namespace:
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(known)} (default: all)")
     add("--workload", nargs="+", choices=NAMES, default=NAMES)
     add("--scale", type=float, default=1.0, help="size of the data; the manual's figures are for 1")
-    add("--repeat", type=int, help="runs per figure (default: 1 to 5, more for shorter runs)")
+    add("--repeat", type=int, help="runs per figure (default: 3, or 1 of a slow run)")
     add("--only", nargs="+", choices=TOOLS, default=TOOLS, help="the tools to run")
     add("--reuse-peers", action="store_true", help="take the peers' last results from the cache")
     add("--publish", action="store_true", help="then rewrite docs/performance.md's figures")

@@ -43,6 +43,22 @@ def file_check(workload: Workload, extension: str) -> Check:
     return check
 
 
+def epoch_check(workload: Workload) -> Check:
+    tables: list[pa.Table] = []
+
+    def check(_: Path, readings: list[Reading]) -> None:
+        ids, rows = readings[0].evidence["ids"], readings[0].evidence["rows"]
+        check_count(workload.rows, len(ids))
+        if ids == sorted(ids) or not np.array_equal(np.sort(ids), np.arange(workload.rows)):
+            raise WrongOutputError("the epoch is not a shuffle of the rows")
+        if not tables:
+            tables.append(pq.read_table(workload.folder))
+        for row in rows:
+            check_row(row["id"], tables[0].slice(row["id"], 1).to_pylist()[0], row)
+
+    return check
+
+
 def check_mds(workload: Workload, out: Path) -> None:
     """Check a dataset, or one dataset per worker in the sub-folders of `out`."""
     whole = out / "index.json"

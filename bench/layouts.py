@@ -4,19 +4,25 @@ import gzip
 import json
 import os
 import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import deltalake
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bench import cache, source_code, workloads
 from bench.checks import Row, probes
+from bench.runner import TMPFS
 from bench.workloads import Workload
 
 FILES_PER_FOLDER = 1000
+SMALL_FILES = 50_000
 
 
 @dataclass(frozen=True)
@@ -66,10 +72,44 @@ def repeated_text_file(workload: Workload, extension: str, times: int) -> Path:
         header = data.index(b"\n") + 1 if extension == "csv" else 0
         with (folder / once.name).open("wb") as file:
             file.writelines([data, *[memoryview(data)[header:]] * (times - 1)])
+        # Writing it out must not take CPU time from a run.
+        os.sync()
 
     if times == 1:
         return once
     return cache.build_once(_beside(workload, f"{extension}-x{times}"), write) / once.name
+
+
+def remove_repeated_text_files(workload: Workload) -> None:
+    """Each takes gigabytes."""
+    for folder in workload.folder.parent.glob(f"{workload.folder.name}-*-x*"):
+        shutil.rmtree(folder)
+
+
+@contextmanager
+def as_mds(workload: Workload) -> Iterator[Path]:
+    import shardmill as sm
+
+    with tempfile.TemporaryDirectory(prefix="bench-mds-", dir=TMPFS) as folder:
+        sm.read_parquet(workload.files).write_mds(folder)
+        yield Path(folder)
+
+
+def link_shards(folders: Iterable[Path], shards: int, rows: int) -> None:
+    """Makes a dataset in each folder. All their shards are links to one, of a byte a row."""
+    import shardmill as sm
+
+    first, *others = folders
+    sm.from_arrow(pa.table({"id": np.zeros(rows, np.uint8)})).write_mds(first)
+    index = json.loads((first / "index.json").read_text())
+    (entry,) = index["shards"]
+    names = [f"shard.{number:05}.mds" for number in range(shards)]
+    index["shards"] = [{**entry, "raw_data": {**entry["raw_data"], "basename": it}} for it in names]
+    for folder in (first, *others):
+        folder.mkdir(exist_ok=True)
+        (folder / "index.json").write_text(json.dumps(index))
+        for name in names[folder == first :]:
+            (folder / name).symlink_to(os.path.relpath(first / names[0], folder))
 
 
 def one_row(scale: float, size: int) -> Layout:

@@ -43,10 +43,13 @@ def _measure(
 
 @cache
 def decoding(runner: Runner, workload: Workload) -> float:
-    """Reading the files, and expanding their pages."""
+    return reading(runner, workload.name, workload.files) + expanding(runner, workload)
+
+
+@cache
+def expanding(runner: Runner, workload: Workload) -> float:
     trial = partial(limits.expand_snappy, files=workload.files)
-    expanding = _measure(runner, f"{workload.name}, expanding", trial)
-    return reading(runner, workload.name, workload.files) + expanding
+    return _measure(runner, f"{workload.name}, expanding", trial)
 
 
 def gunzipping(runner: Runner, work: str, files: Sequence[Path]) -> float:

@@ -71,26 +71,38 @@ class Runner:
         *,
         seconds: float = LEAST_SECONDS,
         repeat: int | None = None,
+        copies: int | None = None,
         **options: Any,
     ) -> Result:
-        """Measures as many copies of the work as last `seconds`. `setup` takes their number."""
+        """Measures so many `copies` of the work, or as many as last `seconds`.
+
+        `setup` takes their number.
+        """
+        label = f"{tool}: {work}, in copies"
+        if saved := self._saved(tool, label):
+            return saved
 
         def measure(copies: int) -> Result:
-            label = f"{work}, {copies} copies"
-            return self.measure(tool, label, *setup(copies), repeat=1, **options)
+            return self.measure(
+                tool, f"{work}, {copies} copies", *setup(copies), repeat=1, **options
+            )
 
-        copies, least = 1, seconds * min(self.scale, 1)
+        copies, least = (copies, 0.0) if copies else (1, seconds * min(self.scale, 1))
         runs = [measure(copies)]
         while runs[0].seconds < least and copies < COPIES[-1]:
             enough = 1.1 * copies * least / runs[0].seconds
             copies = next((count for count in COPIES if count >= enough), COPIES[-1])
             runs = [measure(copies)]
-        if not (self.repeat or isnan(runs[0].seconds)):
-            count = repeat or _runs_for(runs[0].seconds)
-            runs += [measure(copies) for _ in range(count - 1)]
+        count = self.repeat or repeat or _runs_for(runs[0].seconds)
+        while len(runs) < count and not isnan(runs[-1].seconds):
+            runs.append(measure(copies))
+        if isnan(runs[-1].seconds):
+            return Result(tool)
         whole = summarize(runs)
         figures = {name: value / copies for name, value in whole.figures.items()}
-        return Result(tool, whole.seconds / copies, whole.peak_mib, figures, copies)
+        return self._save(
+            label, Result(tool, whole.seconds / copies, whole.peak_mib, figures, copies)
+        )
 
     def measure_rounds(
         self, tool: str, work: str, trial: Trial, check: Check, **options: Any
@@ -120,10 +132,8 @@ class Runner:
         """`tool` may carry a variant after a space. With `work`, it names the saved result."""
         name = tool.split()[0]
         label = f"{tool}: {work}"
-        saved = cache.scale_folder(self.scale) / "results" / re.sub(r"\W+", "-", label)
-        is_peer = name not in ("shardmill", "limit")
-        if is_peer and self.reuse_peers and saved.exists():
-            return Result(**json.loads(saved.read_text()))
+        if saved := self._saved(tool, label):
+            return saved
         if name not in self.tools:
             return Result(tool)
 
@@ -152,24 +162,38 @@ class Runner:
                 return run_once()
             except TrialError as error:
                 # A peer's sporadic crash should not void a suite. One of shardmill's must.
-                if not is_peer:
+                if not _is_peer(tool):
                     raise
                 print(f"{label} crashed, and runs again: {error}", file=sys.stderr)
                 return run_once()
 
         try:
             runs = [run()]
-            repeat = self.repeat or repeat or _runs_for(runs[0].seconds)
+            repeat = repeat or self.repeat or _runs_for(runs[0].seconds)
             runs += [run() for _ in range(repeat - 1)]
         except (TrialError, WrongOutputError) as error:
             print(f"{label} failed: {error}", file=sys.stderr)
             self.failures.append(label)
             return Result(tool)
-        result = summarize(runs)
-        if is_peer:
-            saved.parent.mkdir(parents=True, exist_ok=True)
-            saved.write_text(json.dumps(asdict(result)))
+        return self._save(label, summarize(runs))
+
+    def _file(self, label: str) -> Path:
+        return cache.scale_folder(self.scale) / "results" / re.sub(r"\W+", "-", label)
+
+    def _saved(self, tool: str, label: str) -> Result | None:
+        if _is_peer(tool) and self.reuse_peers and self._file(label).exists():
+            return Result(**json.loads(self._file(label).read_text()))
+        return None
+
+    def _save(self, label: str, result: Result) -> Result:
+        if _is_peer(result.tool):
+            self._file(label).parent.mkdir(parents=True, exist_ok=True)
+            self._file(label).write_text(json.dumps(asdict(result)))
         return result
+
+
+def _is_peer(tool: str) -> bool:
+    return tool.split()[0] not in ("shardmill", "limit")
 
 
 def _runs_for(seconds: float) -> int:

@@ -78,11 +78,12 @@ def _ray(runner: Runner, report: Report, workload: Workload) -> None:
         return partial(trial, source=str(rows.folder)), mds_check(rows)
 
     work = f'{workload.name}, executor="ray"'
-    local, on_ray = (
-        runner.measure_copies(tool, work, partial(setup, trial), repeat=1)
-        for tool, trial in (("shardmill local", mds.shardmill), ("shardmill", cluster.on_ray))
+    local = runner.measure_copies("shardmill local", work, partial(setup, mds.shardmill), repeat=1)
+    on_ray = runner.measure_copies(
+        "shardmill", work, partial(setup, cluster.on_ray), repeat=1, copies=local.copies
     )
-    report.figure(work, "times as long as without Ray", on_ray.seconds / local.seconds)
+    measure = f"times as long as without Ray ({local.seconds * local.copies:.1f} s)"
+    report.figure(work, measure, on_ray.seconds / local.seconds)
 
 
 def _driver(runner: Runner, report: Report) -> None:

@@ -2,9 +2,10 @@
 
 from functools import partial
 
+from bench.checks import epoch_check
+from bench.layouts import as_mds
 from bench.report import Report
 from bench.runner import Runner
-from bench.suites.loader import as_mds, epoch_check
 from bench.trials import drop_in, loader
 
 

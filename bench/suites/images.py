@@ -63,7 +63,7 @@ def _epochs(runner: Runner, report: Report, photos: tuple[Path, int], scratch: P
     from_folder = measure("shardmill", f"{work} from the folder", folder, format="images")
     report.speed(f"{work} from the folder", from_folder, [best])
     small = measure("shardmill", f"{work} from MDS at 256", scratch / "small")
-    report.speed(f"{work} from MDS, shrunk to 256", small, [best])
+    report.figure(f"{work} from MDS, shrunk to 256", "images a second", count / small.seconds)
 
 
 def _epoch_check(count: int) -> Check:

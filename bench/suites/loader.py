@@ -1,21 +1,14 @@
 """Shuffled epochs from local MDS and from MinIO, each node's traffic, and a billion rows."""
 
-import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from bench import cache, limits, minio, workloads
-from bench.checks import Check, WrongOutputError, check_count, check_row
+from bench import cache, layouts, limits, minio, workloads
+from bench.checks import check_count, epoch_check
 from bench.report import Report
 from bench.runner import TMPFS, Result, Runner
 from bench.trials import loader
@@ -37,15 +30,6 @@ def run(runner: Runner, report: Report) -> None:
             _billion_rows(runner, report)
 
 
-@contextmanager
-def as_mds(workload: Workload) -> Iterator[Path]:
-    import shardmill as sm
-
-    with tempfile.TemporaryDirectory(prefix="bench-mds-", dir=TMPFS) as folder:
-        sm.read_parquet(workload.files).write_mds(folder)
-        yield Path(folder)
-
-
 def _epochs(runner: Runner, report: Report, workload: Workload, server: Minio) -> None:
     check = epoch_check(workload)
 
@@ -57,7 +41,7 @@ def _epochs(runner: Runner, report: Report, workload: Workload, server: Minio) -
     chunks = workload.folder.with_name(f"{workload.name}-litdata")
     if "litdata" in runner.tools:
         cache.build_once(chunks, partial(loader.write_litdata, workload.files))
-    with as_mds(workload) as folder:
+    with layouts.as_mds(workload) as folder:
         minio.upload(server, folder.iterdir(), "mds")
         work = f"{workload.name}, shuffled epoch"
         ours = measure("shardmill", work, folder)
@@ -75,27 +59,12 @@ def _epochs(runner: Runner, report: Report, workload: Workload, server: Minio) -
     report.speed(work, measure("shardmill", work, workload.folder), [], limit=limit)
 
 
-def epoch_check(workload: Workload) -> Check:
-    tables: list[pa.Table] = []
-
-    def check(_: Path, readings: list[Reading]) -> None:
-        ids, rows = readings[0].evidence["ids"], readings[0].evidence["rows"]
-        check_count(workload.rows, len(ids))
-        if ids == sorted(ids) or not np.array_equal(np.sort(ids), np.arange(workload.rows)):
-            raise WrongOutputError("the epoch is not a shuffle of the rows")
-        if not tables:
-            tables.append(pq.read_table(workload.folder))
-        for row in rows:
-            check_row(row["id"], tables[0].slice(row["id"], 1).to_pylist()[0], row)
-
-    return check
-
-
 def _traffic(runner: Runner, report: Report, server: Minio) -> None:
     """The ratio depends on the number of shards, and hardly on their size."""
     import shardmill as sm
 
-    workload = workloads.load("tokens", runner.scale).head(1)
+    # Fewer rows would not fill a batch on each rank of eight nodes.
+    workload = workloads.load("tokens", max(runner.scale, 0.25)).head(1)
     size, rows = workload.rows * 8 << 10, workload.rows
     for shards, tenths in [(128, [10]), (16, [10]), (128, [6, 9, 10])]:
         counts, sizes = {}, {}
@@ -150,24 +119,11 @@ def _billion_rows(runner: Runner, report: Report) -> None:
         check_count(loader.BATCH, readings[0].evidence["rows"])
         check_count(SHARDS * SHARD_ROWS // loader.BATCH, readings[0].evidence["steps"])
 
-    folder = cache.build_once(cache.ROOT / f"v{cache.DATA_VERSION}-billion-rows", _write_index)
+    home = cache.ROOT / f"v{cache.DATA_VERSION}-billion-rows"
+    folder = cache.build_once(home, lambda it: layouts.link_shards([it], SHARDS, SHARD_ROWS))
     work = "a billion rows, from the index to the first batch"
     result = runner.measure(
         "shardmill", work, partial(loader.first_batch, source=str(folder)), check
     )
     report.figure(work, "seconds", result.seconds)
     report.figure(work, "peak MiB", result.peak_mib)
-
-
-def _write_index(folder: Path) -> None:
-    """Every shard is a link to the first, whose rows are a byte each."""
-    import shardmill as sm
-
-    sm.from_arrow(pa.table({"id": np.zeros(SHARD_ROWS, np.uint8)})).write_mds(folder)
-    index = json.loads((folder / "index.json").read_text())
-    (first,) = index["shards"]
-    for number in range(1, SHARDS):
-        name = f"shard.{number:05}.mds"
-        (folder / name).symlink_to(first["raw_data"]["basename"])
-        index["shards"].append({**first, "raw_data": {**first["raw_data"], "basename": name}})
-    (folder / "index.json").write_text(json.dumps(index))

@@ -1,14 +1,10 @@
 """Packing while training beside Zephon, mixes small and large, and rows by number."""
 
-import json
 import tempfile
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-
-from bench import cache, source_code, token_peers
+from bench import cache, layouts, source_code, token_peers
 from bench.checks import check_count
 from bench.report import Report
 from bench.runner import TMPFS, Result, Runner
@@ -84,7 +80,10 @@ def _stored(runner: Runner, report: Report, workload: Workload, folder: Path) ->
 
 
 def _trillion_rows(runner: Runner, report: Report) -> None:
-    folder = cache.build_once(cache.ROOT / f"v{cache.DATA_VERSION}-trillion-rows", _write_indexes)
+    def write(folder: Path) -> None:
+        layouts.link_shards((folder / str(it) for it in range(SOURCES)), SHARDS, SHARD_ROWS)
+
+    folder = cache.build_once(cache.ROOT / f"v{cache.DATA_VERSION}-trillion-rows", write)
     last = SOURCES * SHARDS * SHARD_ROWS // 256 // mixing.LOOP_STEPS
     for moment, loop in [("the first batch", 0), ("resumed near the end", last)]:
         work, trial = (
@@ -94,21 +93,3 @@ def _trillion_rows(runner: Runner, report: Report) -> None:
         result = runner.measure("shardmill", work, trial, partial(_has_rows, 256))
         report.figure(work, "seconds", result.seconds)
         report.figure(work, "peak MiB", result.peak_mib)
-
-
-def _write_indexes(folder: Path) -> None:
-    """Every shard is a link to one, whose rows are a byte each."""
-    import shardmill as sm
-
-    sm.from_arrow(pa.table({"id": np.zeros(SHARD_ROWS, np.uint8)})).write_mds(folder)
-    index = json.loads((folder / "index.json").read_text())
-    (first,) = index["shards"]
-    names = [f"shard.{number:05}.mds" for number in range(SHARDS)]
-    index["shards"] = [
-        {**first, "raw_data": {**first["raw_data"], "basename": name}} for name in names
-    ]
-    for source in range(SOURCES):
-        (folder / str(source)).mkdir()
-        (folder / str(source) / "index.json").write_text(json.dumps(index))
-        for name in names:
-            (folder / str(source) / name).symlink_to(Path("..", first["raw_data"]["basename"]))

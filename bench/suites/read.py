@@ -6,7 +6,7 @@ from pathlib import Path
 from bench import layouts, limits, minio
 from bench.checks import check_count, mds_check
 from bench.layouts import Layout
-from bench.passes import first_batch, full_pass, long_pass, repeated_pass
+from bench.passes import first_batch, full_pass, repeated_pass
 from bench.report import Report
 from bench.runner import CORES, Runner, fastest
 from bench.trials import command, read
@@ -14,7 +14,6 @@ from bench.worker import Reading
 from bench.workloads import Workload
 
 BUDGET = "128MiB"
-SMALL_FILES = 50_000
 MANY_FILES = 1_000_000
 
 PARSERS = {
@@ -62,7 +61,7 @@ def _huge_file(runner: Runner, report: Report, name: str, rows: Workload, file: 
 
 
 def _small_files(runner: Runner, report: Report) -> None:
-    count = max(1, round(SMALL_FILES * runner.scale))
+    count = max(1, round(layouts.SMALL_FILES * runner.scale))
     files = layouts.small_files(runner.scale, count, rows_per_file=100)
 
     work = f"{count:,} small files, first batch"
@@ -114,13 +113,10 @@ def _check_listing(count: int, _: Path, readings: list[Reading]) -> None:
 
 
 def _parse(runner: Runner, report: Report, workload: Workload, extension: str) -> None:
-    def file(copies: int) -> Layout:
-        path = layouts.repeated_text_file(workload, extension, copies)
-        return Layout.of(workload.repeated(copies), path)
-
+    file = layouts.one_text_file(workload, extension)
     work = f"{workload.name}, parse {extension.upper()}"
-    ours = long_pass(runner, "shardmill", work, read.shardmill, file)
-    peers = [long_pass(runner, tool, work, reader, file) for tool, reader in PARSERS.items()]
+    ours = repeated_pass(runner, "shardmill", work, read.shardmill, file)
+    peers = [repeated_pass(runner, tool, work, reader, file) for tool, reader in PARSERS.items()]
     report.speed(work, ours, [fastest(*peers)])
 
 

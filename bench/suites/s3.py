@@ -55,19 +55,20 @@ def _convert(runner: Runner, report: Report, workload: Workload, server: Minio) 
     ours = measure("shardmill", work, server.env)
     peer = measure("mosaicml", work, server.env, processes=CORES)
     limit = limits.transferring(runner, work, server, "in-1", ours.figure("output_bytes"))
-    report.speed(work, ours, [peer], limit=limit + limits.decoding(runner, workload))
-    if ours.figure("disk_bytes") > BOOKKEEPING_BYTES:
+    report.speed(work, ours, [peer], limit=limit + limits.expanding(runner, workload))
+    if ours.figure("disk_bytes") * ours.copies > BOOKKEEPING_BYTES:
         runner.failures.append(f"{work} wrote to a disk")
 
     # The proxy takes CPU from the same cores, so both runs go through it.
     with FaultProxy(server) as proxy:
-        proxied = measure("shardmill", f"{work}, proxy", proxy.env, repeat=1)
+        proxied = measure("shardmill", f"{work}, proxy", proxy.env, repeat=1, copies=ours.copies)
         proxy.latency = LATENCY_SECONDS
-        delayed = measure("shardmill", f"{work}, delayed", proxy.env, repeat=1)
+        delayed = measure("shardmill", f"{work}, delayed", proxy.env, repeat=1, copies=ours.copies)
     figures = {
         f"Times as long at +{LATENCY_SECONDS * 1000:.0f} ms a request": (
             delayed.seconds / proxied.seconds
         ),
+        "Seconds without it": proxied.seconds * proxied.copies,
         "Scratch MiB": ours.figure("scratch_bytes") * ours.copies / 2**20,
         "Scratch MiB of mosaicml": peer.figure("scratch_bytes") * peer.copies / 2**20,
     }

@@ -51,13 +51,17 @@ def run(runner: Runner, report: Report) -> None:
             copies = two_cores.copies
             one_core = measure(f"{work}, one core", *setup(1, copies))
             one_copy = measure(f"{work}, one copy", *setup(2, 1))
-            if (path := source(workload, copies)).is_file() and two_cores.figures:
-                two_cores.figures["serial_seconds"] += cutting.seconds(path) / copies
-            serial = two_cores.figure("serial_seconds") / two_cores.figure("cpu_seconds")
+            if (path := source(workload, copies)).is_file():
+                if two_cores.figures:
+                    two_cores.figures["serial_seconds"] += cutting.seconds(path) / copies
+                layouts.remove_repeated_text_files(workload)
+            cpu = two_cores.figure("cpu_seconds")
             figures = {
                 "Two threads over one": one_core.seconds / copies / two_cores.seconds,
-                "Serial % of CPU": 100 * serial,
+                "Serial % of CPU": 100 * two_cores.figure("serial_seconds") / cpu,
+                "Kernel's write, %": 100 * two_cores.figure("write_seconds") / cpu,
                 "Copies": copies,
+                "Time a copy, over that of one alone": two_cores.seconds / one_copy.seconds,
                 "Peak MiB": two_cores.peak_mib,
                 "Peak MiB, one copy": one_copy.peak_mib,
             }

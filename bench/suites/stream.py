@@ -13,7 +13,6 @@ from bench.trials import read, stream
 from bench.worker import Reading
 from bench.workloads import Workload
 
-SMALL_FILES = 50_000
 # Ray's default reader gives no batch from the small files within twenty minutes.
 RAY_OLD_READER = {"RAY_DATA_USE_DATASOURCE_V2": "0"}
 
@@ -25,7 +24,7 @@ def run(runner: Runner, report: Report) -> None:
         file = layouts.one_row_group(layouts.gigabyte(runner.scale))
         _first_batch(runner, report, "1 GB row group", file, ray_settings={})
     if "tabular" in runner.workload_names:
-        count = max(1, round(SMALL_FILES * runner.scale))
+        count = max(1, round(layouts.SMALL_FILES * runner.scale))
         files = layouts.small_files(runner.scale, count, rows_per_file=100)
         _first_batch(runner, report, f"{count:,} small files", files, ray_settings=RAY_OLD_READER)
         _handle(runner, report, files.path, count)

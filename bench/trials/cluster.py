@@ -111,7 +111,7 @@ def driver(worker: Worker, *, tasks: int) -> None:
     import pyarrow as pa
 
     from shardmill._convert.job import Job
-    from shardmill._convert.write import mds_options
+    from shardmill._convert.options import mds_options
 
     with worker.timed(), ProcessPoolExecutor(2, get_context("spawn")) as pool:
         job = Job.plan(worker.out, mds_options(), pa.schema({"id": pa.int64()}), indexes="both")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from bench.worker import Worker
 
-# The place of `utime` among the fields of /proc/PID/stat that follow the name.
-USER_TICKS = 11
+# The places of `utime` and `stime` among the fields of /proc/PID/stat that follow the name.
+USER, KERNEL = 11, 12
 
 
 def pipeline(
@@ -33,15 +33,14 @@ def pipeline(
             write(worker.out / f"all.{output}", compression=compression)
         cpu, own = time.process_time() - cpu, time.thread_time() - own
     # Shards are stored side by side, but the pieces of one file follow each other.
-    appending = 0 if output == "mds" else _io_thread_seconds()
-    worker.reading.figures.update(cpu_seconds=cpu, serial_seconds=own + appending)
+    user, kernel = (0, 0) if output == "mds" else map(_io_thread_seconds, (USER, KERNEL))
+    worker.reading.figures.update(cpu_seconds=cpu, serial_seconds=own + user, write_seconds=kernel)
 
 
-def _io_thread_seconds() -> float:
-    """Without their time in the kernel, which is the writing itself."""
+def _io_thread_seconds(field: int) -> float:
     threads = Path("/proc/self/task").iterdir()
     stats = [_read(one / "stat").partition("(shardmill-io) ")[2].split() for one in threads]
-    return sum(int(stat[USER_TICKS]) for stat in stats if stat) / os.sysconf("SC_CLK_TCK")
+    return sum(int(stat[field]) for stat in stats if stat) / os.sysconf("SC_CLK_TCK")
 
 
 def _read(file: Path) -> str:
