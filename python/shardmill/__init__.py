@@ -5,6 +5,7 @@ import sys as _sys
 import typing as _typing
 
 from . import _moved
+from ._convert.verify import Verification, verify
 from ._convert.write import Report
 from ._dataset import Dataset
 from ._errors import ShardmillError, ShardmillWarning
@@ -39,6 +40,7 @@ __all__ = [
     "Stream",
     "StreamingDataLoader",
     "StreamingDataset",
+    "Verification",
     "__version__",
     "causal_lm",
     "from_arrow",
@@ -57,6 +59,7 @@ __all__ = [
     "read_parquet",
     "read_text",
     "read_webdataset",
+    "verify",
 ]
 
 # These import torch, which takes seconds and may be missing.

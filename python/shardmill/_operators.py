@@ -89,7 +89,7 @@ class Transformable:
         """
         how = encoded(
             tokenizer=_described(tokenizer),
-            column=column,
+            column=_text_column(column),
             bos=_marker("bos", bos),
             eos=_marker("eos", eos),
             dtype=getattr(dtype, "__name__", str(dtype)),
@@ -113,7 +113,10 @@ class Transformable:
         if not isinstance(tools, str | None):
             raise InvalidError("tools names a column, which holds each conversation's tools")
         how = encoded(
-            tokenizer=_described(tokenizer), column=column, tools=tools, template=template
+            tokenizer=_described(tokenizer),
+            column=_text_column(column),
+            tools=tools,
+            template=template,
         )
         return self._with_plan(_native.tokenize_chat(self._native, how))
 
@@ -160,6 +163,15 @@ class Transformable:
         """
         how = {"size": whole_number("size", size), "quality": whole_number("quality", quality)}
         return self._then(resize_images={"column": _image_column(column), **how})
+
+
+def _text_column(column: str) -> str:
+    if not isinstance(column, str):
+        raise InvalidError(
+            f"column has the type {type(column).__name__}; pass a column's name. To tokenize "
+            'values that you hold, start from sm.from_arrow(pyarrow.table({"text": values}))'
+        )
+    return column
 
 
 def _image_column(column: str) -> str:

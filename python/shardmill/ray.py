@@ -10,7 +10,8 @@ from ray.data.block import BlockAccessor
 from ray.data.datasource import Datasink
 
 from ._convert.job import Job
-from ._convert.write import MdsKeywords, Report, mds_options
+from ._convert.options import MdsKeywords, mds_options
+from ._convert.write import Report
 from ._options import Path, refuse_unknown
 from ._ray.types import plain_table
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from ._convert.job import Job
-from ._convert.write import mds_options
+from ._convert.options import mds_options
 from ._errors import InvalidError
 from ._mosaic.destination import Destination
 from ._mosaic.writer import _shard_size

@@ -18,7 +18,6 @@ from tests.support.servers import Throttle
 from tests.support.tables import DOCUMENT_ENCODINGS, assert_same, parquet_file
 
 EXAMPLE = EXAMPLES / "data"
-COMMANDS = ["convert", "info", "head", "verify", "merge-index", "clean", "completions"]
 
 
 @pytest.fixture(scope="module")
@@ -128,12 +127,6 @@ def test_terminal_gets_a_progress_bar_with_rate_and_time_left(source, s3):
         assert process.wait() == 0
         assert "\x1b" not in process.stdout.read()
     assert b"/s" in shown and b"left" in shown
-
-
-@pytest.mark.parametrize("name", COMMANDS)
-def test_help_has_examples(name):
-    assert name in run("--help").stdout
-    assert re.search(rf"Examples?:.*shardmill {name} ", run(name, "--help").stdout, re.DOTALL)
 
 
 def test_module_runs_the_same_command():

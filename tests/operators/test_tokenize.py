@@ -243,3 +243,49 @@ def test_tokens_in_json_are_packed_for_every_consumer(tmp_path):
     packed = sm.read(tmp_path / "a.jsonl").pack(6)
     assert [row["tokens"] for row in packed.iter_rows()] == [[1, 2, 3] * 2]
     assert packed.count() == packed.write_jsonl(tmp_path / "b.jsonl").rows == 1
+
+
+@pytest.mark.parametrize(
+    "batch_format, form, remedy",
+    [
+        ("numpy", "numpy array", "tolist"),
+        ("pandas", "pandas series", "tolist"),
+        ("arrow", "pyarrow array", "to_pylist"),
+    ],
+)
+def test_a_tokenizer_that_refuses_a_column_gets_a_note_whose_remedy_works(
+    batch_format, form, remedy
+):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(models.folder("gpt2"))
+    texts = sm.from_arrow(pa.table({"id": [1], "body": ["a b"]}))
+
+    def refused(batch):
+        yield {"tokens": tokenizer(batch["body"])["input_ids"]}
+
+    def mended(batch):
+        return {"tokens": tokenizer(getattr(batch["body"], remedy)())["input_ids"]}
+
+    with pytest.raises(ValueError, match="text input must be") as raised:
+        texts.map_batches(refused, batch_format=batch_format).count()
+    assert f"batch['body'] is a {form}" in raised.value.__notes__[0]
+    assert f"batch['body'].{remedy}()" in raised.value.__notes__[0]
+    assert texts.map_batches(mended, batch_format=batch_format).count() == 1
+
+
+def test_only_a_tokenizers_refusal_gets_that_note():
+    tokenizer = Tokenizer.from_file(str(models.folder("gpt2") / "tokenizer.json"))
+    texts = sm.from_arrow(pa.table({"text": ["a b"]}))
+    for function, is_noted in [(tokenizer.encode, True), (str.upper, False)]:
+        with pytest.raises((TypeError, ValueError)) as raised:
+            texts.filter(lambda batch, call=function: call(batch["text"])).count()
+        assert ("tolist()" in "".join(getattr(raised.value, "__notes__", []))) == is_noted
+
+
+@pytest.mark.parametrize("method", ["tokenize", "tokenize_chat"])
+def test_values_in_the_place_of_a_columns_name_are_refused(method):
+    texts = sm.from_arrow(pa.table({"text": ["a b"]}))
+    column = next(texts.iter_batches())["text"]
+    with pytest.raises(ValueError, match="ndarray; pass a column's name"):
+        getattr(texts, method)(models.folder("smollm2"), column)

@@ -7,7 +7,7 @@ import pytest
 
 import shardmill as sm
 from shardmill._convert.job import Job
-from shardmill._convert.write import mds_options
+from shardmill._convert.options import mds_options
 from tests.support.command import convert
 from tests.support.folders import index_of
 

@@ -59,7 +59,7 @@ LONG_JOB = """
 import pathlib, sys
 import pyarrow as pa
 from shardmill._convert.job import Job
-from shardmill._convert.write import mds_options
+from shardmill._convert.options import mds_options
 url, local, token = sys.argv[1:]
 rows = pa.record_batch({"id": [1]})
 job = Job.plan(url, mds_options(), rows.schema)

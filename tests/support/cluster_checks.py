@@ -4,9 +4,8 @@ import os
 import time
 
 from tests.support import reference
+from tests.support.command import PATIENCE
 from tests.support.folders import shard_names
-
-PATIENCE = 120
 
 
 def assert_only_dataset(bucket, ids, folder="out"):

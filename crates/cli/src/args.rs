@@ -1,56 +1,59 @@
 //! The subcommands, and the flags that several share.
 
-use clap::{Args, Parser, Subcommand};
+use std::ffi::OsString;
+
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use shardmill::store::Options;
 use shardmill::{Resources, Size};
 
-use crate::{check, completions, convert, index, inspect, maintain};
+use crate::help::{Length, with_help};
+use crate::{check, completions, convert, guesses, head, index, info, maintain};
 
 pub const RAY: &str = "ray";
 
-/// Streams any number of files, of any size, into MDS shards or one file, with verified writes.
+/// Converts, filters, tokenizes and shuffles training data, with verified writes
 #[derive(Parser)]
-#[command(name = "shardmill", bin_name = "shardmill", version, max_term_width = 100, after_help = EXAMPLES)]
+#[command(name = "shardmill", bin_name = "shardmill", version, max_term_width = 100, after_help = EXIT_STATUS)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
 }
 
-const EXAMPLES: &str = "\
-Examples:
-  shardmill convert data/ -o out/
-  shardmill convert 's3://bucket/raw/*.parquet' -o s3://bucket/mds --compression zstd --resume
-  shardmill head out/ -n 3
+const EXIT_STATUS: &str = "Exit status: 0 done, 1 failed, 2 wrong usage, 130 interrupted.";
 
-Exit status: 0 done, 1 failed, 2 wrong usage, 130 interrupted.";
+impl Arguments {
+    pub fn parsed(typed: Vec<OsString>) -> Result<Self, clap::Error> {
+        let length = if typed.iter().any(|it| it == "-h") { Length::Brief } else { Length::Full };
+        let mut command = with_help(Self::command(), length);
+        let matches = command.try_get_matches_from_mut(&typed).map_err(|error| {
+            match typed.get(1).and_then(|name| command.find_subcommand(name)) {
+                Some(subcommand) => guesses::with_tip(error, subcommand),
+                None => error,
+            }
+        })?;
+        Self::from_arg_matches(&matches)
+    }
+}
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Convert files to an MDS dataset, or to one file
     Convert(Box<convert::Convert>),
-    /// Count the rows of files after some operators, so that a loader can treat them like MDS
-    #[command(after_help = "Example:\n  shardmill index raw/ -o index/ --where 'score > 0.5'")]
+    /// Count the rows after some operators, so that a loader can treat them like MDS
     Index(Box<index::Index>),
     /// Show the columns, rows and size of files or of a dataset
-    #[command(after_help = "Example:\n  shardmill info out/ --json")]
-    Info(Box<inspect::Info>),
+    Info(Box<info::Info>),
     /// Show the first rows of files or of a dataset
-    #[command(after_help = "Example:\n  shardmill head data/ -n 3 --select id,text --json")]
-    Head(Box<inspect::Head>),
+    Head(Box<head::Head>),
     /// Check the size, hashes and offsets of every shard of an MDS dataset
-    #[command(after_help = "Example:\n  shardmill verify s3://bucket/mds")]
     Verify(maintain::Verify),
     /// Join the MDS datasets below a folder into one, by writing an index for them all
-    #[command(after_help = "Example:\n  shardmill merge-index out/    # joins out/0, out/1, ...")]
     MergeIndex(maintain::Folder),
     /// Remove what an unfinished job has written, and leave a published dataset whole
-    #[command(after_help = "Example:\n  shardmill clean s3://bucket/mds")]
     Clean(maintain::Folder),
     /// Try whether a destination will work: its credential, and each kind of request of a job
-    #[command(after_help = "Example:\n  shardmill check s3://bucket/mds")]
     Check(check::Check),
     /// Print a script with which a shell completes these commands and their flags
-    #[command(after_help = completions::EXAMPLES)]
     Completions(completions::Completions),
 }
 

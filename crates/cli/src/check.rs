@@ -33,18 +33,18 @@ pub fn check(arguments: Check, terminal: &Terminal) -> Result<()> {
     };
     let folder = place.parent().filter(|_| is_file).unwrap_or(place.clone());
     // Not to be interrupted, or its file could stay behind.
-    let checkup = wait(&(), store::check(&folder))?;
+    let report = wait(&(), store::check(&folder))?;
     if arguments.json {
-        output::json(terminal, &checkup)?;
+        output::json(terminal, &report)?;
     } else {
-        output::line(terminal, &format!("{:18} {}", "credential", checkup.credential))?;
-        for store::Check { name, result, detail } in &checkup.checks {
+        output::line(terminal, &format!("{:18} {}", "credential", report.credential))?;
+        for store::Check { name, result, detail } in &report.checks {
             let result = format!("{result:?}").to_lowercase();
             let detail = detail.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
             output::line(terminal, &format!("{name:18} {result}{detail}"))?;
         }
     }
-    let failed = checkup.checks.iter().filter(|check| check.result == Finding::Failed);
+    let failed = report.checks.iter().filter(|check| check.result == Finding::Failed);
     match Vec::from_iter(failed.map(|check| check.name)).join(", ") {
         none if none.is_empty() => Ok(()),
         names => {

@@ -8,12 +8,6 @@ use crate::args::Arguments;
 use crate::output;
 use crate::terminal::Terminal;
 
-pub const EXAMPLES: &str = "\
-Examples:
-  eval \"$(shardmill completions bash)\"     # in ~/.bashrc
-  eval \"$(shardmill completions zsh)\"      # in ~/.zshrc, after compinit
-  shardmill completions fish | source      # in ~/.config/fish/config.fish";
-
 #[derive(Args)]
 pub struct Completions {
     /// The shell that will run the script

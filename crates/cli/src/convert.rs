@@ -23,21 +23,7 @@ use crate::terminal::Terminal;
 const MDS: &str = "mds";
 const MEGATRON: &str = "megatron";
 
-const EXAMPLES: &str = "\
-Examples:
-  shardmill convert data/ -o out/
-  shardmill convert 'data/*.parquet' -o out/ --select id,text --compression zstd:3
-  shardmill convert data/ -o out/ --encoding label=uint8 --fill score=0 --dry-run
-  shardmill convert s3://bucket/raw -o s3://bucket/mds --resume
-  shardmill convert raw/ -o tokens/ --where 'score > 0.5' --tokenize gpt2 --pack 2048 --shuffle
-  shardmill convert photos/ -o out/ --from images --resize image=256 --shuffle
-  shardmill convert today/ -o out/ --append --resume
-  shardmill convert data/ -o out/ --part $SLURM_ARRAY_TASK_ID/8
-  shardmill convert data/ -o all.parquet
-  shardmill convert out/ -o - --to jsonl | head";
-
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
 pub struct Convert {
     /// Files, folders, patterns, URLs, MDS datasets, @list-file, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
@@ -120,7 +106,7 @@ struct MdsFlags {
     /// A column's MDS encoding, such as label=uint8 or image=jpeg; may be repeated
     #[arg(long, value_name = "COLUMN=ENCODING", value_parser = column_and_kind)]
     encoding: Vec<(String, String)>,
-    /// What to do about nulls [default: keep]
+    /// keep stores a column with nulls as json; drop leaves their rows out; error fails [default: keep]
     #[arg(long, value_name = "POLICY")]
     nulls: Option<Nulls>,
     /// The value that takes the place of a column's nulls; may be repeated

@@ -7,7 +7,7 @@ use shardmill::source::{BadRows, CsvOptions};
 use shardmill::store::Options;
 use shardmill::{Dataset, Error, Format, Monitor, ReadOptions, Resources, Result};
 
-use crate::args::column_and_kind;
+use crate::args::{ResourceFlags, StoreFlags, column_and_kind};
 
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
@@ -129,6 +129,29 @@ impl InputFlags {
         options.storage_options = storage;
         let dataset = Dataset::read(&inputs, options, resources, monitor)?;
         self.select.map_or(Ok(dataset.clone()), |columns| dataset.then(Op::Select(Select(columns))))
+    }
+}
+
+// The arguments that `info` and `head` share. A doc comment would become their help.
+#[derive(Args)]
+pub struct Source {
+    /// Files, folders, patterns, URLs, MDS datasets, @list-file, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub input: InputFlags,
+    #[command(flatten)]
+    pub store: StoreFlags,
+    #[command(flatten)]
+    resources: ResourceFlags,
+}
+
+impl Source {
+    pub fn open(self, monitor: &dyn Monitor) -> Result<Dataset> {
+        self.input.open(&self.paths, self.store.options(&[])?, self.resources.resources(), monitor)
     }
 }
 

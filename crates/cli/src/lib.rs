@@ -5,9 +5,12 @@ mod check;
 mod completions;
 mod convert;
 mod flags;
+mod guesses;
+mod head;
+mod help;
 mod index;
+mod info;
 mod input;
-mod inspect;
 mod maintain;
 mod operators;
 mod output;
@@ -17,7 +20,6 @@ mod terminal;
 
 use std::ffi::OsString;
 
-use clap::Parser;
 use shardmill::exec::guard;
 use shardmill::job::Cluster;
 use shardmill::{Error, ErrorKind, Result};
@@ -40,7 +42,7 @@ pub fn run_with(
     arguments: impl IntoIterator<Item = OsString>,
     ray: fn() -> Result<Box<dyn Cluster>>,
 ) -> u8 {
-    let command = match Arguments::try_parse_from(arguments) {
+    let command = match Arguments::parsed(Vec::from_iter(arguments)) {
         Ok(arguments) => arguments.command,
         Err(error) => {
             error.print().ok();
@@ -51,8 +53,8 @@ pub fn run_with(
     let outcome = guard(|| match command {
         Command::Convert(arguments) => convert::convert(*arguments, ray, &terminal),
         Command::Index(arguments) => index::index(*arguments, ray, &terminal),
-        Command::Info(arguments) => inspect::info(*arguments, &terminal),
-        Command::Head(arguments) => inspect::head(*arguments, &terminal),
+        Command::Info(arguments) => info::info(*arguments, &terminal),
+        Command::Head(arguments) => head::head(*arguments, &terminal),
         Command::Verify(arguments) => maintain::verify(arguments, &terminal),
         Command::MergeIndex(arguments) => maintain::merge_index(arguments, &terminal),
         Command::Clean(arguments) => maintain::clean(arguments, &terminal),

@@ -3,7 +3,7 @@
 use clap::Args;
 use shardmill::sink::mds;
 use shardmill::store::Location;
-use shardmill::{Error, Monitor, Result, Size, counted, message, sink};
+use shardmill::{Result, Size, counted, sink};
 
 use crate::args::{ResourceFlags, StoreFlags};
 use crate::flags::flag;
@@ -48,32 +48,21 @@ impl Folder {
 }
 
 pub fn verify(Verify { folder, resources }: Verify, terminal: &Terminal) -> Result<()> {
-    let verdict =
+    let verification =
         mds::verify(&folder.path, folder.store.options(&[])?, resources.resources(), terminal)?;
-    if verdict.unhashed_files > 0 {
-        let shards = counted(verdict.unhashed_files, "shard");
-        terminal.warn(message![
-            "the index has no hash for {shards}, so a changed value would go unseen"
-        ]);
-    }
-    let (rows, shards) = (counted(verdict.rows, "row"), counted(verdict.files, "shard"));
-    let problems = Vec::from_iter(verdict.problems.iter().map(|problem| problem.worded(flag)));
+    let (rows, shards) = (counted(verification.rows, "row"), counted(verification.files, "shard"));
+    let problems = Vec::from_iter(verification.problems.iter().map(|problem| problem.worded(flag)));
     if problems.is_empty() || folder.json {
-        let mut json = serde_json::to_value(&verdict)?;
+        let mut json = serde_json::to_value(&verification)?;
         json["problems"] = problems.as_slice().into();
         folder.report(
             terminal,
             &json,
-            format!("sound, {rows} in {shards}, {}", Size(verdict.bytes)),
+            format!("sound, {rows} in {shards}, {}", Size(verification.bytes)),
         )?;
     }
     problems.iter().for_each(|problem| terminal.tell("bad shard", problem));
-    match problems.len() {
-        0 => Ok(()),
-        bad => {
-            Err(Error::data(format!("{} is damaged in {bad} of its {shards}", folder.location()?)))
-        }
-    }
+    verification.failure(&folder.location()?).map_or(Ok(()), Err)
 }
 
 pub fn merge_index(folder: Folder, terminal: &Terminal) -> Result<()> {

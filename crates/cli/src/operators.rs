@@ -70,7 +70,7 @@ pub struct OperatorFlags {
     /// Pack the tokens into rows of this length
     #[arg(long, value_name = "LENGTH")]
     pack: Option<usize>,
-    /// [default: concat]
+    /// concat cuts wherever a row ends; best-fit cuts only long documents, and pads [default: concat]
     #[arg(long, value_name = "METHOD", requires = "pack")]
     pack_method: Option<Method>,
     /// The id that fills a row up [default: none for concat, which drops such a row; 0 for best-fit]

@@ -200,7 +200,8 @@ pub fn read<E>(
         std::io::BufRead::consume(&mut text, 3);
     }
     let mut parser = serde_json::Deserializer::from_reader(text);
-    let parsed = parser.deserialize_map(Top(&mut each)).and_then(|top| parser.end().map(|()| top));
+    let parsed =
+        parser.deserialize_map(IndexVisitor(&mut each)).and_then(|top| parser.end().map(|()| top));
     let stamp = match parsed {
         Ok(None) => return Ok(None),
         Ok(Some(stamp)) => stamp,
@@ -213,9 +214,9 @@ pub fn read<E>(
     }
 }
 
-struct Top<'a>(&'a mut dyn FnMut(ShardEntry) -> bool);
+struct IndexVisitor<'a>(&'a mut dyn FnMut(ShardEntry) -> bool);
 
-impl<'de> Visitor<'de> for Top<'_> {
+impl<'de> Visitor<'de> for IndexVisitor<'_> {
     type Value = Option<Value>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

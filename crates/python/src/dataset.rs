@@ -11,7 +11,7 @@ use shardmill::exec::lock;
 use shardmill::index::is_indexed;
 use shardmill::loader::RandomAccess;
 use shardmill::ops::{Apply, Op};
-use shardmill::plan::BatchIterator;
+use shardmill::plan::{BatchIterator, RowOrder};
 use shardmill::sink::mds::format::index::encode_schema;
 use shardmill::source::{Consumer, Scan};
 use shardmill::values::type_name;
@@ -87,6 +87,13 @@ impl Dataset {
 
     fn html(&self, py: Python, caption: &str) -> PyResult<String> {
         watch::run(py, None, |monitor| Preview::fragment(&self.0, caption, monitor))
+    }
+
+    fn warn_of_file_order(&self, py: Python) -> PyResult<()> {
+        watch::run(py, None, |monitor| {
+            self.0.warn_of_file_order(RowOrder::Kept, monitor);
+            Ok(())
+        })
     }
 
     fn split(&self, py: Python, parts: usize) -> PyResult<Vec<Self>> {

@@ -12,9 +12,11 @@ mod exit;
 mod file;
 mod handle;
 mod loader;
+mod maintain;
 mod mix;
 mod operators;
 mod progress;
+mod ray;
 mod rows;
 mod sink;
 mod streams;
@@ -26,35 +28,11 @@ mod writer;
 use std::ffi::OsString;
 
 use pyo3::prelude::*;
-use shardmill::store::{Location, Options};
 
 /// Runs the command and returns its exit status.
 #[pyfunction]
 fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| shardmill_cli::run_with(arguments, cluster::Ray::import))
-}
-
-#[pyfunction]
-fn merge_index(
-    py: Python,
-    parts: Option<Vec<String>>,
-    out: &str,
-    mirror: Option<&str>,
-    storage_options: Options,
-) -> PyResult<()> {
-    watch::run(py, None, |monitor| {
-        let mut out = Location::parse(out, &storage_options)?;
-        let locate = |part: &String| {
-            out.rebase(part).map_or_else(|| Location::parse(part, &storage_options), Ok)
-        };
-        let parts = parts
-            .map(|parts| parts.iter().map(locate).collect::<Result<Vec<_>, _>>())
-            .transpose()?;
-        if let Some(local) = mirror {
-            out = Location::mirrored(&Location::parse(local, &Options::new())?, &out);
-        }
-        shardmill::sink::mds::merge_index(parts.as_deref(), &out, monitor).map(drop)
-    })
+    py.detach(|| shardmill_cli::run_with(arguments, ray::Ray::import))
 }
 
 #[pymodule]
@@ -63,7 +41,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     shardmill::store::on_databricks_runtime(databricks::sign_in);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
-    module.add_function(wrap_pyfunction!(merge_index, module)?)?;
+    module.add_function(wrap_pyfunction!(maintain::merge_index, module)?)?;
+    module.add_function(wrap_pyfunction!(maintain::verify, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::plan_job, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::run_task, module)?)?;
     module.add_function(wrap_pyfunction!(cluster::commit_job, module)?)?;

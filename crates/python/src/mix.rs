@@ -29,8 +29,9 @@ pub struct MixLoader(loader::MixLoader);
 #[pymethods]
 impl MixLoader {
     #[new]
-    fn new(mix: &Mix, how: &str) -> PyResult<Self> {
-        loader::MixLoader::new(mix.0.clone(), options(how)?).map(Self).map_err(raise)
+    fn new(py: Python, mix: &Mix, how: &str) -> PyResult<Self> {
+        let (mix, how) = (mix.0.clone(), options(how)?);
+        watch::run(py, None, |monitor| loader::MixLoader::new(mix, how, monitor)).map(Self)
     }
 
     fn state(&self, py: Python, saved: Option<&str>, place: &str) -> PyResult<String> {

@@ -15,9 +15,9 @@ use shardmill::source::Consumer;
 use shardmill::values::ListRows;
 
 use crate::batch::Batch;
-use crate::cluster::Ray;
 use crate::dataset::Dataset;
 use crate::errors::raise;
+use crate::ray::Ray;
 use crate::watch;
 
 const SHARED_INTS: i64 = 1 << 17;

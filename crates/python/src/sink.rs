@@ -5,9 +5,10 @@ use shardmill::job::{Address, Executor};
 use shardmill::sink::Target;
 use shardmill::sink::file::Destination;
 
-use crate::cluster::{Ray, WriteOptions};
+use crate::cluster::WriteOptions;
 use crate::dataset::Dataset;
 use crate::errors::options;
+use crate::ray::Ray;
 use crate::watch;
 
 /// Returns the report as JSON.

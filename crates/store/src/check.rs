@@ -17,7 +17,7 @@ const NAMES: [&str; 6] = ["list", "write", "read back", "conditional write", "mu
 const ONE_WRITER: &str = "jobs work, but run only one at a time on a destination";
 
 #[derive(Debug, Serialize)]
-pub struct Checkup {
+pub struct CheckReport {
     /// The kind of credential, never its value.
     pub credential: String,
     pub checks: Vec<Check>,
@@ -44,7 +44,7 @@ pub enum Finding {
 /// `Some` names a limit within which it works.
 type Outcome = Result<Option<String>>;
 
-impl Checkup {
+impl CheckReport {
     fn note(&mut self, name: &str, outcome: Outcome) -> bool {
         let is_ok = outcome.is_ok();
         if let Some(check) = self.checks.iter_mut().find(|check| check.name == name) {
@@ -65,23 +65,23 @@ impl Checkup {
 }
 
 /// Must run to its end, or it leaves its file behind.
-pub async fn check(folder: &Location) -> Checkup {
+pub async fn check(folder: &Location) -> CheckReport {
     let checks = NAMES.map(|name| Check { name, result: Finding::Skipped, detail: None });
-    let mut checkup = Checkup { credential: String::new(), checks: checks.into() };
-    try_requests(&folder.clone().with_attempts(ATTEMPTS), &mut checkup).await;
-    checkup.credential = match folder.place() {
+    let mut report = CheckReport { credential: String::new(), checks: checks.into() };
+    try_requests(&folder.clone().with_attempts(ATTEMPTS), &mut report).await;
+    report.credential = match folder.place() {
         Place::Local(_) => "this user's file permissions".into(),
         Place::Remote(remote) => remote.backend().credential(),
     };
-    checkup
+    report
 }
 
-async fn try_requests(folder: &Location, checkup: &mut Checkup) {
+async fn try_requests(folder: &Location, report: &mut CheckReport) {
     let listed = folder.list(&|_| false, &mut |_, _| ControlFlow::Break(())).await;
     let may_go_on = listed.as_ref().err().is_none_or(StoreError::lacks_permission);
-    checkup.note("list", listed.map(|()| None).map_err(|error| error.needing("list it")));
+    report.note("list", listed.map(|()| None).map_err(|error| error.needing("list it")));
     if !may_go_on {
-        return checkup.skip_the_rest("the store cannot be used");
+        return report.skip_the_rest("the store cannot be used");
     }
     let lineage = || std::iter::successors(Some(folder.clone()), Location::parent);
     let missing: Vec<_> =
@@ -102,18 +102,18 @@ async fn try_requests(folder: &Location, checkup: &mut Checkup) {
             ErrorKind::Unsupported => ("write", "no file could be written"),
             _ => ("delete", "nothing is written where it cannot be deleted"),
         };
-        checkup.note(name, Err(error));
-        return checkup.skip_the_rest(reason);
+        report.note(name, Err(error));
+        return report.skip_the_rest(reason);
     }
 
     let written = file.put(vec![CONTENT], Condition::Any).await;
     let written = written.map_err(|error| error.needing("write files there, and read them"));
-    if checkup.note("write", written.map(|_| None)) {
-        checkup.note("read back", read_back(&file).await);
-        checkup.note("conditional write", write_on_conditions(&file).await);
-        checkup.note("multipart", upload_in_parts(&file).await);
+    if report.note("write", written.map(|_| None)) {
+        report.note("read back", read_back(&file).await);
+        report.note("conditional write", write_on_conditions(&file).await);
+        report.note("multipart", upload_in_parts(&file).await);
     }
-    checkup.skip_the_rest("no file could be written");
+    report.skip_the_rest("no file could be written");
     let tidy = async {
         delete().await?;
         // Where reading is denied, the store's word for the delete must do.
@@ -126,7 +126,7 @@ async fn try_requests(folder: &Location, checkup: &mut Checkup) {
         }
         Ok(None)
     };
-    checkup.note("delete", tidy.await);
+    report.note("delete", tidy.await);
 }
 
 async fn read_back(file: &Location) -> Outcome {

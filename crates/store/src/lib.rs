@@ -17,16 +17,18 @@ mod remote;
 mod reply;
 mod settings;
 mod upload;
+pub mod user_folders;
 mod volumes;
 mod web;
 
 use std::collections::BTreeMap;
 
-pub use check::{Check, Checkup, Finding, check};
+pub use check::{Check, CheckReport, Finding, check};
 pub use error::{ErrorKind, Result, StoreError};
 pub use file::{File, Reader, on_wait};
 pub use local::is_temporary;
 pub use location::Location;
+pub use parse::is_web_address;
 pub use process::{block_on, runtime};
 pub use upload::Upload;
 pub use volumes::{RuntimeLogin, on_databricks_runtime};

@@ -2,7 +2,7 @@
 
 use std::path::{Component, PathBuf};
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str};
 
 use crate::error::{Attempt, Fault};
 use crate::place::Place;
@@ -12,6 +12,11 @@ use crate::settings::Settings;
 use crate::web::Web;
 use crate::web::hub::Hub;
 use crate::{Options, cloud};
+
+/// What is percent-encoded in a part of a URL, and in a path.
+pub(crate) const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+pub(crate) const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
 
 const SCHEMES: [&str; 14] = [
     "s3", "s3a", "s3n", "gs", "gcs", "az", "azure", "azure-dl", "abfs", "abfss", "wasbs", "hf",
@@ -201,6 +206,11 @@ fn scheme(url: &str) -> Option<(&str, &str)> {
 fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
     let (start, rest) = text.split_at_checked(prefix.len())?;
     start.eq_ignore_ascii_case(prefix).then_some(rest)
+}
+
+/// A web server cannot be listed, and a `?` in its address is no wildcard.
+pub fn is_web_address(input: &str) -> bool {
+    input.split_once("://").is_some_and(|(scheme, _)| is_web(scheme))
 }
 
 fn is_web(scheme: &str) -> bool {

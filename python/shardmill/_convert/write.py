@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from .._errors import InvalidError
 from .._native import Dataset as Native
 from .._native import write
 from .._options import (
@@ -19,16 +18,13 @@ from .._options import (
     StorageOptions,
     encoded,
     is_on_ray,
-    name_list,
     storage,
-    whole_number,
 )
+from .options import Part, job_options, mds_options
 from .progress import meter
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-Part = tuple[int, int]
+    pass
 
 
 class Step(TypedDict):
@@ -121,7 +117,7 @@ class Writable:
         which takes `resume` and `part` as `write_mds` does.
         """
         how = {"format": "parquet", "compression": compression, "max_file_size": max_file_size}
-        job = _job_options(overwrite, resume, part)
+        job = job_options(overwrite, resume, part)
         return self._write_file(path, how, job, storage_options, executor)
 
     def write_csv(
@@ -144,7 +140,7 @@ class Writable:
         how = {"format": "csv", "compression": compression, "max_file_size": max_file_size}
         sink, job = (
             {**how, "escape_formulas": escape_formulas},
-            _job_options(overwrite, resume, part),
+            job_options(overwrite, resume, part),
         )
         return self._write_file(path, sink, job, storage_options, executor)
 
@@ -162,7 +158,7 @@ class Writable:
     ) -> Report:
         """Writes one JSON Lines file, as `write_parquet` does. `.gz` and `.zst` are honoured."""
         how = {"format": "jsonl", "compression": compression, "max_file_size": max_file_size}
-        job = _job_options(overwrite, resume, part)
+        job = job_options(overwrite, resume, part)
         return self._write_file(path, how, job, storage_options, executor)
 
     def write_ipc(
@@ -179,7 +175,7 @@ class Writable:
     ) -> Report:
         """Writes one Arrow IPC file, as `write_parquet` does, or a stream if named `.arrows`."""
         how = {"format": "ipc", "compression": compression, "max_file_size": max_file_size}
-        job = _job_options(overwrite, resume, part)
+        job = job_options(overwrite, resume, part)
         return self._write_file(path, how, job, storage_options, executor)
 
     def write_webdataset(
@@ -200,7 +196,7 @@ class Writable:
         """
         is_one = os.fspath(folder).lower().endswith(".tar") and max_file_size == "1GiB"
         how = {"format": "webdataset", "max_file_size": None if is_one else max_file_size}
-        job = _job_options(overwrite, resume, part)
+        job = job_options(overwrite, resume, part)
         return self._write_file(folder, how, job, storage_options, executor)
 
     def write_megatron(
@@ -214,7 +210,7 @@ class Writable:
         executor: Executor = "local",
     ) -> Report:
         """Writes `tokens` as Megatron's `PREFIX.bin` and `PREFIX.idx`, the index last."""
-        job = _job_options(overwrite, resume, part)
+        job = job_options(overwrite, resume, part)
         how = encoded(sink=None, job=job, storage_options=storage(storage_options))
         return self._write(prefix, how, executor, "megatron")
 
@@ -241,63 +237,3 @@ class Writable:
 
     def _rows_to_write(self) -> AbstractContextManager[Native]:
         return nullcontext(self._native)
-
-
-class MdsKeywords(TypedDict, total=False):
-    compression: str | None
-    hashes: Sequence[str] | None
-    shard_size: Size | None
-    encodings: Mapping[str, str] | None
-    nulls: Literal["keep", "drop", "error"]
-    fill: Mapping[str, Any] | None
-    overwrite: bool
-    storage_options: StorageOptions | None
-
-
-def mds_options(
-    *,
-    resume: bool = False,
-    append: bool = False,
-    part: Part | None = None,
-    **given: Unpack[MdsKeywords],
-) -> str:
-    """The arguments of `write_mds`, as the engine takes them. It has the defaults for the rest."""
-    how: dict[str, Any] = dict(given)
-    mapping = {
-        "encodings": dict(how.pop("encodings", None) or {}),
-        "fill": {name: list(_spelled(it)) for name, it in (how.pop("fill", None) or {}).items()},
-    }
-    if "nulls" in how:
-        mapping["nulls"] = how.pop("nulls")
-    if "hashes" in how:
-        how["hashes"] = name_list(how["hashes"] or ())
-    job = _job_options(how.pop("overwrite", False), resume, part, append)
-    stores = storage(how.pop("storage_options", None))
-    return encoded(sink={**how, "mapping": mapping}, job=job, storage_options=stores)
-
-
-def _job_options(
-    overwrite: bool, resume: bool, part: Part | None, append: bool = False
-) -> dict[str, Any]:
-    if overwrite and resume:
-        raise InvalidError("pass overwrite=True or resume=True, not both")
-    existing = "overwrite" if overwrite else "resume" if resume else "refuse"
-    options: dict[str, Any] = {"existing": existing, "append": bool(append)}
-    if part is not None:
-        if not isinstance(part, tuple | list) or len(part) != 2:
-            raise InvalidError(f"part is {part!r}; pass a pair such as (2, 8), the third of eight")
-        index, count = whole_number("the part", part[0], 0), whole_number("the parts", part[1])
-        options["part"] = {"index": index, "count": count}
-    return options
-
-
-def _spelled(value: Any) -> bytes:
-    """A fill value as `--fill` takes it."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, bytes):
-        return value
-    if value is None:
-        raise InvalidError('None cannot fill a null; leave the column out, with nulls="keep"')
-    if isinstance(value, bool | int | float | list | tuple | dict):
-        return json.dumps(value).encode()
-    return (value.isoformat() if hasattr(value, "isoformat") else str(value)).encode()

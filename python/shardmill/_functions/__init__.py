@@ -14,6 +14,7 @@ from .. import _native
 from .._errors import InvalidError, ShardmillError
 from .._options import BatchFormat
 from . import arrow_sources, expression
+from .hints import explaining_text_columns
 from .identity import code_digest, name_of, unique_name
 
 if TYPE_CHECKING:
@@ -142,9 +143,11 @@ class Map(_Named):
             owner = function.func if isinstance(function, functools.partial) else function
             yield from batches_of(owner.flush() if hasattr(owner, "flush") else None)
             return
-        result = function(converted(batch, self.batch_format, writable=True))
-        result = _required(result, function) if self.role == "map" else result
-        yield from batches_of(result, None if self.batch_format == "arrow" else batch.arrow.schema)
+        with explaining_text_columns(batch, self.batch_format):
+            result = function(converted(batch, self.batch_format, writable=True))
+            result = _required(result, function) if self.role == "map" else result
+            schema = None if self.batch_format == "arrow" else batch.arrow.schema
+            yield from batches_of(result, schema)
 
     def __str__(self) -> str:
         return f"map_batches({name_of(self.function)})"
@@ -183,7 +186,9 @@ class Filter(_Named):
 
         shown = batch.typed(self.column_text)
         if callable(self.predicate):
-            mask = array_of("the mask", self.predicate(converted(shown, self.batch_format, True)))
+            with explaining_text_columns(shown, self.batch_format):
+                kept = self.predicate(converted(shown, self.batch_format, True))
+            mask = array_of("the mask", kept)
         else:
             mask = expression.evaluate(self.predicate, shown.arrow)
         if mask.type != pa.bool_() or len(mask) != len(batch):

@@ -68,6 +68,7 @@ def _blocks(handle: Handle, login: Login | None, index: int, count: int) -> Iter
 
 
 def read(dataset: _native.Dataset) -> ray.data.Dataset:
+    dataset.warn_of_file_order()
     handle, threads = for_tasks(dataset)
     source = _Source(dataset, handle)
     rows: ray.data.Dataset = ray.data.read_datasource(source, num_cpus=threads)

@@ -13,7 +13,7 @@ from pyspark.sql.types import StructType
 
 from .. import _native
 from .._convert.job import Job
-from .._convert.write import mds_options
+from .._convert.options import mds_options
 from .._databricks import Login, login_for_tasks, signed_in
 from .._dataset import Dataset
 from .._errors import InvalidError

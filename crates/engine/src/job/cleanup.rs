@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use shardmill_store::{Condition, Location};
 
 use super::claim::{Attempt, CLAIM, Claim};
-use super::folder::{FolderFormat, Reach};
+use super::folder::{FolderFormat, SweepScope};
 use super::inventory::{Inventory, Names, each_file};
 use super::output::{Output, read_claim};
 use super::record::Stored;
@@ -40,25 +40,25 @@ impl Output {
     pub(super) fn abort(&self, error: Error, keep: bool) -> Error {
         let (out, monitor) = (&self.folder, &Deadline::for_tidying());
         let tidy = || {
-            let reach = match read_claim(out, monitor)? {
+            let scope = match read_claim(out, monitor)? {
                 Stored::Sound(held, _) if held.run != self.claim.run => return Ok(None),
-                Stored::Sound(..) if keep => Reach::Unfinished,
-                Stored::Sound(..) if self.claim.supersedes => Reach::OwnFiles,
-                Stored::Sound(..) => Reach::Everything,
+                Stored::Sound(..) if keep => SweepScope::Unfinished,
+                Stored::Sound(..) if self.claim.supersedes => SweepScope::OwnFiles,
+                Stored::Sound(..) => SweepScope::Everything,
                 Stored::Damaged(_) => return Ok(None),
                 // The job was cleaned away, or outlived its successor, and has written since.
                 Stored::Absent => {
-                    self.write_claim(Condition::Absent).map(|()| Reach::Everything)?
+                    self.write_claim(Condition::Absent).map(|()| SweepScope::Everything)?
                 }
             };
-            self.sweep(&self.published(monitor)?.names, reach, monitor).map(|_| Some(reach))
+            self.sweep(&self.published(monitor)?.names, scope, monitor).map(|_| Some(scope))
         };
         let instead = match self.claim.replaces && !self.claim.appends {
             true => message![" in place of ", Setting::Overwrite],
             false => "".into(),
         };
         match tidy() {
-            Ok(None | Some(Reach::Everything)) => error,
+            Ok(None | Some(SweepScope::Everything)) => error,
             _ if keep => error.noting(message![
                 "Verified files are kept: run the same job with ",
                 Setting::Resume,
@@ -153,5 +153,5 @@ pub fn clean(
         wait(monitor, folder.join(CLAIM).delete())??;
         output.claim.run.clear();
     }
-    output.sweep(&output.published(monitor).map_err(unread)?.names, Reach::Everything, monitor)
+    output.sweep(&output.published(monitor).map_err(unread)?.names, SweepScope::Everything, monitor)
 }

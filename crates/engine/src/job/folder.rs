@@ -29,7 +29,7 @@ impl Published {
 
 /// How much a sweep deletes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reach {
+pub enum SweepScope {
     /// Temporary files, and attempts that no resumed run could use.
     Unfinished,
     /// All files of this job. The claim stays, for the sake of the job that it superseded.
@@ -66,7 +66,7 @@ pub trait FolderFormat: Sync {
     fn revise_sweep(
         &self,
         _folder: &Location,
-        _sweep: (&Claim, Reach, &Names),
+        _sweep: (&Claim, SweepScope, &Names),
         _records: &[(Box<str>, Stat)],
         _doomed: &mut Vec<Box<str>>,
         _monitor: &dyn Monitor,

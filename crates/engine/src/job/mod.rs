@@ -29,7 +29,7 @@ pub use cluster::{Cluster, Outcome, Outcomes};
 pub(crate) use cluster::{format_of, run_described};
 pub use driver::Executor;
 pub(crate) use driver::{dry_run, write};
-pub(crate) use folder::{FolderFormat, Published, Reach};
+pub(crate) use folder::{FolderFormat, Published, SweepScope};
 pub(crate) use inventory::{Inventory, Names};
 pub use options::{Existing, JobOptions, Part};
 pub(crate) use output::Output;

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use shardmill_store::{Location, Stat, is_temporary};
 
 use super::claim::{Attempt, CLAIM, RECORDS};
-use super::folder::Reach;
+use super::folder::SweepScope;
 use super::inventory::{Names, each_file};
 use super::output::Output;
 use super::record;
@@ -28,13 +28,18 @@ pub struct Leftovers {
 
 impl Output {
     /// Returns the number of files deleted.
-    pub fn sweep(&self, published: &Names, reach: Reach, monitor: &dyn Monitor) -> Result<u64> {
-        let found = wait(monitor, self.leftovers(published, reach))??;
-        self.sweep_leftovers(found, (published, reach), monitor)
+    pub fn sweep(
+        &self,
+        published: &Names,
+        scope: SweepScope,
+        monitor: &dyn Monitor,
+    ) -> Result<u64> {
+        let found = wait(monitor, self.leftovers(published, scope))??;
+        self.sweep_leftovers(found, (published, scope), monitor)
     }
 
     /// The first half of a sweep. It deletes nothing, so it can run while the job publishes.
-    pub async fn leftovers(&self, published: &Names, reach: Reach) -> Result<Leftovers> {
+    pub async fn leftovers(&self, published: &Names, scope: SweepScope) -> Result<Leftovers> {
         let Self { folder, format, claim } = self;
         let mut found = Leftovers::default();
         let Leftovers { doomed, records, receipts } = &mut found;
@@ -45,7 +50,7 @@ impl Output {
                 records.extend((path != CLAIM).then(|| (Box::<str>::from(path), stat)));
             } else if !published.contains(path) {
                 let is_ours = match format.writer_of(path, claim) {
-                    Some(attempt) => reach == Reach::Everything || claim.has_made(&attempt),
+                    Some(attempt) => scope == SweepScope::Everything || claim.has_made(&attempt),
                     None => !path.contains('/') && is_temporary(path),
                 };
                 doomed.extend(is_ours.then(|| Box::<str>::from(path)));
@@ -57,14 +62,14 @@ impl Output {
     pub fn sweep_leftovers(
         &self,
         Leftovers { mut doomed, records, mut receipts }: Leftovers,
-        (published, reach): (&Names, Reach),
+        (published, scope): (&Names, SweepScope),
         monitor: &dyn Monitor,
     ) -> Result<u64> {
         let Self { folder, format, claim } = self;
         // The claim is checked after the listing, so nothing listed can be a later job's.
         self.check_claim(monitor)?;
 
-        if reach == Reach::Unfinished {
+        if scope == SweepScope::Unfinished {
             receipts.sort_unstable();
             let is_usable =
                 |it: Attempt| claim.is_shared(&it) || receipts.binary_search(&it).is_ok();
@@ -72,11 +77,11 @@ impl Output {
                 is_temporary(path) || !format.writer_of(path, claim).is_some_and(is_usable)
             });
         }
-        format.revise_sweep(folder, (claim, reach, published), &records, &mut doomed, monitor)?;
+        format.revise_sweep(folder, (claim, scope, published), &records, &mut doomed, monitor)?;
         doomed.sort_unstable();
         doomed.dedup();
         delete(folder, &doomed, monitor)?;
-        if reach != Reach::Everything {
+        if scope != SweepScope::Everything {
             return Ok(doomed.len() as u64);
         }
         let mut elsewhere = 0;

@@ -15,7 +15,7 @@ use crate::id::new_id;
 use crate::{Error, ErrorKind, Message, Monitor, Result, Setting, message};
 
 /// A job that is about to claim its destination.
-pub(super) struct Applicant<'a> {
+pub(super) struct ClaimRequest<'a> {
     pub folder: &'a Location,
     pub format: &'static dyn FolderFormat,
     pub options: JobOptions,
@@ -46,7 +46,7 @@ fn replace_it(options: &JobOptions) -> Message {
     }
 }
 
-impl Applicant<'_> {
+impl ClaimRequest<'_> {
     /// Refuses what can be refused before any data is read.
     pub fn check_vacancy(&self, found: &Inventory, monitor: &dyn Monitor) -> Result<()> {
         let (out, options) = (self.folder, &self.options);

@@ -15,7 +15,7 @@ use super::record;
 use super::report::Report;
 use super::sink::{Sink, TaskWriter};
 use super::stages::Stages;
-use super::takeover::{Applicant, Claimed};
+use super::takeover::{ClaimRequest, Claimed};
 use super::task::Task;
 use crate::exec::wait;
 use crate::plan::Dataset;
@@ -90,7 +90,7 @@ impl<S: Sink> Proposal<'_, S> {
     pub fn apply<T>(
         &self,
         monitor: &dyn Monitor,
-        decide: impl FnOnce(&Applicant, &Inventory) -> Result<T>,
+        decide: impl FnOnce(&ClaimRequest, &Inventory) -> Result<T>,
     ) -> Result<T> {
         let Self { sink, options, .. } = *self;
         let earlier_identity = || {
@@ -101,7 +101,7 @@ impl<S: Sink> Proposal<'_, S> {
             let tasks = self.cluster_tasks.unwrap_or(0);
             sink.first_release_identity(&|| self.columns(monitor).cloned(), &rows, tasks)
         };
-        let applicant = Applicant {
+        let request = ClaimRequest {
             folder: sink.folder(),
             format: S::FORMAT,
             options,
@@ -115,7 +115,7 @@ impl<S: Sink> Proposal<'_, S> {
             earlier_identity: &earlier_identity,
             plan: &|| Ok(serde_json::to_value(self.columns(monitor)?)?),
         };
-        decide(&applicant, &S::FORMAT.inspect(sink.folder(), monitor)?)
+        decide(&request, &S::FORMAT.inspect(sink.folder(), monitor)?)
     }
 
     /// The open job, or the report of one that has finished already.
@@ -152,7 +152,7 @@ impl<S: Sink> Job<S> {
         is_alone: bool,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
-        let applicant = Applicant {
+        let request = ClaimRequest {
             folder: sink.folder(),
             format: S::FORMAT,
             options,
@@ -163,7 +163,7 @@ impl<S: Sink> Job<S> {
             plan: &|| Ok(().into()),
         };
         let found = S::FORMAT.inspect(sink.folder(), monitor)?;
-        let Claimed::New(Output { claim, .. }) = applicant.claim(&found, monitor)? else {
+        let Claimed::New(Output { claim, .. }) = request.claim(&found, monitor)? else {
             return Err(Error::usage("only rows from files can be resumed"));
         };
         let cluster_tasks = (!is_alone).then_some(0);

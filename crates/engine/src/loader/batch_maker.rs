@@ -14,6 +14,7 @@ use super::mapping::now;
 use super::order_reader::Pick;
 use crate::exec::{Relay, Warnings};
 use crate::index::is_number;
+use crate::source::conformed;
 use crate::{Monitor, Result};
 
 pub(super) struct BatchMaker {
@@ -94,7 +95,7 @@ impl BatchMaker {
         monitor: &dyn Monitor,
     ) -> Result<RecordBatch> {
         let assemble = |group: usize, rows: &[LoadedRow]| {
-            cast(self.sources[group].assemble(rows, monitor)?, &mixed.schema)
+            conformed(self.sources[group].assemble(rows, monitor)?, &mixed.schema)
         };
         let first = picks.first().map_or(0, |pick| self.groups[pick.source]);
         let batch = if picks.iter().all(|pick| self.groups[pick.source] == first) {
@@ -125,19 +126,4 @@ impl BatchMaker {
             schema.fields().iter().cloned().chain([Field::new(name, DataType::Utf8, false).into()]);
         Ok(RecordBatch::try_new(Schema::new(Vec::from_iter(fields)).into(), arrays)?)
     }
-}
-
-/// The same values in `schema`, whose columns differ at most in their order and in how they are held.
-fn cast(rows: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let column = |(at, field): (usize, &Arc<Field>)| {
-        let is_in_place = rows.schema_ref().field(at).name() == field.name();
-        let array =
-            rows.column(if is_in_place { at } else { rows.schema_ref().index_of(field.name())? });
-        match array.data_type() == field.data_type() {
-            true => Ok(array.clone()),
-            false => arrow_cast::cast(array, field.data_type()),
-        }
-    };
-    let arrays = schema.fields().iter().enumerate().map(column).collect::<Result<_, _>>()?;
-    Ok(RecordBatch::try_new(schema.clone(), arrays)?)
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::order::offset_at;
+use super::order::lane_offsets;
 
 /// Consecutive rows of one lane, in one of a source's epochs.
 #[derive(Debug, PartialEq)]
@@ -41,11 +41,7 @@ pub(super) fn draws(
         }
         for &lane in lanes {
             for (source, epoch, positions) in &runs {
-                let [first, end] =
-                    [positions.start, positions.end].map(|at| offset_at(at, lane, lanes.len()));
-                let offset = |at: u64| (first + at.saturating_sub(placed)).min(end);
-                let offsets = offset(slice.start)..offset(slice.end);
-                placed += end - first;
+                let offsets = lane_offsets(positions, (lane, lanes.len()), &slice, &mut placed);
                 draws.extend((!offsets.is_empty()).then_some(Draw {
                     source: *source,
                     epoch: *epoch,

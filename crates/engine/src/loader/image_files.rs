@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::exec::wait;
 use crate::source::images::{IMAGE, Images};
-use crate::source::{Block, InputFile, Wanted, conform};
+use crate::source::{InputFile, conformed};
 use crate::{Error, Monitor, Result};
 
 /// The requests that one batch has under way.
@@ -27,5 +27,5 @@ pub(super) fn read(
         wait(monitor, reads.buffered(CONCURRENT_READS).try_collect())??
     };
     let rows = images.rows(files, contents.concat().into(), schema)?;
-    Ok(conform(Block::new(rows, 0), &Wanted::exactly(schema.clone()))?.data)
+    conformed(rows, schema)
 }

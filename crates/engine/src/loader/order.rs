@@ -115,11 +115,7 @@ impl Order {
     ) -> impl Iterator<Item = (usize, Range<u64>)> {
         let mut before = 0;
         self.sorted.iter().filter_map(move |&lane| {
-            let [first, end] =
-                [positions.start, positions.end].map(|at| offset_at(at, lane, self.lanes()));
-            let offset = |at: u64| (first + at.saturating_sub(before)).min(end);
-            let offsets = offset(slice.start)..offset(slice.end);
-            before += end - first;
+            let offsets = lane_offsets(&positions, (lane, self.lanes()), &slice, &mut before);
             (!offsets.is_empty()).then_some((lane, offsets))
         })
     }
@@ -173,6 +169,21 @@ pub(super) fn sorted_lanes(lanes: usize) -> Vec<usize> {
     let mut sorted: Vec<_> = (0..lanes).collect();
     sorted.sort_by_key(|lane| lane.reverse_bits());
     sorted
+}
+
+/// The offsets in one of some lanes that make up `slice` of a global batch, to which these
+/// `positions` go lane by lane. `placed` counts the batch's rows so far, and gains this lane's.
+pub(super) fn lane_offsets(
+    positions: &Range<u64>,
+    (lane, lanes): (usize, usize),
+    slice: &Range<u64>,
+    placed: &mut u64,
+) -> Range<u64> {
+    let [first, end] = [positions.start, positions.end].map(|at| offset_at(at, lane, lanes));
+    let offset = |at: u64| (first + at.saturating_sub(*placed)).min(end);
+    let offsets = offset(slice.start)..offset(slice.end);
+    *placed += end - first;
+    offsets
 }
 
 /// How many of the positions before `position` belong to `lane`.

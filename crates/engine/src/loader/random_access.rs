@@ -16,7 +16,8 @@ use super::mapping::now;
 use super::order::RowId;
 use super::samples::Arrays;
 use crate::exec::{Pool, Warnings};
-use crate::source::{Block, Consumer, Wanted, conform, typed_view};
+use crate::plan::RowOrder;
+use crate::source::{Consumer, conformed, typed_view};
 use crate::{Dataset, Error, Monitor, Result, Size, counted};
 
 /// How much of the cache stays mapped. A shard that is read by ranges counts as the least.
@@ -72,12 +73,13 @@ impl RandomAccess {
     }
 
     pub fn take(&self, numbers: &[u64], monitor: &dyn Monitor) -> Result<RecordBatch> {
+        self.index.dataset.warn_of_file_order(RowOrder::Kept, monitor);
         let mut batch = self.with_rows(numbers, monitor, |rows| {
             let batch = self.index.assemble(rows, monitor);
             mappings(rows).iter().try_for_each(|mapping| mapping.check(now())).and(batch)
         })?;
         if batch.schema_ref().fields() != self.index.output.fields() {
-            batch = conform(Block::new(batch, 0), &Wanted::exactly(self.schema()))?.data;
+            batch = conformed(batch, &self.index.output)?;
         }
         if self.is_typed { typed_view(&batch, |_| true) } else { Ok(batch) }
     }

@@ -13,6 +13,7 @@ use super::samples::Arrays;
 use super::steps::Steps;
 use super::{Epoch, LoaderOptions, State, Topology, state};
 use crate::exec::Split;
+use crate::plan::RowOrder;
 use crate::source::Consumer;
 use crate::{Dataset, Error, Monitor, Result, counted};
 
@@ -30,6 +31,7 @@ pub struct Loader {
 impl Loader {
     pub fn new(dataset: Dataset, options: LoaderOptions, monitor: &dyn Monitor) -> Result<Self> {
         options.check()?;
+        dataset.warn_of_file_order(RowOrder::of_loader(options.shuffle), monitor);
         let index =
             ChunkIndex::of(&dataset, (Consumer::Loader, Arrays::Encoded), monitor)?.map(Arc::new);
         let skips = index.is_none() && dataset.scan().is_some_and(|scan| scan.files.skips_json());

@@ -4,6 +4,7 @@ use arrow_array::RecordBatch;
 
 use super::dataset::Dataset;
 use super::execute::Request;
+use super::file_order::RowOrder;
 use super::stream::Stream;
 use crate::exec::{BLOCK_BYTES, Weigh};
 use crate::ops::Batcher;
@@ -29,6 +30,7 @@ impl BatchIterator {
         uniform: bool,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
+        dataset.warn_of_file_order(RowOrder::Kept, monitor);
         let schema = uniform.then(|| dataset.settled_schema(monitor)).transpose()?;
         let stream = dataset.stream(
             Request { schema, ..Request::reading(dataset.resources()) },

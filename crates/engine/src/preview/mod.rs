@@ -6,6 +6,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 use minijinja::{Environment, context};
 
+use crate::plan::RowOrder;
 use crate::source::Consumer;
 use crate::{ColumnInfo, Dataset, Error, ErrorKind, Monitor, Result};
 use cells::{Cell, Detail};
@@ -65,6 +66,7 @@ impl Preview {
             let note = "No rows are shown, since the first would need a pass over all.";
             return preview.html(&format!("{caption}\n{note}"), false);
         }
+        dataset.warn_of_file_order(RowOrder::Kept, monitor);
         for batch in dataset.peek(NOTEBOOK_ROWS, monitor)? {
             preview
                 .add(&batch.slice(0, batch.num_rows().min(NOTEBOOK_ROWS - preview.rows.len())))?;

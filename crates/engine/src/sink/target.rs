@@ -11,7 +11,7 @@ use crate::exec::wait;
 use crate::job::{
     self, Address, Executor, Existing, Inventory, Job, JobOptions, Outcome, Report, Sink,
 };
-use crate::plan::Dataset;
+use crate::plan::{Dataset, RowOrder};
 use crate::source::UNFINISHED;
 use crate::{Monitor, Result};
 
@@ -78,11 +78,13 @@ impl Target {
         executor: Executor,
         monitor: &dyn Monitor,
     ) -> Result<Report> {
+        rows.warn_of_file_order(RowOrder::Kept, monitor);
         with_sink!(&self.sink, |sink| job::write(sink, rows, self.job, executor, monitor))
     }
 
     /// The columns as [`Self::write`] would store them. Writes nothing.
     pub fn dry_run(&self, rows: &Dataset, monitor: &dyn Monitor) -> Result<Vec<ColumnInfo>> {
+        rows.warn_of_file_order(RowOrder::Kept, monitor);
         with_sink!(&self.sink, |sink| sink.describe(&job::dry_run(sink, rows, self.job, monitor)?))
     }
 }

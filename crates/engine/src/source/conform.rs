@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
-use arrow_schema::{DataType, FieldRef, Schema};
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 use shardmill_values::{cast_field, compacted, indices_by_name, type_name};
 
 use super::{Block, Wanted};
@@ -31,6 +31,11 @@ pub(super) fn absent_column(name: &str) -> Message {
 /// The budget counts only a batch's own weight.
 pub(super) fn unpinned(batch: RecordBatch, held: usize) -> Result<RecordBatch> {
     Ok(if 2 * batch.weight() < held { compacted(&batch)? } else { batch })
+}
+
+/// The same values in `schema`, whose columns may differ in their order and in how they are held.
+pub(crate) fn conformed(rows: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    Ok(conform(Block::new(rows, 0), &Wanted::exactly(schema.clone()))?.data)
 }
 
 pub(crate) fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {

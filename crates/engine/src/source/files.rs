@@ -1,7 +1,7 @@
 //! A manifest, and the reader for its files.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow_schema::SchemaRef;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ use super::{
     BadRows, Format, InputFile, Manifest, Piece, ReadOptions, Reader, listing, mds, schema,
 };
 use crate::exec::{Allowance, Pool};
-use crate::{Error, Monitor, Result};
+use crate::{Error, Message, Monitor, Result};
 
 const CONCURRENT_FETCHES: usize = 32;
 /// Local files are read at an even pace, so a longer lead would only hold memory.
@@ -39,6 +39,8 @@ pub struct Files {
     /// Folders of parts below the input that a job has not finished. Unless one is the output of
     /// the job that reads these files, reading them is an error.
     unfinished: Vec<Location>,
+    /// The warning that numbered files are out of order, kept until a consumer shows that order.
+    pub(crate) order_warning: Mutex<Option<Message>>,
     pub(crate) reader: Arc<dyn Reader>,
     /// The schema, and the columns of it that come from paths.
     pub(super) settled: OnceLock<(PathColumns, SchemaRef)>,
@@ -64,8 +66,9 @@ impl Files {
         }
         let inputs = &listing::with_braces_expanded(inputs, &options.storage_options, monitor)?;
         match listing::list(inputs, &options, monitor)? {
-            Listed::Files { manifest, format, unfinished } => {
-                Ok(Self { unfinished, ..Self::new(manifest, format, options)? })
+            Listed::Files { manifest, format, unfinished, order_warning } => {
+                let order_warning = Mutex::new(order_warning);
+                Ok(Self { unfinished, order_warning, ..Self::new(manifest, format, options)? })
             }
             Listed::Delta(parts) => {
                 let parts = parts.into_iter().map(|part| (part, options.delta_version));
@@ -181,8 +184,19 @@ impl Files {
             (.., Some(shards)) => Arc::new(shards.clone()),
             _ => return Err(Error::usage("these files cannot be read without their index or log")),
         };
-        let (unfinished, settled) = Default::default();
-        Ok(Self { manifest, format, options, shards, images, tables, unfinished, reader, settled })
+        let (unfinished, order_warning, settled) = Default::default();
+        Ok(Self {
+            manifest,
+            format,
+            options,
+            shards,
+            images,
+            tables,
+            unfinished,
+            order_warning,
+            reader,
+            settled,
+        })
     }
 
     /// A digest of the store's versions of the MDS shards that have no hash, if there are any. The

@@ -136,6 +136,8 @@ impl Handle {
             (Some(manifest), _) => Files::new(manifest, format, options)?,
             (None, Some(inputs)) => {
                 let mut files = Files::list(inputs, options, monitor)?;
+                // It is for the process that made the dataset to warn.
+                files.order_warning = Default::default();
                 if is_ours(&files.manifest) {
                     files.manifest = self.cached(files.manifest);
                 }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use shardmill_store::user_folders::{caches, path_variable};
 use shardmill_store::{Condition, Location};
 
 use crate::exec::wait;
@@ -21,11 +22,8 @@ const MOST_FILES: usize = 1024;
 
 /// Where shardmill keeps what it can make again.
 pub(crate) fn cache_home() -> PathBuf {
-    let variable =
-        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let base = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    variable("SHARDMILL_CACHE_DIR")
-        .unwrap_or_else(|| base().unwrap_or_else(std::env::temp_dir).join("shardmill"))
+    path_variable("SHARDMILL_CACHE_DIR")
+        .unwrap_or_else(|| caches().unwrap_or_else(std::env::temp_dir).join("shardmill"))
 }
 
 fn folder() -> PathBuf {

@@ -38,7 +38,7 @@ mod steps;
 pub use as_written::{AsWritten, Consumer, typed_view};
 pub(crate) use block::{Block, Failure, Tally, is_sparse, take_block};
 pub(crate) use chunks::{CHUNK_BYTES, Piece, Portion};
-pub(crate) use conform::conform;
+pub(crate) use conform::{conform, conformed};
 pub use counts::{StepCounts, Totals};
 pub(crate) use files::Files;
 pub use format::Format;

@@ -5,8 +5,24 @@
 
 use std::cmp::Ordering;
 
+use crate::{Message, Setting, message};
+
 pub(crate) fn compare(a: &str, b: &str) -> Ordering {
     runs(a).cmp(runs(b)).then_with(|| a.cmp(b))
+}
+
+/// Tells of the first two names that are not in the order of their numbers.
+pub(super) fn warning<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<Message> {
+    let without_digits = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
+    let mut last = names.next()?;
+    let (a, b) = names.map(|name| (std::mem::replace(&mut last, name), name)).find(|(a, b)| {
+        a.len() != b.len() && compare(a, b).is_gt() && without_digits(a) == without_digits(b)
+    })?;
+    Some(message![
+        "{a} is read before {b}; pass ",
+        Setting::NaturalOrder,
+        " to sort by the numbers"
+    ])
 }
 
 /// A byte of text, or a whole number, which sorts as the digit `0` and then by value.

@@ -15,7 +15,7 @@ const READ_BACK: u64 = 8 << 20;
 
 /// How what the store holds compares with what was sent.
 #[derive(Clone, Copy, PartialEq)]
-enum Likeness {
+enum ContentMatch {
     Same,
     /// Cut short, or with one wrong byte: no other writer would have made that.
     Damaged,
@@ -99,27 +99,27 @@ impl Put<'_> {
     async fn recognise(&self) -> Attempt<Option<Stat>> {
         let head = self.remote.head().await?.filter(|head| head.stat.size == self.content.size);
         let Some(head) = head else { return Ok(None) };
-        let same = self.md5_agrees(&head) || self.compare(head.stat).await? == Likeness::Same;
+        let same = self.md5_agrees(&head) || self.compare(head.stat).await? == ContentMatch::Same;
         Ok(same.then_some(head.stat))
     }
 
     /// Checks a write that the store accepted, and aims the next attempt if it is not there.
     async fn verify(&mut self, version: Option<u64>) -> Attempt<Stat> {
         let size = self.content.size;
-        let Some((head, likeness)) = self.inspect().await? else {
+        let Some((head, content_match)) = self.inspect().await? else {
             if let (Guard::Matches(_), None) = (&self.guard, self.damaged) {
                 return Err(Fault::changed());
             }
             return Err(Fault::transient("the store accepted the file and did not keep it"));
         };
-        if likeness == Likeness::Same {
+        if content_match == ContentMatch::Same {
             return Ok(head.stat);
         }
         let fault = Fault::transient(match head.stat.size {
             kept if kept == size => format!("the store accepted {size} bytes and kept other ones"),
             kept => format!("the store accepted {size} bytes and kept {kept}"),
         });
-        let is_ours = version == Some(head.stat.version) || likeness == Likeness::Damaged;
+        let is_ours = version == Some(head.stat.version) || content_match == ContentMatch::Damaged;
         match &self.guard {
             Guard::Any => {}
             // The write had no effect, or made a version that looks like the one before.
@@ -133,14 +133,14 @@ impl Put<'_> {
         Err(fault)
     }
 
-    async fn inspect(&self) -> Attempt<Option<(Head, Likeness)>> {
+    async fn inspect(&self) -> Attempt<Option<(Head, ContentMatch)>> {
         let (remote, size) = (self.remote, self.content.size);
         if self.content.md5.is_none() && size <= READ_BACK {
             // One request serves for both the size and the bytes.
             return Ok(found(remote.read().await)?.map(|(bytes, head)| {
                 let mut comparison = Comparison::new(&self.content);
                 comparison.add(&bytes);
-                (head, comparison.likeness())
+                (head, comparison.content_match())
             }));
         }
         let Some(head) = remote.head().await? else { return Ok(None) };
@@ -148,27 +148,27 @@ impl Put<'_> {
         let has_md5 =
             head.md5.is_some() && self.content.md5.is_some() && !misreports.load(Ordering::Relaxed);
         if head.stat.size == size && (self.md5_agrees(&head) || !has_md5 && size > READ_BACK) {
-            return Ok(Some((head, Likeness::Same)));
+            return Ok(Some((head, ContentMatch::Same)));
         }
         // Some stores make ETags that only look like an MD5, so the bytes have the last word.
-        let likeness = self.compare(head.stat).await?;
-        if has_md5 && likeness == Likeness::Same {
+        let content_match = self.compare(head.stat).await?;
+        if has_md5 && content_match == ContentMatch::Same {
             misreports.store(true, Ordering::Relaxed);
         }
-        Ok(Some((head, likeness)))
+        Ok(Some((head, content_match)))
     }
 
     fn md5_agrees(&self, head: &Head) -> bool {
         head.md5.is_some() && head.md5 == self.content.md5
     }
 
-    async fn compare(&self, stat: Stat) -> Attempt<Likeness> {
+    async fn compare(&self, stat: Stat) -> Attempt<ContentMatch> {
         if stat.size > self.content.size {
-            return Ok(Likeness::Other);
+            return Ok(ContentMatch::Other);
         }
         let mut comparison = Comparison::new(&self.content);
         self.remote.transfer(stat, 0..stat.size, None, &mut |chunk| comparison.add(chunk)).await?;
-        Ok(comparison.likeness())
+        Ok(comparison.content_match())
     }
 }
 
@@ -201,12 +201,12 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    fn likeness(&self) -> Likeness {
+    fn content_match(&self) -> ContentMatch {
         let too_short = !self.current.is_empty() || self.following.len() > 0;
         match (self.too_long, too_short, self.wrong) {
-            (false, false, 0) => Likeness::Same,
-            (false, true, 0) | (false, false, 1) => Likeness::Damaged,
-            _ => Likeness::Other,
+            (false, false, 0) => ContentMatch::Same,
+            (false, true, 0) | (false, false, 1) => ContentMatch::Damaged,
+            _ => ContentMatch::Other,
         }
     }
 }

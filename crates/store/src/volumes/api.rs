@@ -5,14 +5,12 @@ use http::{Method, StatusCode};
 use object_store::client::{HttpClient, HttpRequest, HttpResponse};
 use object_store::path::Path;
 use object_store::{PutPayload, Result};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 
 use super::auth::Auth;
 use super::config::Config;
 use super::{generic, reply};
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
+use crate::parse::{ESCAPED, ESCAPED_IN_PATH};
 
 /// A request that can be sent more than once. It may hold secrets, so it has no `Debug`.
 #[derive(Clone)]

@@ -3,18 +3,17 @@
 use std::ops::Range;
 
 use async_trait::async_trait;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
 
 use super::{Web, bearer, stat};
 use crate::ErrorKind;
 use crate::error::{Attempt, Fault};
+use crate::parse::{ESCAPED, ESCAPED_IN_PATH};
 use crate::remote::backend::{Abilities, Backend, Download, Head, Page};
 use crate::reply::{self, header};
 use crate::settings::{self, Settings, env};
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
+use crate::user_folders::{hugging_face, path_variable};
 
 pub(crate) struct Hub {
     files: Web,
@@ -116,11 +115,8 @@ fn escaped(path: &str) -> String {
 /// From the environment, or as `hf auth login` left it.
 fn ambient_token() -> Option<String> {
     env(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]).or_else(|| {
-        let path = |name| env(&[name]).and_then(|text| crate::parse::absolute(&text).ok());
-        let caches =
-            || path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        let home = || path("HF_HOME").or_else(|| Some(caches()?.join("huggingface")));
-        let file = path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))?;
+        let file =
+            path_variable("HF_TOKEN_PATH").or_else(|| Some(hugging_face()?.join("token")))?;
         let token = std::fs::read_to_string(file).ok()?;
         Some(token.trim_start_matches('\u{feff}').trim().to_owned())
             .filter(|token| !token.is_empty())

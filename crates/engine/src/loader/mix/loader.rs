@@ -12,6 +12,7 @@ use crate::loader::draws::{Draw, draws};
 use crate::loader::order::sorted_lanes;
 use crate::loader::quota::Cursor;
 use crate::loader::{LoaderOptions, Topology};
+use crate::plan::RowOrder;
 use crate::{Error, Monitor, Result};
 
 /// Holds no thread and no position, so it can be shared and inherited over `fork`.
@@ -28,8 +29,11 @@ fn too_far() -> Error {
 }
 
 impl MixLoader {
-    pub fn new(mix: Arc<Mix>, options: LoaderOptions) -> Result<Self> {
+    pub fn new(mix: Arc<Mix>, options: LoaderOptions, monitor: &dyn Monitor) -> Result<Self> {
         options.check()?;
+        for source in &mix.maker.sources {
+            source.dataset.warn_of_file_order(RowOrder::of_loader(options.shuffle), monitor);
+        }
         let no_end =
             || Error::usage("a mix has no end; pass steps=, the number of batches in each loop");
         Ok(Self { mix, steps: options.steps.ok_or_else(no_end)?, options })

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use futures::future::try_join_all;
 use serde_json::{Value, json};
+use shardmill_store::user_folders::{hugging_face, path_variable};
 use shardmill_store::{self as store, Location, Options};
 
 use crate::exec::wait;
@@ -68,11 +69,7 @@ pub(super) fn fetch(source: &str, options: &Options, monitor: &dyn Monitor) -> R
 
 /// The folder in which `huggingface_hub` keeps the model's main branch.
 fn cached(model: &str) -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-    let caches =
-        || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    let home = || variable("HF_HOME").or_else(|| Some(caches()?.join("huggingface")));
-    let hub = variable("HF_HUB_CACHE").or_else(|| Some(home()?.join("hub")))?;
+    let hub = path_variable("HF_HUB_CACHE").or_else(|| Some(hugging_face()?.join("hub")))?;
     let folder = hub.join(format!("models--{}", model.replace('/', "--")));
     let commit = std::fs::read_to_string(folder.join("refs/main")).ok()?;
     Some(folder.join("snapshots").join(commit.trim())).filter(|it| it.join(DEFINITION).is_file())

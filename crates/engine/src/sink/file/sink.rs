@@ -16,8 +16,8 @@ use crate::column_info::ColumnInfo;
 use crate::exec::wait;
 use crate::id::new_id;
 use crate::job::{
-    Address, FolderFormat, Inventory, JobOptions, Names, Output, Published, Reach, Receipts,
-    Report, Sink, TaskWriter,
+    Address, FolderFormat, Inventory, JobOptions, Names, Output, Published, Receipts, Report, Sink,
+    SweepScope, TaskWriter,
 };
 use crate::plan::Dataset;
 use crate::source::{AsWritten, Position};
@@ -156,7 +156,7 @@ impl Sink for FileSink {
             &mut file,
             monitor,
         )?;
-        if let Err(error) = output.sweep(&Names::default(), Reach::Everything, &()) {
+        if let Err(error) = output.sweep(&Names::default(), SweepScope::Everything, &()) {
             monitor.warn(message![
                 "staged files are left over (",
                 error.message().clone(),

@@ -14,7 +14,7 @@ use shardmill_values::json_field;
 use super::folder::{REPLACED, add_names};
 use super::index::{self, IndexUpload, SealedIndex};
 use crate::exec::wait;
-use crate::job::{Inventory, Names, Output, RECORDS, Reach, Receipts, Report, StoredFile};
+use crate::job::{Inventory, Names, Output, RECORDS, Receipts, Report, StoredFile, SweepScope};
 use crate::source::index_file::IndexFile;
 use crate::{Error, ErrorKind, Monitor, Result, Setting, message};
 
@@ -170,13 +170,14 @@ impl Commit<'_> {
         let digest = sealed.as_ref().map(|sealed| sealed.digest);
         let publish = OptionFuture::from(sealed.map(SealedIndex::publish));
         let (published, leftovers) =
-            wait(&(), join(publish, self.output.leftovers(&names, Reach::Everything)))?;
+            wait(&(), join(publish, self.output.leftovers(&names, SweepScope::Everything)))?;
         if let Some((Err(error), digest)) = published.zip(digest)
             && !self.has_landed(digest, replaced.as_ref(), &error).unwrap_or(false)
         {
             return Err(error);
         }
-        let sweep = |found| self.output.sweep_leftovers(found, (&names, Reach::Everything), &());
+        let sweep =
+            |found| self.output.sweep_leftovers(found, (&names, SweepScope::Everything), &());
         match leftovers.and_then(sweep) {
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Exists => {
@@ -253,7 +254,7 @@ impl Commit<'_> {
         if replaces {
             wait(&(), out.join(FILE_NAME).delete())??;
         }
-        match self.output.sweep(names, Reach::Everything, &()) {
+        match self.output.sweep(names, SweepScope::Everything, &()) {
             Err(error) if error.kind() == ErrorKind::Exists => return Err(error),
             Err(error) => monitor.warn(message![
                 "the new folders are whole, but files are left over (",

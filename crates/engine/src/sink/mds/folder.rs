@@ -7,7 +7,7 @@ use shardmill_store::{Location, Stat};
 
 use crate::exec::wait;
 use crate::job::{
-    Attempt, Claim, FolderFormat, Inventory, Names, Published, RECORDS, Reach, StoredFile,
+    Attempt, Claim, FolderFormat, Inventory, Names, Published, RECORDS, StoredFile, SweepScope,
 };
 use crate::source::index_file::IndexFile;
 use crate::{Error, ErrorKind, Monitor, Result};
@@ -107,7 +107,7 @@ impl FolderFormat for MdsFolder {
     fn revise_sweep(
         &self,
         folder: &Location,
-        (claim, reach, published): (&Claim, Reach, &Names),
+        (claim, scope, published): (&Claim, SweepScope, &Names),
         records: &[(Box<str>, Stat)],
         doomed: &mut Vec<Box<str>>,
         monitor: &dyn Monitor,
@@ -120,7 +120,7 @@ impl FolderFormat for MdsFolder {
             let spared: BTreeSet<_> = indexed.filter(|attempt| !claim.has_made(attempt)).collect();
             doomed.retain(|path| Attempt::holding(path).is_none_or(|it| !spared.contains(&it)));
         }
-        let is_due = |path: &str| reach == Reach::Everything && path.starts_with(REPLACED);
+        let is_due = |path: &str| scope == SweepScope::Everything && path.starts_with(REPLACED);
         for (path, stat) in records.iter().filter(|(path, _)| is_due(path)) {
             let mut old = Vec::new();
             let read = IndexFile::new(folder.join(path), *stat).read(monitor, |mut entry| {

@@ -22,4 +22,4 @@ pub use options::MdsOptions;
 pub use sample_writer::SampleWriter;
 pub use shardmill_mds as format;
 pub use sink::{CallersRows, MdsJob, MdsSink};
-pub use verify::{Verdict, verify};
+pub use verify::{Verification, verify};

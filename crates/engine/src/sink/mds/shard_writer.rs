@@ -174,13 +174,13 @@ impl ShardWriter {
         self.stopped.send_replace(!is_kept);
         // A write to a local disk cannot be called off, and is soon over.
         let grace = if task.output.folder.local_path().is_some() { Duration::MAX } else { GRACE };
-        let patience = Patience { monitor, grace, interrupted: OnceLock::new() };
+        let with_grace = GraceMonitor { monitor, grace, interrupted: OnceLock::new() };
         if cause.kind() == ErrorKind::Interrupted {
-            patience.interrupted.get_or_init(Instant::now);
+            with_grace.interrupted.get_or_init(Instant::now);
         }
-        while self.uploads.count() > 0 && patience.check().is_ok() {
-            self.stopped.send_modify(|stopped| *stopped |= patience.interrupted.get().is_some());
-            task.entries.extend(self.uploads.pop(0, 0, &patience).ok().flatten());
+        while self.uploads.count() > 0 && with_grace.check().is_ok() {
+            self.stopped.send_modify(|stopped| *stopped |= with_grace.interrupted.get().is_some());
+            task.entries.extend(self.uploads.pop(0, 0, &with_grace).ok().flatten());
         }
     }
 }
@@ -209,13 +209,13 @@ async fn put(
 }
 
 /// Stops a wait only once `grace` has passed since the job was interrupted.
-struct Patience<'a> {
+struct GraceMonitor<'a> {
     monitor: &'a dyn Monitor,
     grace: Duration,
     interrupted: OnceLock<Instant>,
 }
 
-impl Monitor for Patience<'_> {
+impl Monitor for GraceMonitor<'_> {
     fn check(&self) -> Result<()> {
         let is_interrupted = self.interrupted.get().is_some() || self.monitor.check().is_err();
         let is_over =

@@ -2,16 +2,18 @@
 
 use serde::Serialize;
 use shardmill_mds::{MdsError, split_sample};
-use shardmill_store::Options;
+use shardmill_store::{Location, Options};
 
 use crate::exec::{self, Pipeline, Pool, Split, Step, Weigh, guard};
 use crate::source::mds::{Shards, damaged};
 use crate::source::{Files, ReadOptions};
-use crate::{Error, ErrorKind, Format, Message, Monitor, Progress, Resources, Result};
+use crate::{
+    Error, ErrorKind, Format, Message, Monitor, Progress, Resources, Result, counted, message,
+};
 
 #[derive(Debug, Default, Serialize)]
 #[non_exhaustive]
-pub struct Verdict {
+pub struct Verification {
     pub rows: u64,
     pub bytes: u64,
     pub files: u64,
@@ -19,6 +21,14 @@ pub struct Verdict {
     pub unhashed_files: u64,
     /// One message for each bad shard.
     pub problems: Vec<Message>,
+}
+
+impl Verification {
+    /// The error for a dataset with bad shards.
+    pub fn failure(&self, dataset: &Location) -> Option<Error> {
+        let (bad, shards) = (self.problems.len(), counted(self.files, "shard"));
+        (bad > 0).then(|| Error::data(format!("{dataset} is damaged in {bad} of its {shards}")))
+    }
 }
 
 struct Checked {
@@ -74,7 +84,7 @@ pub fn verify(
     storage_options: Options,
     resources: Resources,
     monitor: &dyn Monitor,
-) -> Result<Verdict> {
+) -> Result<Verification> {
     resources.check()?;
     let options =
         ReadOptions { format: Some(Format::Mds), storage_options, ..ReadOptions::default() };
@@ -95,23 +105,29 @@ pub fn verify(
         }
     };
     let root = exec::forks((0..files.manifest.count()).map(checking));
-    let mut verdict = Verdict::default();
+    let mut verification = Verification::default();
     let allowance = files.allowance(Pool::new(&resources), resources.memory());
     Pipeline::new(root, allowance).for_each(monitor, |Checked { index, problem }| {
         let entry = shards.entry(index)?;
-        verdict.rows += entry.samples;
-        verdict.bytes = verdict.bytes.saturating_add(entry.stored().bytes);
-        verdict.files += 1;
+        verification.rows += entry.samples;
+        verification.bytes = verification.bytes.saturating_add(entry.stored().bytes);
+        verification.files += 1;
         let unhashed =
             entry.stored().known_hashes().is_empty() && entry.raw_data.known_hashes().is_empty();
-        verdict.unhashed_files += u64::from(unhashed);
-        verdict.problems.extend(problem.map(|problem| problem.message().clone()));
+        verification.unhashed_files += u64::from(unhashed);
+        verification.problems.extend(problem.map(|problem| problem.message().clone()));
         monitor.progress(Progress::Reading {
-            rows: verdict.rows,
-            done: verdict.bytes,
+            rows: verification.rows,
+            done: verification.bytes,
             total: Some(files.manifest.bytes()),
         });
         Ok(())
     })?;
-    Ok(verdict)
+    if verification.unhashed_files > 0 {
+        let shards = counted(verification.unhashed_files, "shard");
+        monitor.warn(message![
+            "the index has no hash for {shards}, so a changed value would go unseen"
+        ]);
+    }
+    Ok(verification)
 }

@@ -14,7 +14,9 @@ use super::folder::{DONE, Done, MegatronFolder, job_folder};
 use super::pair::{Found, Pair, TYPES, files};
 use crate::column_info::ColumnInfo;
 use crate::exec::{BLOCK_BYTES, Weigh, wait};
-use crate::job::{Address, Existing, FolderFormat, JobOptions, Names, Output, Reach, Receipts};
+use crate::job::{
+    Address, Existing, FolderFormat, JobOptions, Names, Output, Receipts, SweepScope,
+};
 use crate::job::{Report, Sink, Task, TaskWriter, clean, write_record};
 use crate::plan::{Dataset, Request, Stream};
 use crate::sink::file::FileEntry;
@@ -303,7 +305,7 @@ impl Sink for MegatronSink {
             };
             wait(&(), write_record(&folder.join(DONE), &done, Condition::Any))??;
         }
-        if let Err(error) = output.sweep(&Names::default(), Reach::Everything, &())
+        if let Err(error) = output.sweep(&Names::default(), SweepScope::Everything, &())
             && error.kind() != ErrorKind::Exists
         {
             monitor.warn(message![

@@ -10,7 +10,7 @@ use super::names::{MOST_PARTS, PartName};
 use crate::column_info::ColumnInfo;
 use crate::exec::wait;
 use crate::job::{
-    Address, FolderFormat, JobOptions, Names, Output, Reach, Receipts, Report, Sink, Task,
+    Address, FolderFormat, JobOptions, Names, Output, Receipts, Report, Sink, SweepScope, Task,
     TaskWriter,
 };
 use crate::plan::Dataset;
@@ -139,7 +139,7 @@ impl Sink for PartsSink {
         monitor.check()?;
         mark_together(output, &Generation { parts, files, rows, bytes, ..own.clone() }, false)?;
 
-        if let Err(error) = output.sweep(&names, Reach::Everything, &()) {
+        if let Err(error) = output.sweep(&names, SweepScope::Everything, &()) {
             let Markers { success, unfinished } =
                 Markers::read(&output.folder, &()).map_err(|_| error.clone())?;
             let is_ours = |it: &Generation| it.number == own.number && it.identity == own.identity;

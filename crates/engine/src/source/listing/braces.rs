@@ -3,18 +3,13 @@
 use std::borrow::Cow;
 use std::ops::ControlFlow;
 
-use shardmill_store::{Location, Options};
+use shardmill_store::{Location, Options, is_web_address};
 
 use crate::exec::wait;
 use crate::{Error, Monitor, Result};
 
 const MOST_INPUTS: usize = 1_000_000;
 const MOST_BRACES: usize = 64;
-
-/// A web server cannot be listed, and a `?` in its address is no wildcard.
-pub(super) fn is_web(input: &str) -> bool {
-    input.starts_with("http://") || input.starts_with("https://")
-}
 
 /// What a pair of braces stands for. `None` if it is ordinary text.
 fn choices(inside: &str, most: usize) -> Option<Vec<String>> {
@@ -74,12 +69,12 @@ pub(in crate::source) fn with_braces_expanded<'a>(
     monitor: &dyn Monitor,
 ) -> Result<Cow<'a, [String]>> {
     let has_braces = |input: &String| {
-        let path = if is_web(input) { input.split('?').next() } else { Some(&**input) };
+        let path = if is_web_address(input) { input.split('?').next() } else { Some(&**input) };
         let path = path.unwrap_or_default();
         let level = path.find('{').map(|at| path[..at].rfind('/').unwrap_or(0));
         let is_pattern =
             |level: usize| path.contains(['*', '?', '[']) || path[level..].contains('=');
-        level.is_some_and(|level| is_web(input) || !is_pattern(level))
+        level.is_some_and(|level| is_web_address(input) || !is_pattern(level))
     };
     if !inputs.iter().any(has_braces) {
         return Ok(inputs.into());

@@ -12,9 +12,8 @@ mod walk;
 
 use futures::{StreamExt, future, stream};
 use shardmill_mds::index::FILE_NAME;
-use shardmill_store::{Location, Options, Stat};
+use shardmill_store::{Location, Options, Stat, is_web_address};
 
-use braces::is_web;
 pub(super) use braces::with_braces_expanded;
 pub(super) use output::{is_same_place, leave_out, path_below};
 pub(super) use pattern::Glob;
@@ -25,7 +24,7 @@ pub(crate) use walk::UNFINISHED;
 use super::manifest::{Manifest, ManifestBuilder};
 use super::{Format, ReadOptions, natural};
 use crate::exec::wait;
-use crate::{Error, ErrorKind, Monitor, Progress, Result, Setting, message};
+use crate::{Error, ErrorKind, Message, Monitor, Progress, Result, message};
 
 const CONCURRENT_STATS: usize = 64;
 
@@ -35,6 +34,7 @@ pub(super) enum Listed {
         format: Format,
         /// Folders of parts below the inputs that a job has not finished. Their files are left out.
         unfinished: Vec<Location>,
+        order_warning: Option<Message>,
     },
     Delta(Vec<TablePart>),
     Images {
@@ -71,6 +71,7 @@ struct Listing<'a> {
     files: ManifestBuilder,
     tables: Vec<TablePart>,
     unfinished: Vec<Location>,
+    order_warning: Option<Message>,
 }
 
 pub(super) fn list(
@@ -85,8 +86,8 @@ pub(super) fn list(
         let (files, empty_classes) = images::list(roots, options, monitor)?;
         return Ok(Listed::Images { manifest: files.finish(), empty_classes });
     }
-    let (files, tables, unfinished) = Default::default();
-    let mut listing = Listing { options, monitor, files, tables, unfinished };
+    let (files, tables, unfinished, order_warning) = Default::default();
+    let mut listing = Listing { options, monitor, files, tables, unfinished, order_warning };
     let probes = locate(inputs, &options.storage_options).enumerate().map(|(at, location)| {
         probe(location, is_folder_name(&inputs[at]), at == 0 && options.format.is_none())
     });
@@ -110,7 +111,7 @@ pub(super) fn list(
 
 /// Such an input is listed first, and asked for as a file only if that finds nothing.
 fn is_folder_name(input: &str) -> bool {
-    input.ends_with('/') && input.contains(":/") && !is_web(input)
+    input.ends_with('/') && input.contains(":/") && !is_web_address(input)
 }
 
 /// An input with its file's version, if it is a file. `None` if it `may_be_mds`, and is.
@@ -123,7 +124,7 @@ async fn probe(
     let index = location.join(FILE_NAME);
     let has_index = async || may_be_mds && index.stat().await.is_ok_and(|stat| stat.is_some());
     // Asking for both at once saves a round trip, but a web address may be signed for one file.
-    let (stat, is_folder_of_mds) = match is_web(&location.url()) {
+    let (stat, is_folder_of_mds) = match is_web_address(&location.url()) {
         _ if is_folder => (Ok(None), has_index().await),
         false => future::join(location.stat(), has_index()).await,
         true => match location.stat().await {
@@ -148,8 +149,8 @@ impl Listing<'_> {
         );
         ends.dedup();
         let mut is_found =
-            !is_web(input) && self.search(location.clone(), None, ends.is_empty())?;
-        for (tried, &end) in ends.iter().enumerate().filter(|_| !is_web(input)) {
+            !is_web_address(input) && self.search(location.clone(), None, ends.is_empty())?;
+        for (tried, &end) in ends.iter().enumerate().filter(|_| !is_web_address(input)) {
             let (folder, pattern) = input.split_at(end);
             if !is_found {
                 let folder = if folder.is_empty() { "." } else { folder };
@@ -169,15 +170,8 @@ impl Listing<'_> {
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         self.files.sort_from(first, self.options.natural_order.then_some(natural::compare));
-        let names = || self.files.listed_from(first).map(|(_, name)| name);
-        let numbered = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
-        let swapped = |(a, b): &(&str, &str)| {
-            a.len() != b.len() && natural::compare(a, b).is_gt() && numbered(a) == numbered(b)
-        };
-        if let Some((a, b)) = names().zip(names().skip(1)).find(swapped) {
-            let remedy = message!["pass ", Setting::NaturalOrder, " to sort by the numbers"];
-            self.monitor.warn(message!["{a} is read before {b}; ", remedy]);
-        }
+        let names = self.files.listed_from(first).map(|(_, name)| name);
+        self.order_warning = self.order_warning.take().or_else(|| natural::warning(names));
         Ok(())
     }
 
@@ -237,11 +231,14 @@ impl Listing<'_> {
         if !input.contains('{') {
             splits::warn_if_several(&self.files, format, monitor);
         }
-        if let Some(file) =
-            self.files.first_named().filter(|it| format == Format::Parquet && !is_web(&it.url()))
+        if let Some(file) = self
+            .files
+            .first_named()
+            .filter(|it| format == Format::Parquet && !is_web_address(&it.url()))
         {
             tables::warn_if_in_table(&file, monitor)?;
         }
-        Ok(Listed::Files { manifest: self.files.finish(), format, unfinished: self.unfinished })
+        let Self { files, unfinished, order_warning, .. } = self;
+        Ok(Listed::Files { manifest: files.finish(), format, unfinished, order_warning })
     }
 }
