@@ -17,9 +17,20 @@ SERVERS = {"moto": Moto, "minio": Minio, "azurite": Azurite, "gcs": GcsMock, "vo
 CREDENTIALS = ("AWS_", "S3_", "AZURE_", "GOOGLE_", "GCS_", "DATABRICKS_", "HF_", "MOSAICML_")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Ray's tests run last: once a process is on Ray, its pickles refer to Ray's object store."""
-    items.sort(key=lambda item: "ray_cluster" in item.fixturenames)
+    """Each group runs in one of xdist's processes, so that its fixtures are made once.
+
+    Ray's tests run last: once a process is on Ray, its pickles refer to Ray's object store.
+    """
+
+    def cluster(item):
+        is_on_spark = item.path.parent.name == "spark"
+        return "ray" if "ray_cluster" in item.fixturenames else "spark" if is_on_spark else None
+
+    items.sort(key=lambda item: [None, "spark", "ray"].index(cluster(item)))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(cluster(item) or item.path.stem))
 
 
 @pytest.fixture(autouse=True)
