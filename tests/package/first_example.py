@@ -33,7 +33,7 @@ EXTRAS = {
 
 def main(extra):
     page, more = EXTRAS[extra]
-    text = (ROOT / "docs" / page).read_text() if page else "```python\n```"
+    text = (ROOT / "docs" / "reference" / page).read_text() if page else "```python\n```"
     example = re.search(r"^```python\n(.*?)^```", text, re.M | re.S)[1]
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)

@@ -1,4 +1,4 @@
-"""What is public is exactly what docs/reference.md lists, since all of it must last."""
+"""What is public is exactly what docs/reference/api.md lists, since all of it must last."""
 
 import importlib
 import inspect
@@ -15,7 +15,7 @@ from tests.support.command import run
 from tests.support.manual import PAGES
 from tests.support.paths import ROOT
 
-REFERENCE = PAGES["reference.md"].read_text()
+REFERENCE = PAGES["reference/api.md"].read_text()
 MODULES = {
     "sm": "shardmill",
     "shardmill.spark": "shardmill.spark",
@@ -81,6 +81,7 @@ def test_python_names_and_signatures_are_those_of_the_reference(source, tmp_path
         ("mix", mix := sm.mix({"a": ds}, weights={"a": 1})),
         ("loader", mix.loader(steps=1)),
         ("report", ds.write_mds(tmp_path / "mds")),
+        ("verification", sm.verify(tmp_path / "mds")),
         ("writer", writer),
         ("streaming", streaming := sm.StreamingDataset(local=str(tmp_path / "rows"))),
         ("stream", streaming.streams[0]),
@@ -129,7 +130,8 @@ def test_flags_are_those_of_the_reference(command):
     listed = {"-h", "--help"}
     for item in filter(None, COMMANDS[command][0].split(", ")):
         listed.update(re.findall(r"`(.*?)`", item if "`" in item else table("Group")[item][0]))
-    found = re.findall(r"^  (?:(-\w), |    )(--[\w-]+)", run(command, "-h").stdout, re.M)
+    _, _, flags = run(command, "--help").stdout.partition("Usage:")
+    found = re.findall(r"^  (?:(-\w), |    )(--[\w-]+)", flags, re.M)
     assert {flag for both in found for flag in both if flag} == listed
 
 
@@ -156,7 +158,7 @@ def test_json_keys_are_those_of_the_reference(source, out):
     plan = printed("convert", source, "-o", out / "new", "--dry-run")
     assert list(plan) == ["columns"]
     for column in plan["columns"] + printed("info", source)["columns"]:
-        assert "Each of `columns` has `{}`, `{}` and `{}`,".format(*column) in REFERENCE
+        assert "- Each of `columns` has `{}`, `{}` and `{}`,".format(*column) in REFERENCE
         assert len(column) == 3
 
 

@@ -104,7 +104,11 @@ def test_the_dataset_is_that_of_the_original(spark, tmp_path):
 
 @pytest.mark.skipif(not HAS_SPARK_4, reason="the page also shows Spark 4's data source")
 def test_the_manuals_examples_run(spark, tmp_path):
-    follow("spark.md", tmp_path)
+    follow("reference/spark.md", tmp_path)
+
+
+def test_the_guide_runs(spark, tmp_path):
+    assert follow("guides/spark.md", tmp_path)["batch"]["tokens"].shape == (8, 128)
 
 
 def test_rows_keep_partition_order_and_are_computed_once(session, out, tmp_path):

@@ -16,7 +16,8 @@ from tests.support.command import PROGRAM
 from tests.support.paths import ROOT
 from tests.support.pictures import write_classes
 
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {page.relative_to(ROOT / "docs").as_posix(): page for page in ROOT.glob("docs/**/*.md")}
+PAGES = dict(sorted({"README.md": ROOT / "README.md", **PAGES}.items()))
 SAMPLE = ROOT / "examples" / "data"
 
 
@@ -30,7 +31,9 @@ def examples(name):
 
 def follow(name, folder, s3=None):
     """Without `s3`, a folder stands for the bucket: a cluster's workers have no credentials."""
-    _lay_out_files(folder)
+    # A guide starts in an empty folder.
+    if not name.startswith("guides/"):
+        _lay_out_files(folder)
     _lay_out_tokenizers(folder, PAGES[name])
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -43,7 +46,7 @@ def follow(name, folder, s3=None):
             shutil.copytree(SAMPLE, folder / "bucket" / "raw")
             places = {"s3://bucket/": f"{folder}/bucket/"}
         known = re.compile("|".join(places))
-        names = {"sm": sm}
+        names = {"sm": sm} if name.startswith("reference/") else {}
         for language, code in examples(name):
             assert "://" not in known.sub("", code), f"no test server stands for a URL in: {code}"
             code = known.sub(lambda place: places[place[0]], code)
@@ -51,6 +54,7 @@ def follow(name, folder, s3=None):
                 subprocess.run(["bash", "-exo", "pipefail", "-c", code], check=True)
             else:
                 exec(compile(code, name, "exec"), names)
+    return names
 
 
 def _lay_out_files(folder):
