@@ -1,6 +1,7 @@
 """Turn a trial into a result: repeat it, check each output, and remember what the peers scored."""
 
 import json
+import os
 import re
 import sys
 import tempfile
@@ -27,6 +28,8 @@ LEAST_SECONDS = 2
 # Few numbers, since each needs input of its own.
 COPIES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 TMPFS = "/dev/shm"
+# Output on tmpfs takes memory that the system cannot reclaim.
+MOST_OUTPUT_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 3
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Runner:
         copies: int | None = None,
         **options: Any,
     ) -> Result:
-        """Measures so many `copies` of the work, or as many as last `seconds`.
+        """Measures so many `copies` of the work, or as many as last `seconds` and fit in memory.
 
         `setup` takes their number.
         """
@@ -89,9 +92,11 @@ class Runner:
 
         copies, least = (copies, 0.0) if copies else (1, seconds * min(self.scale, 1))
         runs = [measure(copies)]
-        while runs[0].seconds < least and copies < COPIES[-1]:
+        size = runs[0].figure("output_bytes") / copies
+        most = max((count for count in COPIES if count * size <= MOST_OUTPUT_BYTES), default=1)
+        while runs[0].seconds < least and copies < most:
             enough = 1.1 * copies * least / runs[0].seconds
-            copies = next((count for count in COPIES if count >= enough), COPIES[-1])
+            copies = next(count for count in COPIES if count >= min(enough, most))
             runs = [measure(copies)]
         count = self.repeat or repeat or _runs_for(runs[0].seconds)
         while len(runs) < count and not isnan(runs[-1].seconds):

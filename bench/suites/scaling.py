@@ -60,6 +60,7 @@ def run(runner: Runner, report: Report) -> None:
                 "Two threads over one": one_core.seconds / copies / two_cores.seconds,
                 "Serial % of CPU": 100 * two_cores.figure("serial_seconds") / cpu,
                 "Kernel's write, %": 100 * two_cores.figure("write_seconds") / cpu,
+                "Seconds on two": two_cores.seconds * copies,
                 "Copies": copies,
                 "Time a copy, over that of one alone": two_cores.seconds / one_copy.seconds,
                 "Peak MiB": two_cores.peak_mib,

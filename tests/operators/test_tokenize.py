@@ -83,7 +83,11 @@ def test_what_cannot_be_tokenized_is_an_error_with_a_remedy(tmp_path, out):
         *convert, gpt2, "--token-type", "int16"
     )
     assert "--no-eos" in run(*convert, models.folder("bert"), status=2).stderr
-    assert "--text-column" in run(*convert, gpt2, "--text-column", "n", status=2).stderr
+    for column in "n", "absent":
+        said = run(*convert, gpt2, "--text-column", column, status=2).stderr
+        assert "--text-column" in said and "--chat-column" in said
+    said = run(*convert, models.folder("smollm2"), "--chat-column", "absent", status=2).stderr
+    assert "--chat-column" in said and "--text-column" not in said
     assert "no usable tokenizer" in run(*convert, gpt2 / "config.json", status=2).stderr
     assert not out.exists()
 

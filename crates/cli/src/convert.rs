@@ -290,9 +290,9 @@ fn steps(report: &Report) -> Vec<String> {
         )
     };
     let tokens = report.tokens.map(|it| {
-        let [written, padded, dropped] =
+        let [written, padding, dropped] =
             [it.tokens, it.padded_tokens, it.dropped_tokens].map(|count| counted(count, "token"));
-        format!("  {written} written, {padded} of them padded; {dropped} dropped")
+        format!("  {written} written, with {padding} of padding; {dropped} dropped")
     });
     report.steps.iter().map(step).chain(tokens).collect()
 }

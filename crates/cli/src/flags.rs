@@ -60,6 +60,7 @@ pub fn flag(setting: &Setting) -> String {
         Setting::TextEncoding => "--text-encoding",
         Setting::Threads => "--threads",
         Setting::Tokenize => "--tokenize",
+        Setting::TokenizeChat | Setting::ChatColumn => "--chat-column",
         Setting::TokenType(name) => return with("--token-type", name),
         Setting::Where(condition) => return with("--where", condition),
         // Only Python has functions to give a version.

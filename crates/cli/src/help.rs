@@ -16,6 +16,7 @@ Common flags:
   --where EXPR       Keep the rows for which a SQL expression is true
   --distinct A,B     Remove duplicates
   --tokenize NAME    Turn text into tokens, with a file or a model on the Hub
+  --chat-column C    With --tokenize: this column holds conversations
   --pack LENGTH      Pack the tokens into rows of this length
   --shuffle          Put all rows in a random order
   --resume           Start the job, or go on with it if it was stopped

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub enum Setting {
     Append,
     Bos,
+    ChatColumn,
     Comment,
     /// With a decimal mark.
     Decimal(Option<char>),
@@ -67,6 +68,7 @@ pub enum Setting {
     TextEncoding,
     Threads,
     Tokenize,
+    TokenizeChat,
     /// With the name of a type.
     TokenType(String),
     /// The `version` of a Python function.

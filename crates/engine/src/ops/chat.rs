@@ -120,7 +120,8 @@ impl TokenizeChat {
         batch: RecordBatch,
         warnings: &mut Vec<Message>,
     ) -> Result<RecordBatch, RowError> {
-        let (name, (field, array)) = (&self.column, source_column(&batch, &self.column)?);
+        let remedy = || message!["name the column of conversations with ", Setting::ChatColumn];
+        let (name, (field, array)) = (&self.column, source_column(&batch, &self.column, remedy)?);
         let (mut conversations, encoder) = (json_rows(field, array)?, self.tokenizer.encoder()?);
         let tools = column_indices(batch.schema_ref(), self.tools.as_slice())?.pop();
         let mut tools = tools

@@ -26,11 +26,16 @@ pub struct Tokenize {
     pub parse_special: bool,
 }
 
+fn name_text_column() -> Message {
+    let chat = message![", or use ", Setting::TokenizeChat, " for conversations"];
+    message!["name the column of text with ", Setting::TextColumn, chat]
+}
+
 pub(super) fn source_column<'a>(
     batch: &'a RecordBatch,
     name: &str,
+    remedy: fn() -> Message,
 ) -> Result<(&'a Field, &'a ArrayRef)> {
-    let remedy = || message!["name the one to tokenize with ", Setting::TextColumn];
     let at = column_indices(batch.schema_ref(), &[name.into()])
         .map_err(|it| it.with_remedy(remedy()))?[0];
     Ok((batch.schema_ref().field(at), batch.column(at)))
@@ -88,15 +93,14 @@ impl Tokenize {
         batch: RecordBatch,
         warnings: &mut Vec<Message>,
     ) -> Result<RecordBatch, RowError> {
-        let (name, (field, array)) = (&self.column, source_column(&batch, &self.column)?);
+        let name = &self.column;
+        let (field, array) = source_column(&batch, name, name_text_column)?;
         let (own, typed) = (plain_type(array.data_type()), crate::source::as_written::typed(field));
         if !own.is_string() && !own.is_null()
             || is_as_written(field) && !typed.data_type().is_null()
         {
             let cause = format!("column {name:?} holds {}, not text", type_name(typed.data_type()));
-            return Err(
-                Error::usage(message!["{cause}; name another with ", Setting::TextColumn]).into()
-            );
+            return Err(Error::usage(message!["{cause}; ", name_text_column()]).into());
         }
         let (encoder, [bos, eos]) = (self.tokenizer.encoder()?, self.markers()?);
         let (texts, mut ids) =

@@ -66,7 +66,7 @@ pub(crate) fn conform(mut block: Block, wanted: &Wanted) -> Result<Block> {
                 (field.name(), [from, field].map(|f| type_name(f.data_type())));
             let cause = format!("column {name:?}: it is {here} here and {there} in the dataset");
             let remedy = match wanted.is_output {
-                true => "give the column one type in all rows, the first ones included".into(),
+                true => "give the column one type in all rows, those written earlier too".into(),
                 false => message!["pass ", Setting::Schema, " with a type that holds both"],
             };
             Error::data(message!["{cause}, and {error}; ", remedy])

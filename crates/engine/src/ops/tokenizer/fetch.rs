@@ -48,7 +48,8 @@ pub(super) fn fetch(source: &str, options: &Options, monitor: &dyn Monitor) -> R
         None if is_offline => Err(Error::new(
             ErrorKind::NotFound,
             format!(
-                "{source} is no file, and HF_HUB_OFFLINE is set; name a tokenizer.json, or unset it"
+                "{source} is not a file and not in the Hugging Face cache, and HF_HUB_OFFLINE is \
+                 set; name a tokenizer.json, or unset it"
             ),
         )),
         Some(folder) => in_folder(Location::of_model(source)?.with_attempts(2)).or_else(|error| {
