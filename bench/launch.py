@@ -1,5 +1,6 @@
 """Run a trial once, in fresh processes that start their clocks together."""
 
+import mmap
 import os
 import pickle
 import subprocess
@@ -13,6 +14,7 @@ from bench.worker import Reading, Worker
 Trial = Callable[[Worker], None]
 
 _REPOSITORY = Path(__file__).resolve().parent.parent
+_WORKING_BYTES = 1 << 30
 _OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "DO_NOT_TRACK": "1",
@@ -28,7 +30,13 @@ class TrialError(Exception):
 
 
 def launch(
-    trial: Trial, *, python: Path, processes: int, folder: Path, env: Mapping[str, str]
+    trial: Trial,
+    *,
+    python: Path,
+    processes: int,
+    folder: Path,
+    env: Mapping[str, str],
+    output_bytes: int,
 ) -> list[Reading]:
     """The trial writes to `folder/out`; its temporary files go to `folder/tmp`."""
     scratch = folder / "tmp"
@@ -53,6 +61,7 @@ def launch(
                 _send(worker, (rank, processes, folder / "out", trial))
             for worker in workers:
                 _receive(worker, log)
+            _touch_memory(_WORKING_BYTES + output_bytes)
             for worker in workers:
                 _send(worker, "go")
             return [_receive(worker, log) for worker in workers]
@@ -60,6 +69,11 @@ def launch(
             for worker in workers:
                 worker.kill()
             raise
+
+
+def _touch_memory(size: int) -> None:
+    """A virtual machine returns idle memory to its host, and is then slow to use it again."""
+    mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def _send(worker: subprocess.Popen[bytes], message: object) -> None:

@@ -65,8 +65,8 @@ def writing(runner: Runner, ours: Result) -> float:
     """As many bytes as a run of shardmill wrote."""
     if isnan(size := ours.figure("output_bytes")):
         return nan
-    trial = partial(limits.write, size=int(size))
-    return _measure(runner, f"writing {size:,.0f} bytes", trial, int(size))
+    work, trial = f"writing {size:,.0f} bytes", partial(limits.write, size=int(size))
+    return runner.measure_rounds("limit", work, trial, _check(int(size)), repeat=1).seconds
 
 
 def compressing(runner: Runner, workload: Workload, extension: str) -> float:

@@ -75,6 +75,7 @@ class Runner:
         seconds: float = LEAST_SECONDS,
         repeat: int | None = None,
         copies: int | None = None,
+        output_grows: bool = True,
         **options: Any,
     ) -> Result:
         """Measures so many `copies` of the work, or as many as last `seconds` and fit in memory.
@@ -85,22 +86,22 @@ class Runner:
         if saved := self._saved(tool, label):
             return saved
 
-        def measure(copies: int) -> Result:
-            return self.measure(
-                tool, f"{work}, {copies} copies", *setup(copies), repeat=1, **options
-            )
+        def measure(copies: int, size: float = 0) -> Result:
+            name = f"{work}, {copies} copies"
+            how = {"repeat": 1, "output_bytes": copies * size, **options}
+            return self.measure(tool, name, *setup(copies), **how)
 
         copies, least = (copies, 0.0) if copies else (1, seconds * min(self.scale, 1))
         runs = [measure(copies)]
-        size = runs[0].figure("output_bytes") / copies
+        size = runs[0].figure("output_bytes") / copies if output_grows else 0
         most = max((count for count in COPIES if count * size <= MOST_OUTPUT_BYTES), default=1)
         while runs[0].seconds < least and copies < most:
             enough = 1.1 * copies * least / runs[0].seconds
             copies = next(count for count in COPIES if count >= min(enough, most))
-            runs = [measure(copies)]
+            runs = [measure(copies, size)]
         count = self.repeat or repeat or _runs_for(runs[0].seconds)
         while len(runs) < count and not isnan(runs[-1].seconds):
-            runs.append(measure(copies))
+            runs.append(measure(copies, size))
         if isnan(runs[-1].seconds):
             return Result(tool)
         whole = summarize(runs)
@@ -117,7 +118,7 @@ class Runner:
         def setup(times: int) -> tuple[Trial, Check]:
             return partial(repeatedly, trial=trial, times=times), check
 
-        result = self.measure_copies(tool, work, setup, **options)
+        result = self.measure_copies(tool, work, setup, output_grows=False, **options)
         # They are of the last round alone, so nothing was to be divided.
         figures = {name: value * result.copies for name, value in result.figures.items()}
         return replace(result, figures=figures)
@@ -133,8 +134,12 @@ class Runner:
         env: Mapping[str, str] | None = None,
         watch_scratch: bool = False,
         repeat: int | None = None,
+        output_bytes: float = 0,
     ) -> Result:
-        """`tool` may carry a variant after a space. With `work`, it names the saved result."""
+        """`tool` may carry a variant after a space. With `work`, it names the saved result.
+
+        `output_bytes` is the size that the output is expected to have.
+        """
         name = tool.split()[0]
         label = f"{tool}: {work}"
         if saved := self._saved(tool, label):
@@ -152,7 +157,12 @@ class Runner:
                 watcher = scratch.peak_bytes(folder / "tmp") if watch_scratch else nullcontext()
                 with watcher as kept:
                     readings = launch(
-                        trial, python=python, processes=processes, folder=folder, env=env
+                        trial,
+                        python=python,
+                        processes=processes,
+                        folder=folder,
+                        env=env,
+                        output_bytes=0 if isnan(output_bytes) else int(output_bytes),
                     )
                 check(folder / "out", readings)
                 result = _combine(tool, readings)

@@ -49,7 +49,8 @@ def run(runner: Runner, report: Report) -> None:
                 "shardmill", work, partial(setup, 2), seconds=SECONDS, repeat=1
             )
             copies = two_cores.copies
-            one_core = measure(f"{work}, one core", *setup(1, copies))
+            size = two_cores.figure("output_bytes") * copies
+            one_core = measure(f"{work}, one core", *setup(1, copies), output_bytes=size)
             one_copy = measure(f"{work}, one copy", *setup(2, 1))
             if (path := source(workload, copies)).is_file():
                 if two_cores.figures:

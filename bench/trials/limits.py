@@ -60,7 +60,7 @@ def read(worker: Worker, *, files: Sequence[Path], copies: int) -> None:
     _timed_sum(worker, lambda file: _drain(file.open("rb", buffering=0)), [*files] * copies)
 
 
-def write(worker: Worker, *, size: int, copies: int) -> None:
+def write(worker: Worker, *, size: int) -> None:
     buffer = memoryview(os.urandom(BUFFER_BYTES))
     worker.out.mkdir()
 
@@ -69,7 +69,7 @@ def write(worker: Worker, *, size: int, copies: int) -> None:
         with (worker.out / str(number)).open("wb", buffering=0) as file:
             return sum(file.write(buffer[: length - at]) for at in range(0, length, BUFFER_BYTES))
 
-    _timed_sum(worker, one, enumerate(_file_sizes(size * copies)))
+    _timed_sum(worker, one, enumerate(_file_sizes(size)))
 
 
 def zstd(worker: Worker, *, source: str, extension: str, copies: int) -> None:
