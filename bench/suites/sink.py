@@ -57,4 +57,7 @@ def _measure(runner: Runner, tool: str, work: str, workload: Workload, output: O
         trial = partial(TRIALS[tool], extension=output.extension, compression=output.compression)
         return partial(trial, source=str(rows.folder)), file_check(rows, output.extension)
 
+    if workload.name == "images":
+        # Several copies would fit one row group, whose dictionary would hold each image once.
+        return runner.measure_rounds(tool, work, *setup(1))
     return runner.measure_copies(tool, work, setup)
