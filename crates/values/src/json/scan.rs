@@ -2,7 +2,7 @@
 
 use wide::u8x16;
 
-use super::first_special;
+use super::{CHARACTER_OF_LETTER, plain_run};
 use crate::{Result, ValueError, excerpt};
 
 /// Deeper nesting is refused, which bounds the stack.
@@ -157,19 +157,7 @@ impl<'a> Scanner<'a> {
     /// Appends the next string to `out` as UTF-8.
     #[inline]
     pub fn string(&mut self, out: &mut Vec<u8>) -> Result<()> {
-        self.runs(|run, escaped| {
-            out.extend_from_slice(run);
-            match escaped.map(|code| char::from_u32(code).ok_or(code)) {
-                None => {}
-                Some(Ok(char)) => out.extend_from_slice(char.encode_utf8(&mut [0; 4]).as_bytes()),
-                Some(Err(code)) => {
-                    let cause =
-                        format!("\\u{code:04x} is half a surrogate pair, which is not text");
-                    return Err(ValueError::new(cause));
-                }
-            }
-            Ok(())
-        })
+        self.read_string(Some(out))
     }
 
     /// Passes over the next string and returns it with its quotes.
@@ -180,36 +168,54 @@ impl<'a> Scanner<'a> {
     }
 
     fn pass_string(&mut self) -> Result<()> {
-        self.runs(|_, _| Ok(()))
+        self.read_string(None)
     }
 
-    /// Visits each literal run of a string with the code point of the escape after it.
     #[inline(always)]
-    fn runs(&mut self, mut visit: impl FnMut(&[u8], Option<u32>) -> Result<()>) -> Result<()> {
+    fn read_string(&mut self, mut out: Option<&mut Vec<u8>>) -> Result<()> {
         if !self.eat(b'"') {
             return Err(self.expected("a string in double quotes"));
         }
+        let (text, mut at) = (self.text, self.at);
         loop {
-            let rest = &self.text[self.at..];
-            let length = first_special(rest, false).unwrap_or(rest.len());
-            self.at += length;
-            if self.eat_exact(b"\"") {
-                return visit(&rest[..length], None);
+            at += plain_run(&text[at..], false, out.as_deref_mut());
+            match text[at..] {
+                [b'\\', letter, ..]
+                    if let byte @ 1.. = CHARACTER_OF_LETTER[usize::from(letter)] =>
+                {
+                    if let Some(out) = &mut out {
+                        out.push(byte);
+                    }
+                    at += 2;
+                }
+                [b'\\', ..] => {
+                    self.at = at + 1;
+                    self.unicode_escape(out.as_deref_mut())?;
+                    at = self.at;
+                }
+                [b'"', ..] => {
+                    self.at = at + 1;
+                    return Ok(());
+                }
+                _ => {
+                    self.at = at;
+                    return Err(self.expected("a closing quote"));
+                }
             }
-            if !self.eat_exact(b"\\") {
-                return Err(self.expected("a closing quote"));
-            }
-            let code = self.escape().ok_or_else(|| self.expected("an escape sequence"))?;
-            visit(&rest[..length], Some(code))?;
         }
     }
 
-    fn escape(&mut self) -> Option<u32> {
-        let letter = *self.text.get(self.at)?;
-        if let Some(index) = b"n\"\\t/rbf".iter().position(|&byte| byte == letter) {
-            self.at += 1;
-            return Some(b"\n\"\\\t/\r\x08\x0c"[index].into());
-        }
+    fn unicode_escape(&mut self, out: Option<&mut Vec<u8>>) -> Result<()> {
+        let code = self.code_point().ok_or_else(|| self.expected("an escape sequence"))?;
+        let Some(out) = out else { return Ok(()) };
+        let char = char::from_u32(code).ok_or_else(|| {
+            ValueError::new(format!("\\u{code:04x} is half a surrogate pair, which is not text"))
+        })?;
+        out.extend_from_slice(char.encode_utf8(&mut [0; 4]).as_bytes());
+        Ok(())
+    }
+
+    fn code_point(&mut self) -> Option<u32> {
         let unit = |text: &[u8], lead: &[u8]| {
             let digits = text.strip_prefix(lead)?.get(..4)?;
             digits.iter().try_fold(0, |n, &digit| Some(n * 16 + char::from(digit).to_digit(16)?))

@@ -6,7 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType, Field};
 
-use super::{Kind, Scanner, first_special};
+use super::{Kind, LETTER_OF_CHARACTER, Scanner, plain_run};
 use crate::render::{doubles, floats, unpacked};
 use crate::{ByteRows, ListRows, Render, Result, ValueError};
 use crate::{float, is_as_written, is_json, list_item, plain_type, text_renderer};
@@ -32,20 +32,22 @@ impl Dialect {
 #[inline]
 pub fn write_string(mut text: &[u8], dialect: Dialect, out: &mut Vec<u8>) {
     out.push(b'"');
-    while let Some(at) = first_special(text, dialect == Dialect::Python) {
-        out.extend_from_slice(&text[..at]);
-        text = &text[at + write_escape(&text[at..], out)..];
+    loop {
+        text = &text[plain_run(text, dialect == Dialect::Python, Some(out))..];
+        let Some((&byte, rest)) = text.split_first() else { break };
+        text = match LETTER_OF_CHARACTER[usize::from(byte)] {
+            0 => &text[write_unicode_escape(text, out)..],
+            letter => {
+                out.extend_from_slice(&[b'\\', letter]);
+                rest
+            }
+        };
     }
-    out.extend_from_slice(text);
     out.push(b'"');
 }
 
 /// Escapes the first character and returns its length.
-fn write_escape(text: &[u8], out: &mut Vec<u8>) -> usize {
-    if let Some(at) = b"\n\"\\\t\r\x08\x0c".iter().position(|&byte| byte == text[0]) {
-        out.extend_from_slice(&[b'\\', b"n\"\\trbf"[at]]);
-        return 1;
-    }
+fn write_unicode_escape(text: &[u8], out: &mut Vec<u8>) -> usize {
     let first =
         text[..text.len().min(4)].utf8_chunks().next().and_then(|c| c.valid().chars().next());
     for unit in first.unwrap_or(char::REPLACEMENT_CHARACTER).encode_utf16(&mut [0; 2]) {
