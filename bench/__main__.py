@@ -22,12 +22,15 @@ def parse_arguments() -> argparse.Namespace:
     add("--repeat", type=int, help="runs per figure (default: 3, or 1 of a slow run)")
     add("--only", nargs="+", choices=TOOLS, default=TOOLS, help="the tools to run")
     add("--reuse-peers", action="store_true", help="take the peers' last results from the cache")
-    add("--publish", action="store_true", help="then rewrite docs/performance.md's figures")
+    add("--publish", action="store_true", help="put the figures into docs/performance.md")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.suites if name not in known]:
         parser.error(f"no suite named {unknown[0]}; choose from {', '.join(known)}")
     if arguments.scale <= 0 or (arguments.repeat is not None and arguments.repeat < 1):
         parser.error("--scale and --repeat must be positive")
+    in_full = arguments.scale == 1 and (arguments.workload, arguments.only) == (NAMES, TOOLS)
+    if arguments.publish and not in_full:
+        parser.error("--publish needs whole suites: leave --scale, --workload and --only out")
     arguments.suites = arguments.suites or known
     return arguments
 
@@ -43,17 +46,14 @@ def main() -> int:
         repeat=arguments.repeat,
         reuse_peers=arguments.reuse_peers,
     )
-    in_full = arguments.scale == 1 and (arguments.workload, arguments.only) == (NAMES, TOOLS)
     for name in arguments.suites:
         report, earlier_failures = Report(), len(runner.failures)
         importlib.import_module(f"bench.suites.{name}").run(runner, report)
         print(f"## {name} (scale {arguments.scale:g})\n\n{report.markdown()}", flush=True)
-        if in_full and len(runner.failures) == earlier_failures:
-            publish.keep(name, report)
+        if arguments.publish and len(runner.failures) == earlier_failures:
+            publish.publish(name, report.markdown())
     for failure in runner.failures:
         print(f"failed: {failure}", file=sys.stderr)
-    if arguments.publish and not runner.failures:
-        publish.publish()
     return 1 if runner.failures else 0
 
 

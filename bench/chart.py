@@ -1,12 +1,21 @@
 """The manual's chart: shardmill's speed beside the fastest peer's, and beside the limit."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import isnan
 from pathlib import Path
 
-from bench.report import Bar
-
 WIN, LOSS = "#2b6cb0", "#c53030"
+
+
+@dataclass(frozen=True)
+class Bar:
+    """One line of the chart. The figures are speeds, as multiples of the fastest peer's."""
+
+    work: str
+    peer: str
+    ours: float
+    limit: float
 
 
 def _right_end(bar: Bar) -> float:
@@ -27,7 +36,7 @@ def draw(bars: Sequence[Bar], file: Path) -> None:
     axes.scatter([bar.limit for bar in bars], rows, marker="|", color="black", label="the limit")
     for row, bar, colour in zip(rows, bars, colours, strict=True):
         place = (_right_end(bar) * 1.06, row)
-        axes.annotate(f"{bar.ours:.2f} × {bar.peer}", place, va="center", color=colour)
+        axes.annotate(f"{bar.ours:g} × {bar.peer}", place, va="center", color=colour)
 
     most = max(map(_right_end, bars))
     ticks = [tick for tick in (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64) if tick <= 2 * most]

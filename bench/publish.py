@@ -1,34 +1,36 @@
-"""Keep each suite's latest results, and put them into the manual as tables and a chart."""
+"""Put a suite's results into the manual, and draw the chart from all the manual's tables."""
 
-import json
 import re
-from dataclasses import asdict
+from collections.abc import Iterator
+from math import nan
 from pathlib import Path
 
-from bench import cache, chart
-from bench.report import Bar, Report
+from bench import chart
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "performance.md"
-_TABLES = re.compile(r"(<!-- bench (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
 
 
-def keep(suite: str, report: Report) -> None:
-    file = _file(suite)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    bars = [asdict(bar) for bar in report.bars]
-    file.write_text(json.dumps({"markdown": report.markdown(), "bars": bars}))
+def publish(suite: str, markdown: str) -> None:
+    start, end = f"<!-- bench {suite} -->\n", "<!-- end -->"
+    before, rest = PAGE.read_text().split(start)
+    page = f"{before}{start}\n{markdown}\n{rest[rest.index(end) :]}"
+    PAGE.write_text(page)
+    chart.draw(list(_bars(page)), PAGE.with_suffix(".svg"))
 
 
-def publish() -> None:
-    page = PAGE.read_text()
-    suites = [match[2] for match in _TABLES.finditer(page)]
-    if missing := [suite for suite in suites if not _file(suite).exists()]:
-        raise SystemExit(f"to publish, first run these suites in full: {' '.join(missing)}")
-    kept = {suite: json.loads(_file(suite).read_text()) for suite in suites}
-    PAGE.write_text(_TABLES.sub(lambda m: f"{m[1]}\n{kept[m[2]]['markdown']}\n{m[3]}", page))
-    bars = [Bar(**bar) for suite in suites for bar in kept[suite]["bars"]]
-    chart.draw(bars, PAGE.with_suffix(".svg"))
+def _bars(page: str) -> Iterator[chart.Bar]:
+    for table in _TABLE.findall(page):
+        header, _, *rows = (map(str.strip, line.split("|")) for line in table.splitlines())
+        names = list(header)
+        for row in rows:
+            cells = dict(zip(names, row, strict=True))
+            if peers := cells.get("Times as fast as"):
+                ratios = (peer.rpartition(" ") for peer in peers.split(", "))
+                ratio, peer = min((_number(ratio), peer) for peer, _, ratio in ratios)
+                room = _number(cells["Seconds"]) / _number(cells.get("Limit", ""))
+                yield chart.Bar(cells["Work"], peer, ratio, ratio * room)
 
 
-def _file(suite: str) -> Path:
-    return cache.scale_folder(1) / "reports" / f"{suite}.json"
+def _number(cell: str) -> float:
+    return float(cell.replace(",", "")) if cell else nan

@@ -4,24 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import isnan, nan
 
-from bench.runner import Result, fastest
+from bench.runner import Result
 
 Row = dict[str, str]
 
 
-@dataclass(frozen=True)
-class Bar:
-    """One line of the chart. The figures are speeds, as multiples of the fastest peer's."""
-
-    work: str
-    peer: str
-    ours: float
-    limit: float
-
-
 @dataclass
 class Report:
-    bars: list[Bar] = field(default_factory=list)
     _tables: dict[str, list[Row]] = field(default_factory=dict)
 
     def speed(self, work: str, ours: Result, peers: Sequence[Result], limit: float = nan) -> None:
@@ -40,11 +29,6 @@ class Report:
                 "Peak MiB": _number(ours.peak_mib),
             }
         )
-        if ratios and not isnan(ours.seconds):
-            peer = fastest(*peers)
-            self.bars.append(
-                Bar(work, peer.tool, peer.seconds / ours.seconds, peer.seconds / limit)
-            )
 
     def figure(self, work: str, measure: str, value: float) -> None:
         self._add({"Work": work, "Measure": measure, "Value": _number(value)})
