@@ -6,6 +6,7 @@ pub fn flag(setting: &Setting) -> String {
     match setting {
         Setting::Append => "--append",
         Setting::Bos => "--bos",
+        Setting::ChatColumn => "--chat-column",
         Setting::Comment => "--comment",
         Setting::Decimal(None) => "--decimal",
         Setting::Decimal(Some(mark)) => return format!("--decimal \"{mark}\""),
@@ -60,7 +61,7 @@ pub fn flag(setting: &Setting) -> String {
         Setting::TextEncoding => "--text-encoding",
         Setting::Threads => "--threads",
         Setting::Tokenize => "--tokenize",
-        Setting::TokenizeChat | Setting::ChatColumn => "--chat-column",
+        Setting::TokenizeChat => "--chat-column",
         Setting::TokenType(name) => return with("--token-type", name),
         Setting::Where(condition) => return with("--where", condition),
         // Only Python has functions to give a version.

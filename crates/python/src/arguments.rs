@@ -7,6 +7,7 @@ pub fn argument(setting: &Setting) -> String {
     match setting {
         Setting::Append => "append=True",
         Setting::Bos => "bos=",
+        Setting::ChatColumn => "column=",
         Setting::Comment => "comment=",
         Setting::Decimal(None) => "decimal=",
         Setting::Decimal(Some(mark)) => return format!("decimal=\"{mark}\""),
@@ -58,7 +59,7 @@ pub fn argument(setting: &Setting) -> String {
         Setting::SkipBadRows => "bad_rows=\"skip\"",
         Setting::SkipLines => "skip_lines=",
         Setting::Template => "template=",
-        Setting::TextColumn | Setting::ChatColumn => "column=",
+        Setting::TextColumn => "column=",
         Setting::TextEncoding => "text_encoding=",
         Setting::Threads => "threads=",
         Setting::Tokenize => "tokenize()",
