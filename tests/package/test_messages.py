@@ -45,12 +45,13 @@ def test_every_setting_is_an_argument_that_exists(sources):
     arguments = {f"{name}=" for taker in takers for name in inspect.signature(taker).parameters}
     arguments |= {"text_encoding=", "skip_lines="}
     # Python's writers each name their format, and "another encoding" is plain English.
-    # The last three are methods.
+    # The last four are methods.
     assert spellings(sources, ARGUMENTS) - arguments <= {
         "--to",
         "encoding",
         "filter",
         "tokenize",
+        "tokenize_chat",
         "indexed",
     }
 
