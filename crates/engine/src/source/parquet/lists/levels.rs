@@ -40,7 +40,7 @@ impl Levels {
                 self.group = (bits as u32, 8 * length / self.width);
                 self.groups_to_come -= 1;
             } else {
-                match self.varint()? {
+                match varint(&mut self.bytes)? {
                     header if header & 1 == 1 => self.groups_to_come = header >> 1,
                     header => self.run = (self.bytes.try_get_u8().ok()?, header >> 1),
                 }
@@ -55,14 +55,6 @@ impl Levels {
         self.left -= count;
     }
 
-    fn varint(&mut self) -> Option<usize> {
-        let length = 1 + self.bytes.iter().take(5).position(|&byte| byte < 0x80)?;
-        let digits = self.bytes[..length].iter();
-        let number = digits.rfold(0, |number, &byte| number << 7 | usize::from(byte & 0x7f));
-        self.bytes.advance(length);
-        Some(number)
-    }
-
     fn count(mut self, wanted: u8) -> Option<u32> {
         let mut found = 0;
         while !self.is_empty() {
@@ -72,6 +64,14 @@ impl Levels {
         }
         Some(found as u32)
     }
+}
+
+pub(super) fn varint(bytes: &mut Bytes) -> Option<usize> {
+    let length = 1 + bytes.iter().take(5).position(|&byte| byte < 0x80)?;
+    let digits = bytes[..length].iter();
+    let number = digits.rfold(0, |number, &byte| number << 7 | usize::from(byte & 0x7f));
+    bytes.advance(length);
+    Some(number)
 }
 
 /// Divides a data page into repetitions, definitions, and a page of a flat column without nulls.
@@ -93,13 +93,17 @@ pub(super) fn strip(page: Page, highest: u8) -> Option<(Levels, Levels, Page)> {
         _ => return None,
     };
     let definitions = Levels::new(definitions, highest, count);
-    let values = Page::DataPage {
+    let values = without_levels(buf, definitions.clone().count(highest)?, encoding);
+    Some((Levels::new(repetitions, 1, count), definitions, values))
+}
+
+pub(super) fn without_levels(buf: Bytes, num_values: u32, encoding: Encoding) -> Page {
+    Page::DataPage {
         buf,
-        num_values: definitions.clone().count(highest)?,
+        num_values,
         encoding,
         def_level_encoding: Encoding::RLE,
         rep_level_encoding: Encoding::RLE,
         statistics: None,
-    };
-    Some((Levels::new(repetitions, 1, count), definitions, values))
+    }
 }

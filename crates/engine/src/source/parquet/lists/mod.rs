@@ -2,20 +2,20 @@
 //!
 //! arrow-rs spells out two levels for each number and walks them three times, which costs more than
 //! the numbers do. Here the levels stay runs, so a list costs a few steps whatever its length.
-//! A pass over the benchmarks' tokens is 2.4 times as fast as with arrow-rs' reader, on an AMD EPYC.
+//! A pass over the benchmarks' tokens is 2.4 times as fast for that alone, on an AMD EPYC.
 
+mod keys;
 mod levels;
 mod numbers;
 
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 
 use arrow_array::{ArrayRef, LargeListArray, UInt64Array};
 use arrow_buffer::{NullBuffer, NullBufferBuilder, OffsetBuffer};
 use arrow_cast::CastOptions;
 use arrow_schema::{DataType, FieldRef};
 use parquet::basic::Encoding;
-use parquet::column::page::{Page, PageIterator, PageReader};
+use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::schema::types::ColumnDescriptor;
@@ -57,7 +57,7 @@ pub(super) struct Lists {
     pub field: FieldRef,
     item: FieldRef,
     chunks: Box<dyn PageIterator>,
-    chunk: Option<(Box<dyn PageReader>, Sender<Page>)>,
+    chunk: Option<Box<dyn PageReader>>,
     repetitions: Levels,
     definitions: Levels,
     /// The definition levels of an empty list, and of an item that is not null.
@@ -154,7 +154,7 @@ impl Lists {
     /// Goes on to the next data page, if there is one.
     fn turn_page(&mut self) -> Result<bool> {
         loop {
-            if let Some((pages, numbers)) = &mut self.chunk
+            if let Some(pages) = &mut self.chunk
                 && let Some(mut page) = pages.get_next_page()?
             {
                 let is_data = page.is_data_page();
@@ -162,14 +162,13 @@ impl Lists {
                     (self.repetitions, self.definitions, page) =
                         levels::strip(page, self.present).ok_or_else(broken)?;
                 }
-                if !is_data || page.num_values() > 0 {
-                    numbers.send(page).ok();
-                }
+                self.numbers.start_page(page)?;
                 if is_data {
                     return Ok(true);
                 }
             } else if let Some(pages) = self.chunks.next() {
-                self.chunk = Some((pages?, self.numbers.start_chunk()?));
+                self.chunk = Some(pages?);
+                self.numbers.start_chunk()?;
             } else {
                 return Ok(false);
             }

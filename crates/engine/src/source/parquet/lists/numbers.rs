@@ -1,20 +1,25 @@
-//! The numbers in pages without levels, which arrow-rs decodes in every encoding.
+//! The numbers in pages without levels. arrow-rs decodes them in every encoding but keys.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use arrow_array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray, types};
 use arrow_schema::DataType;
-use parquet::basic::{Repetition, Type};
+use parquet::basic::{Encoding, Repetition, Type};
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{self, DoubleType, FloatType, Int32Type, Int64Type};
 use parquet::errors::{ParquetError, Result};
 use parquet::schema::types::{ColumnDescriptor, Type as Node};
 
+use super::keys::Keys;
+use super::levels::without_levels;
+
 pub(super) trait Numbers: Send {
-    /// Starts a column chunk, whose pages are to be sent before their numbers are read.
-    fn start_chunk(&mut self) -> Result<Sender<Page>>;
+    fn start_chunk(&mut self) -> Result<()>;
+
+    /// Takes a chunk's dictionary, or its next data page once all of the last has been read.
+    fn start_page(&mut self, page: Page) -> Result<()>;
 
     fn reserve(&mut self, count: usize);
 
@@ -26,8 +31,9 @@ pub(super) trait Numbers: Send {
 
 /// `None` unless the items are plain numbers.
 pub(super) fn decoder(stored: Type, item: &DataType) -> Option<Box<dyn Numbers>> {
-    fn of<S: data_type::DataType>(finish: fn(Vec<S::T>) -> ArrayRef) -> Box<dyn Numbers> {
-        Box::new(NumberDecoder::<S> { reader: None, numbers: Vec::new(), finish })
+    fn of<S: data_type::DataType<T: Copy>>(finish: fn(Vec<S::T>) -> ArrayRef) -> Box<dyn Numbers> {
+        let (dictionary, numbers) = Default::default();
+        Box::new(NumberDecoder::<S> { reader: None, dictionary, keys: None, numbers, finish })
     }
     fn array<A: ArrowPrimitiveType>(numbers: impl Iterator<Item = A::Native>) -> ArrayRef {
         Arc::new(PrimitiveArray::<A>::new(Vec::from_iter(numbers).into(), None))
@@ -53,19 +59,50 @@ pub(super) fn decoder(stored: Type, item: &DataType) -> Option<Box<dyn Numbers>>
 }
 
 struct NumberDecoder<S: data_type::DataType> {
-    reader: Option<ColumnReaderImpl<S>>,
+    /// For all pages that do not hold keys.
+    reader: Option<(ColumnReaderImpl<S>, Sender<Page>)>,
+    dictionary: Vec<S::T>,
+    keys: Option<Keys>,
     numbers: Vec<S::T>,
     finish: fn(Vec<S::T>) -> ArrayRef,
 }
 
-impl<S: data_type::DataType> Numbers for NumberDecoder<S> {
-    fn start_chunk(&mut self) -> Result<Sender<Page>> {
+fn too_few() -> ParquetError {
+    ParquetError::EOF("a page holds fewer values than its levels".into())
+}
+
+impl<S: data_type::DataType<T: Copy>> Numbers for NumberDecoder<S> {
+    fn start_chunk(&mut self) -> Result<()> {
         let flat = Node::primitive_type_builder("item", S::get_physical_type());
         let flat = flat.with_repetition(Repetition::REQUIRED).build()?;
         let column = ColumnDescriptor::new(flat.into(), 0, 0, "item".into());
         let (sender, pages) = channel();
-        self.reader = Some(ColumnReaderImpl::new(column.into(), Box::new(PageChannel(pages))));
-        Ok(sender)
+        let reader = ColumnReaderImpl::new(column.into(), Box::new(PageChannel(pages)));
+        (self.reader, self.keys) = (Some((reader, sender)), None);
+        self.dictionary.clear();
+        Ok(())
+    }
+
+    fn start_page(&mut self, page: Page) -> Result<()> {
+        let (reader, sender) = self.reader.as_mut().ok_or_else(too_few)?;
+        let (count, bytes) = (page.num_values(), page.buffer().clone());
+        self.keys = None;
+        match (page.is_data_page(), page.encoding()) {
+            _ if count == 0 => {}
+            (false, Encoding::PLAIN | Encoding::PLAIN_DICTIONARY)
+                if self.dictionary.is_empty()
+                    && count as usize <= bytes.len() / size_of::<S::T>() =>
+            {
+                sender.send(without_levels(bytes, count, Encoding::PLAIN)).ok();
+                reader.read_records(count as usize, None, None, &mut self.dictionary)?;
+            }
+            (false, _) => return Err(ParquetError::General("a dictionary is not sound".into())),
+            (true, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY) => {
+                self.keys = Some(Keys::new(bytes).ok_or_else(unsound_keys)?);
+            }
+            (true, _) => drop(sender.send(page)),
+        }
+        Ok(())
     }
 
     fn reserve(&mut self, count: usize) {
@@ -74,16 +111,21 @@ impl<S: data_type::DataType> Numbers for NumberDecoder<S> {
 
     fn read(&mut self, count: usize) -> Result<()> {
         let Self { reader, numbers, .. } = self;
-        let read = reader.as_mut().map(|reader| reader.read_records(count, None, None, numbers));
-        match read.transpose()?.map_or(0, |(_, values, _)| values) == count {
-            true => Ok(()),
-            false => Err(ParquetError::EOF("a page holds fewer values than its levels".into())),
+        if let Some(keys) = &mut self.keys {
+            return keys.look_up(count, &self.dictionary, numbers).ok_or_else(unsound_keys);
         }
+        let read = reader.as_mut().map(|(it, _)| it.read_records(count, None, None, numbers));
+        let read = read.transpose()?.map_or(0, |(_, values, _)| values);
+        (read == count).then_some(()).ok_or_else(too_few)
     }
 
     fn take(&mut self) -> ArrayRef {
         (self.finish)(std::mem::take(&mut self.numbers))
     }
+}
+
+fn unsound_keys() -> ParquetError {
+    ParquetError::General("the keys of a page end early, or lie outside their dictionary".into())
 }
 
 /// A flat column is never asked to look ahead, and nothing here skips.
