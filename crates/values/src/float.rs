@@ -1,6 +1,6 @@
 //! Floats as Python's `repr` spells them: the shortest digits that read back as the same value.
 
-use crate::{Result, ValueError, excerpt};
+use crate::{Result, ValueError, excerpt, integer};
 
 /// The words for NaN and positive infinity.
 #[derive(Clone, Copy)]
@@ -9,12 +9,21 @@ pub(crate) struct Specials(&'static str, &'static str);
 pub(crate) const JSON: Specials = Specials("NaN", "Infinity");
 pub(crate) const TEXT: Specials = Specials("nan", "inf");
 
-#[inline]
+#[inline(always)]
 pub(crate) fn write<F>(value: F, specials: Specials, out: &mut Vec<u8>)
 where
     F: zmij::Float + Into<f64> + Copy,
 {
     let wide: f64 = value.into();
+    if size_of::<F>() == size_of::<f64>()
+        && let Some(number) = as_fixed_point(wide.abs())
+    {
+        // Signs may come in any order, so a branch on them would often be mispredicted.
+        let start = out.len() + usize::from(wide.is_sign_negative());
+        out.push(b'-');
+        out.truncate(start);
+        return integer::write_fixed_point(number, out);
+    }
     if wide.is_nan() {
         return out.extend_from_slice(specials.0.as_bytes());
     }
@@ -27,10 +36,34 @@ where
     let mut buffer = zmij::Buffer::new();
     let text = buffer.format_finite(value).as_bytes();
     if (1e-3..1e7).contains(&wide.abs()) || wide == 0.0 {
-        out.extend_from_slice(text);
+        append_short(text, out);
     } else {
         respell(text, out);
     }
+}
+
+/// Copies three words that overlap, where `memcpy` would branch on the length.
+#[inline(always)]
+fn append_short(text: &[u8], out: &mut Vec<u8>) {
+    if !(8..=24).contains(&text.len()) {
+        return out.extend_from_slice(text);
+    }
+    let (start, last) = (out.len(), text.len() - 8);
+    out.extend_from_slice(&[0; 24]);
+    for at in [0, last / 2, last] {
+        out[start + at..][..8].copy_from_slice(&text[at..][..8]);
+    }
+    out.truncate(start + text.len());
+}
+
+/// The value in hundred millionths, if that reads back as the same, as prices and readings do. No two
+/// numbers of up to 15 digits read as one `f64`, so these digits are the shortest.
+#[inline(always)]
+fn as_fixed_point(magnitude: f64) -> Option<u64> {
+    const SCALE: f64 = integer::EIGHT_DIGITS as f64;
+    let number = (magnitude * SCALE + 0.5) as i64;
+    let has_no_exponent = (1e-4..1e7).contains(&magnitude) || magnitude == 0.0;
+    (has_no_exponent && number as f64 / SCALE == magnitude).then_some(number as u64)
 }
 
 /// Python switches to an exponent below 1e-4 and from 1e16, and gives it two digits or more.
@@ -103,6 +136,20 @@ mod tests {
     fn floats_are_spelled_as_python_spells_them() {
         for text in ["0.0", "-0.0", "1e+16", "1e-05", "0.0001", "1234567890123456.0", "1.5e+300"] {
             assert_eq!(spelled(text.parse().unwrap()), text);
+        }
+    }
+
+    #[test]
+    fn short_decimals_and_their_neighbours_get_the_shortest_digits() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..50_000 {
+            let digits = random.i64(-10i64.pow(16)..10i64.pow(16)) / 10i64.pow(random.u32(..16));
+            let short: f64 = format!("{digits}e-{}", random.u32(..11)).parse().unwrap();
+            for value in [short, short.next_up(), short.next_down()] {
+                if (1e-4..1e15).contains(&value.abs()) {
+                    assert_eq!(spelled(value), zmij::Buffer::new().format(value));
+                }
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! `itoa` branches on the number's length, and its digits must then be copied.
 
-const EIGHT_DIGITS: u64 = 100_000_000;
+pub(crate) const EIGHT_DIGITS: u64 = 100_000_000;
 const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 
 #[inline(always)]
@@ -24,6 +24,17 @@ pub(crate) fn write(value: i128, out: &mut Vec<u8>) {
     out.extend_from_slice(&(digits(low) | ZEROS).to_le_bytes());
 }
 
+/// A number of hundred millionths, below 10^16, with at least one digit on each side of the point.
+#[inline(always)]
+pub(crate) fn write_fixed_point(number: u64, out: &mut Vec<u8>) {
+    write_leading(number / EIGHT_DIGITS, out);
+    out.push(b'.');
+    let fraction = digits(number % EIGHT_DIGITS);
+    let end = out.len() + 8 - (fraction | 1).leading_zeros() as usize / 8;
+    out.extend_from_slice(&(fraction | ZEROS).to_le_bytes());
+    out.truncate(end);
+}
+
 /// Without leading zeros.
 #[inline(always)]
 fn write_leading(number: u64, out: &mut Vec<u8>) {
@@ -34,15 +45,20 @@ fn write_leading(number: u64, out: &mut Vec<u8>) {
     out.truncate(end);
 }
 
-/// A byte for each of eight digits, the first in the lowest. Each step halves all groups of digits at
-/// once, dividing by a multiplication and a shift.
+/// A byte for each of eight digits, the first in the lowest.
 #[inline(always)]
 fn digits(number: u64) -> u64 {
-    let fours = (number / 10_000) | (number % 10_000) << 32;
-    let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
-    let pairs = hundreds | (fours - 100 * hundreds) << 16;
-    let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
-    tens | (pairs - 10 * tens) << 8
+    static FOURS: [u32; 10_000] = {
+        let (mut all, mut n) = ([0; 10_000], 0);
+        while n < 10_000 {
+            all[n as usize] =
+                (n / 1000) | (n / 100 % 10) << 8 | (n / 10 % 10) << 16 | (n % 10) << 24;
+            n += 1;
+        }
+        all
+    };
+    let four = |number: u32| u64::from(FOURS[number as usize]);
+    four(number as u32 / 10_000) | four(number as u32 % 10_000) << 32
 }
 
 #[cfg(test)]

@@ -22,7 +22,7 @@ pub use column::{ColumnBuilder, RowBuilder, misfit};
 pub use compact::compacted;
 pub use float::parse as parse_float;
 pub use lists::{ListRows, list_item};
-pub use render::{ByteRows, Render, python_decimal_renderer, text_renderer};
+pub use render::{ByteRows, Render, RenderRows, python_decimal_renderer, text_renderer};
 pub use spelling::parse_field;
 pub use temporal::Temporal;
 pub use unify::unify;

@@ -12,7 +12,22 @@ use crate::temporal::Temporal;
 use crate::{Result, ValueError, float, integer, is_as_written, plain_type, type_name};
 
 /// Appends the value in a row to a buffer.
-pub type Render = Box<dyn FnMut(usize, &mut Vec<u8>) -> Result<()>>;
+pub type Render = Box<dyn RenderRows>;
+
+pub trait RenderRows: FnMut(usize, &mut Vec<u8>) -> Result<()> {
+    /// Appends a row for each of `ends`, from `first` on, and notes there where it ends in `out`.
+    fn render_rows(&mut self, first: usize, out: &mut Vec<u8>, ends: &mut [usize]) -> Result<()>;
+}
+
+impl<F: FnMut(usize, &mut Vec<u8>) -> Result<()>> RenderRows for F {
+    fn render_rows(&mut self, first: usize, out: &mut Vec<u8>, ends: &mut [usize]) -> Result<()> {
+        for (row, end) in (first..).zip(ends) {
+            self(row, out).map_err(|error| error.at(row))?;
+            *end = out.len();
+        }
+        Ok(())
+    }
+}
 
 /// Borrows the bytes in a row of any string or binary array.
 pub struct ByteRows(Rows);
@@ -60,26 +75,41 @@ fn each<T: ArrowNativeType>(
 ) -> Render {
     let data = array.to_data();
     let values = ScalarBuffer::<T>::new(data.buffers()[0].clone(), data.offset(), data.len());
-    Box::new(move |row, out| {
-        write(values[row], out);
-        Ok(())
-    })
+    Box::new(
+        #[inline(always)]
+        move |row, out| {
+            write(values[row], out);
+            Ok(())
+        },
+    )
 }
 
 fn integers<T: ArrowNativeType + Into<i128>>(array: &dyn Array) -> Render {
-    each(array, |value: T, out| integer::write(value.into(), out))
+    each(
+        array,
+        #[inline(always)]
+        |value: T, out| integer::write(value.into(), out),
+    )
 }
 
 /// Floats widened to 64 bits, as Python sees them.
 pub(crate) fn doubles(array: &ArrayRef, specials: float::Specials) -> Result<Render> {
     let wide = arrow_cast::cast(array, &DataType::Float64)?;
-    Ok(each(&wide, move |value: f64, out| float::write(value, specials, out)))
+    Ok(each(
+        &wide,
+        #[inline(always)]
+        move |value: f64, out| float::write(value, specials, out),
+    ))
 }
 
 /// Floats in the fewest digits that read back at their own width.
 pub(crate) fn floats(array: &ArrayRef, specials: float::Specials) -> Result<Render> {
     match array.data_type() {
-        DataType::Float32 => Ok(each(array, move |v: f32, out| float::write(v, specials, out))),
+        DataType::Float32 => Ok(each(
+            array,
+            #[inline(always)]
+            move |v: f32, out| float::write(v, specials, out),
+        )),
         _ => doubles(array, specials),
     }
 }

@@ -89,29 +89,33 @@ impl Csv {
 
     /// A short string is checked and copied in a piece of fixed size, and cut to its length after.
     fn views(self, strings: StringViewArray) -> Render {
-        Box::new(move |row, out| {
-            let view = strings.views()[row];
-            let ByteView { length, buffer_index, offset, .. } = view.into();
-            let (length, end) = (length as usize, out.len() + length as usize);
-            if (1..=INLINE).contains(&length) {
-                let bytes = (view >> 32).to_le_bytes();
-                if self.specials(&bytes) == 0 {
-                    out.extend_from_slice(&bytes);
+        Box::new(
+            #[inline(always)]
+            move |row, out| {
+                let view = strings.views()[row];
+                let ByteView { length, buffer_index, offset, .. } = view.into();
+                let (length, end) = (length as usize, out.len() + length as usize);
+                if (1..=INLINE).contains(&length) {
+                    let bytes = (view >> 32).to_le_bytes();
+                    if self.specials(&bytes) == 0 {
+                        out.extend_from_slice(&bytes);
+                        out.truncate(end);
+                        return Ok(());
+                    }
+                } else if (1..=SHORT).contains(&length)
+                    && let stored =
+                        &strings.data_buffers()[buffer_index as usize][offset as usize..]
+                    && let ([front, back, ..], _) = stored.as_chunks()
+                    && (self.specials(front) | self.specials(back) << 16) << (SHORT - length) == 0
+                {
+                    out.extend_from_slice(&stored[..SHORT]);
                     out.truncate(end);
                     return Ok(());
                 }
-            } else if (1..=SHORT).contains(&length)
-                && let stored = &strings.data_buffers()[buffer_index as usize][offset as usize..]
-                && let ([front, back, ..], _) = stored.as_chunks()
-                && (self.specials(front) | self.specials(back) << 16) << (SHORT - length) == 0
-            {
-                out.extend_from_slice(&stored[..SHORT]);
-                out.truncate(end);
-                return Ok(());
-            }
-            self.write(strings.value(row).as_bytes(), false, out);
-            Ok(())
-        })
+                self.write(strings.value(row).as_bytes(), false, out);
+                Ok(())
+            },
+        )
     }
 
     /// A bit for each byte that calls for quotes, the first in the lowest.

@@ -9,6 +9,7 @@ mod encode;
 mod encoder;
 mod format;
 mod ipc;
+mod lines;
 mod options;
 mod outlet;
 mod parquet;

@@ -8,13 +8,14 @@ use arrow_array::{RecordBatch, new_empty_array};
 use arrow_schema::{FieldRef, Schema};
 use bytes::Bytes;
 use futures::FutureExt;
-use shardmill_values::json::{Dialect, json_renderer, write_string};
+use shardmill_values::json::{Dialect, json_renderer};
 use shardmill_values::{Render, ValueError};
 
 use super::codec::{Codec, Family};
 use super::csv::Csv;
 use super::encoder::{Encoder, Frame, PendingPiece, Piece, Portable};
 use super::format::FileFormat;
+use super::lines::{Lines, SHORT_CELL};
 use super::options::Settings;
 use super::runs::Run;
 use super::types::in_column;
@@ -26,8 +27,7 @@ pub(super) struct TextEncoder {
     csv: Option<Csv>,
     codec: Codec,
     header: Bytes,
-    /// What stands before each column's value in a JSON object.
-    keys: Vec<Vec<u8>>,
+    lines: Lines,
     /// How many times the keys of a row may outweigh its values.
     key_ratio: usize,
 }
@@ -36,13 +36,12 @@ impl TextEncoder {
     pub fn new(schema: &Schema, settings: &Settings) -> Result<Self> {
         let csv = (settings.format != FileFormat::Jsonl).then(|| Csv::new(schema, settings));
         let header = csv.as_ref().map(|csv| csv.header(schema)).unwrap_or_default();
-        let mut text = Self {
-            csv,
-            codec: settings.codec(),
-            header: Bytes::new(),
-            keys: Vec::new(),
-            key_ratio: 1,
+        let lines = match csv {
+            Some(csv) => Lines::delimited(schema, csv.delimiter),
+            None => Lines::objects(schema),
         };
+        let mut text =
+            Self { csv, codec: settings.codec(), header: Bytes::new(), lines, key_ratio: 1 };
         if !header.is_empty() {
             text.header = text.compress(header)?;
         }
@@ -56,26 +55,22 @@ impl TextEncoder {
                 let name = field.name();
                 return Err(Error::data(format!("two columns are named {name:?}; rename one")));
             }
-            let mut key = vec![if text.keys.is_empty() { b'{' } else { b',' }];
-            write_string(field.name().as_bytes(), Dialect::Compact, &mut key);
-            key.push(b':');
-            text.keys.push(key);
         }
         if text.csv.is_none() {
             let width = |field: &FieldRef| field.data_type().primitive_width().unwrap_or(4);
             let values: usize = schema.fields().iter().map(width).sum();
-            text.key_ratio = (text.keys.concat().len() / values.max(1)).clamp(1, 1024);
+            text.key_ratio = (text.lines.fixed_bytes() / values.max(1)).clamp(1, 1024);
         }
         Ok(text)
     }
 
     fn piece(&self, run: Run) -> Result<Piece<()>> {
-        let keys: usize = self.keys.iter().map(|key| key.len()).sum();
-        let per_row = 8 * self.keys.len() + if self.csv.is_some() { 0 } else { keys };
-        let mut out = Vec::with_capacity(run.bytes / 8 * 9 + run.rows * per_row);
+        let per_row = 8 * self.lines.columns() + self.lines.fixed_bytes();
+        let has_short_cells = run.bytes <= SHORT_CELL * run.rows * self.lines.columns();
+        let mut out = Vec::with_capacity(run.bytes / 8 * 9 + run.rows * per_row + 4 * SHORT_CELL);
         let mut first_row = run.first_row;
         for batch in run.batches {
-            self.write_rows(&batch, &mut out).map_err(|(column, error)| {
+            self.write_rows(&batch, has_short_cells, &mut out).map_err(|(column, error)| {
                 in_column(error, batch.schema_ref().field(column), first_row)
             })?;
             first_row += batch.num_rows() as u64;
@@ -87,6 +82,7 @@ impl TextEncoder {
     fn write_rows(
         &self,
         batch: &RecordBatch,
+        has_short_cells: bool,
         out: &mut Vec<u8>,
     ) -> Result<(), (usize, ValueError)> {
         let mut cells: Vec<Render> = Vec::new();
@@ -97,23 +93,8 @@ impl TextEncoder {
             };
             cells.push(render.map_err(|error| (cells.len(), error))?);
         }
-        for row in 0..batch.num_rows() {
-            if let Some(csv) = &self.csv {
-                for (column, cell) in cells.iter_mut().enumerate() {
-                    cell(row, out).map_err(|error| (column, error.at(row)))?;
-                    out.push(csv.delimiter);
-                }
-                out.pop();
-            } else {
-                for (column, (cell, key)) in cells.iter_mut().zip(&self.keys).enumerate() {
-                    out.extend_from_slice(key);
-                    cell(row, out).map_err(|error| (column, error.at(row)))?;
-                }
-                out.push(b'}');
-            }
-            out.push(b'\n');
-        }
-        Ok(())
+        let write = if has_short_cells { Lines::write_by_column } else { Lines::write_by_row };
+        write(&self.lines, &mut cells, batch.num_rows(), out)
     }
 
     fn compress(&self, text: Vec<u8>) -> Result<Bytes> {
@@ -166,7 +147,7 @@ impl Encoder for TextEncoder {
     const TAKES_VIEWS: bool = true;
 
     fn run_bytes(&self) -> usize {
-        let plain = 2 * block_bytes(self.keys.len());
+        let plain = 2 * block_bytes(self.lines.columns());
         let most = if self.codec.family == Family::None { plain } else { 4 << 20 };
         most / self.key_ratio
     }
