@@ -14,7 +14,8 @@ use crate::plan::{Dataset, Request, Stream};
 use crate::source::{Position, Totals};
 use crate::{Error, ErrorKind, Message, Monitor, Result};
 
-/// Encoding is the slow side, so reading fills whatever it is given. More than this gains nothing.
+/// Encoding is the slow side, so reading fills whatever it is given. This much, and half a run so that
+/// all threads can help to fill the next, is all that gains anything.
 const LOCAL_READING_PER_THREAD: usize = 24 << 20;
 const RUNS_PER_THREAD: usize = 4;
 
@@ -49,7 +50,7 @@ impl<E: Encoder> Encoding<E> {
         let usual = Request::reading(dataset.resources());
         let pool = usual.pool.clone();
         if dataset.scan().is_none_or(|scan| !scan.files.manifest.is_remote()) {
-            bytes = bytes.min(LOCAL_READING_PER_THREAD * pool.threads());
+            bytes = bytes.min((LOCAL_READING_PER_THREAD + run_bytes / 2) * pool.threads());
         }
         let request = Request { bytes, from, views: E::TAKES_VIEWS, schema: Some(schema), ..usual };
         let (stream, queue) = (dataset.stream(request, monitor, Ok)?, InFlight::default());

@@ -18,9 +18,11 @@ use parquet::file::properties::{
     EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion,
 };
 use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::SchemaDescriptor;
 use shardmill_values::{array_weight, type_name};
 
 use super::dictionary;
+use super::flat::FlatColumn;
 use super::frame::{ColumnChunk, Group, ParquetFrame};
 use super::pages::Pages;
 use crate::exec::{Pool, guard};
@@ -73,41 +75,61 @@ impl ParquetEncoder {
         Ok(Self { schema, compression: compression(codec)?, frame })
     }
 
-    /// Writes one column as a file of its own, of which only the pages and their entries are kept.
     fn column(&self, index: usize, arrays: Vec<ArrayRef>, first_row: u64) -> Result<EncodedColumn> {
-        let field = &self.schema.fields()[index];
-        let schema = Schema::new([field.clone()]);
-        let columns = ArrowSchemaConverter::new().convert(&schema)?;
-        let mut properties = WriterProperties::builder().set_compression(self.compression);
-        if matches!(&arrays[..], [only] if only.len() == 1 && array_weight(only) > GROUP_BYTES) {
-            properties = with_fewest_copies(properties);
-        } else {
-            for (column, pays) in columns.columns().iter().zip(dictionary::pays(&arrays)) {
-                properties = properties.set_column_dictionary_enabled(column.path().clone(), pays);
-            }
-        }
-        let (root, properties) = (columns.root_schema_ptr(), properties.build().into());
-        let mut file = SerializedFileWriter::new(std::io::sink(), root, properties)?;
-        let pages = Pages::default();
-        let mut writers = ArrowRowGroupWriterFactory::try_new(&file, schema.into())?
-            .with_page_store_factory(Arc::new(pages.clone()))
-            .create_column_writers(0)?;
+        let (field, compression) = (&self.schema.fields()[index], self.compression);
+        let columns = ArrowSchemaConverter::new().convert(&Schema::new([field.clone()]))?;
         let mut row = first_row;
-        for array in arrays {
-            // The array's strings may be views where the schema's are not.
-            let given = Arc::new(Field::clone(field).with_data_type(array.data_type().clone()));
-            let stored = retyped(&given, storable);
-            let leaves = compute_leaves(&stored, &cast(&array, &stored, row)?)?;
-            writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
+        let stored = arrays.into_iter().map(|array| {
+            let first_row = row;
             row += array.len() as u64;
+            cast(&array, &retyped(&holding(field, &array).into(), storable), first_row)
+        });
+        let arrays = stored.collect::<Result<Vec<_>>>()?;
+        let mut properties = WriterProperties::builder().set_compression(compression);
+        if matches!(&arrays[..], [only] if only.len() == 1 && array_weight(only) > GROUP_BYTES) {
+            return through_arrow_rs(field, &columns, arrays, with_fewest_copies(properties));
         }
-        let mut group = file.next_row_group()?;
-        for writer in writers {
-            writer.close()?.append_to_row_group(&mut group)?;
+        for (column, has_dictionary) in columns.columns().iter().zip(dictionary::pays(&arrays)) {
+            let flat =
+                FlatColumn { column: column.clone(), compression, has_dictionary, arrays: &arrays };
+            if let Some((chunk, pages)) = flat.encode()? {
+                return Ok((vec![chunk], pages));
+            }
+            let path = column.path().clone();
+            properties = properties.set_column_dictionary_enabled(path, has_dictionary);
         }
-        group.close()?;
-        Ok((first_group(&file.finish()?).chunks, pages.written()))
+        through_arrow_rs(field, &columns, arrays, properties)
     }
+}
+
+/// The array's strings may be views where the schema's are not.
+fn holding(field: &Field, array: &ArrayRef) -> Field {
+    field.clone().with_data_type(array.data_type().clone())
+}
+
+/// Writes one column as a file of its own, of which only the pages and their entries are kept.
+fn through_arrow_rs(
+    field: &FieldRef,
+    columns: &SchemaDescriptor,
+    arrays: Vec<ArrayRef>,
+    properties: WriterPropertiesBuilder,
+) -> Result<EncodedColumn> {
+    let (root, properties) = (columns.root_schema_ptr(), properties.build().into());
+    let mut file = SerializedFileWriter::new(std::io::sink(), root, properties)?;
+    let (schema, pages) = (Schema::new([field.clone()]), Pages::default());
+    let mut writers = ArrowRowGroupWriterFactory::try_new(&file, schema.into())?
+        .with_page_store_factory(Arc::new(pages.clone()))
+        .create_column_writers(0)?;
+    for array in arrays {
+        let leaves = compute_leaves(&holding(field, &array), &array)?;
+        writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
+    }
+    let mut group = file.next_row_group()?;
+    for writer in writers {
+        writer.close()?.append_to_row_group(&mut group)?;
+    }
+    group.close()?;
+    Ok((first_group(&file.finish()?).chunks, pages.written()))
 }
 
 /// For a value that outweighs a row group. Statistics would copy it twice, and a version 1 page once.

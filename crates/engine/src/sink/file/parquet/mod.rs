@@ -3,6 +3,7 @@
 mod copy;
 mod dictionary;
 mod encode;
+mod flat;
 mod frame;
 mod notes;
 mod pages;
