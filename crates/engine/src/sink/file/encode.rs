@@ -14,8 +14,8 @@ use crate::plan::{Dataset, Request, Stream};
 use crate::source::{Position, Totals};
 use crate::{Error, ErrorKind, Message, Monitor, Result};
 
-/// Encoding is the slow side, so reading fills whatever it is given. This much, and half a run so that
-/// all threads can help to fill the next, is all that gains anything.
+/// Encoding is the slow side, so reading fills whatever it is given. Each thread gets this much for
+/// reading, plus half a run, so that all threads can read while a run fills. More gains nothing.
 const LOCAL_READING_PER_THREAD: usize = 24 << 20;
 const RUNS_PER_THREAD: usize = 4;
 

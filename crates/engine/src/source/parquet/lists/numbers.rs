@@ -1,4 +1,5 @@
-//! The numbers in pages without levels. arrow-rs decodes them in every encoding but keys.
+//! The numbers in pages without levels. Dictionary keys are decoded here, and all other encodings
+//! by arrow-rs.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -89,14 +90,18 @@ impl<S: data_type::DataType<T: Copy>> Numbers for NumberDecoder<S> {
         self.keys = None;
         match (page.is_data_page(), page.encoding()) {
             _ if count == 0 => {}
-            (false, Encoding::PLAIN | Encoding::PLAIN_DICTIONARY)
+            (false, Encoding::PLAIN | Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY)
                 if self.dictionary.is_empty()
                     && count as usize <= bytes.len() / size_of::<S::T>() =>
             {
                 sender.send(without_levels(bytes, count, Encoding::PLAIN)).ok();
                 reader.read_records(count as usize, None, None, &mut self.dictionary)?;
             }
-            (false, _) => return Err(ParquetError::General("a dictionary is not sound".into())),
+            (false, _) => {
+                return Err(ParquetError::General(
+                    "a dictionary is cut short, repeated or in an unknown encoding".into(),
+                ));
+            }
             (true, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY) => {
                 self.keys = Some(Keys::new(bytes).ok_or_else(unsound_keys)?);
             }

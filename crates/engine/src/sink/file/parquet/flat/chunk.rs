@@ -23,6 +23,10 @@ pub(super) struct Summary<V> {
     pub text_bytes: Option<i64>,
 }
 
+pub(super) fn has_codec(compression: Compression) -> bool {
+    matches!(compression, Compression::ZSTD(_) | Compression::SNAPPY | Compression::UNCOMPRESSED)
+}
+
 pub(super) struct ChunkWriter<V> {
     column: ColumnDescPtr,
     compression: Compression,
@@ -44,16 +48,15 @@ pub(super) struct ChunkWriter<V> {
 }
 
 impl<V: Value> ChunkWriter<V> {
-    /// `None` for a codec that is left to arrow-rs.
-    pub fn new(column: ColumnDescPtr, compression: Compression) -> Option<Self> {
+    /// The codec must be one that [`has_codec`] accepts.
+    pub fn new(column: ColumnDescPtr, compression: Compression) -> Result<Self> {
         let zstd = match compression {
             Compression::ZSTD(level) => {
-                Some(zstd::bulk::Compressor::new(level.compression_level()).ok()?)
+                Some(zstd::bulk::Compressor::new(level.compression_level())?)
             }
-            Compression::SNAPPY | Compression::UNCOMPRESSED => None,
-            _ => return None,
+            _ => None,
         };
-        Some(Self {
+        Ok(Self {
             column_index: ColumnIndexBuilder::new(column.physical_type()),
             offset_index: OffsetIndexBuilder::new(),
             column,
@@ -120,11 +123,8 @@ impl<V: Value> ChunkWriter<V> {
         Ok(())
     }
 
-    /// The chunk as if it began a file, and its bytes. `None` if a bound cannot be stored as it is.
-    pub fn finish(mut self) -> Result<Option<(ColumnChunk, Vec<Bytes>)>> {
-        if !self.bounds.as_flattened().iter().all(|bound| bound.can_be_bound()) {
-            return Ok(None);
-        }
+    /// The chunk as if it began a file, and its bytes.
+    pub fn finish(mut self) -> Result<(ColumnChunk, Vec<Bytes>)> {
         let all = bounds(self.bounds.as_flattened().iter().copied());
         let [min, max] = [0, 1].map(|end| all.map(|all| all[end].stored()));
         let statistics = ValueStatistics::new(min, max, None, Some(self.nulls as u64), false)
@@ -156,7 +156,7 @@ impl<V: Value> ChunkWriter<V> {
             column_index: Some(self.column_index.build()?),
             offset_index: Some(self.offset_index.build()),
         };
-        Ok(Some((chunk, self.pages)))
+        Ok((chunk, self.pages))
     }
 
     /// Compresses the page that was made and puts a header before it. Returns the size of both.

@@ -6,8 +6,8 @@ use parquet::file::properties::DEFAULT_DICTIONARY_PAGE_SIZE_LIMIT;
 
 use super::value::Value;
 
-/// As many as there are keys.
-const MOST_SLOTS: usize = 1 << 16;
+/// A key has 16 bits.
+pub(super) const MOST_VALUES: usize = 1 << 16;
 
 pub(super) struct Dictionary<V: Value> {
     pub values: Vec<V>,
@@ -16,6 +16,7 @@ pub(super) struct Dictionary<V: Value> {
     by_value: HashTable<u16>,
     hasher: RandomState,
     most_values: usize,
+    /// At least the size of the dictionary's page.
     bytes: usize,
     /// For each value, the identity that it came with last.
     identities: Vec<u128>,
@@ -25,14 +26,14 @@ pub(super) struct Dictionary<V: Value> {
 
 impl<V: Value> Dictionary<V> {
     pub fn new(rows: usize) -> Self {
-        let slots = rows.next_power_of_two().min(MOST_SLOTS);
+        let slots = rows.next_power_of_two().min(MOST_VALUES);
         Self {
             values: Vec::new(),
             keys: Vec::with_capacity(rows),
             by_value: HashTable::with_capacity(slots / 2),
             hasher: RandomState::new(),
-            // A sample may mislead: with so many values, a dictionary does not pay after all.
-            most_values: (rows / 4).clamp(1024, MOST_SLOTS),
+            // Where over a quarter of the rows differ, the sample that chose a dictionary misled.
+            most_values: (rows / 4).clamp(1024, MOST_VALUES),
             bytes: 0,
             identities: Vec::new(),
             slots: vec![0; slots],

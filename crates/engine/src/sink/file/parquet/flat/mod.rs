@@ -47,7 +47,9 @@ pub(super) struct FlatColumn<'a> {
 impl FlatColumn<'_> {
     pub fn encode(&self) -> Encoded {
         use DataType::*;
-        let Some(first) = self.arrays.first() else { return Ok(None) };
+        let Some(first) = self.arrays.first().filter(|_| chunk::has_codec(self.compression)) else {
+            return Ok(None);
+        };
         match first.data_type() {
             Int8 | Int16 | UInt8 | UInt16 => self.numbers::<i32>(&Int32),
             same @ (Int32 | Date32 | Time32(_)) => self.numbers::<i32>(same),
@@ -76,16 +78,17 @@ impl FlatColumn<'_> {
     }
 
     fn numbers<T: Value + ArrowNativeType>(&self, data_type: &DataType) -> Encoded {
-        let Some(writer) = ChunkWriter::new(self.column.clone(), self.compression) else {
-            return Ok(None);
-        };
         let buffer = |array: &ArrayRef| {
             let data = array.to_data();
             ScalarBuffer::<T>::new(data.buffers()[0].clone(), data.offset(), data.len())
         };
         let buffers = Vec::from_iter(self.present(data_type)?.iter().map(buffer));
+        let nans = |all: &ScalarBuffer<T>| all.iter().filter(|one| !one.can_be_bound()).count();
+        if buffers.iter().any(|all| nans(all) > 0) {
+            return Ok(None);
+        }
         if !self.has_dictionary {
-            return self.plain(writer, &buffers);
+            return self.plain(&buffers);
         }
         let identity = |number: &T| {
             let mut bytes = [0; 16];
@@ -95,8 +98,10 @@ impl FlatColumn<'_> {
         let mut dictionary = Dictionary::new(self.rows());
         let add = |all: &ScalarBuffer<T>| dictionary.extend(all.iter().map(identity), |at| all[at]);
         match buffers.iter().try_for_each(add) {
-            Some(()) => self.keyed(writer, &dictionary),
-            None => self.plain(writer, &buffers),
+            Some(()) => self.keyed(&dictionary),
+            // The keys of arrow-rs are wider.
+            None if dictionary.values.len() == keys::MOST_VALUES => Ok(None),
+            None => self.plain(&buffers),
         }
     }
 
@@ -108,16 +113,13 @@ impl FlatColumn<'_> {
                     None => array.as_binary_view().clone(),
                 },
             ));
-        let Some(writer) = ChunkWriter::new(self.column.clone(), self.compression) else {
-            return Ok(None);
-        };
         let mut dictionary = Dictionary::new(self.rows());
         for array in &arrays {
             if dictionary.extend(identities(array), |row| array.value(row)).is_none() {
                 return Ok(None);
             }
         }
-        self.keyed(writer, &dictionary)
+        self.keyed(&dictionary)
     }
 
     fn rows(&self) -> usize {
@@ -149,14 +151,11 @@ impl FlatColumn<'_> {
             end += rows - nulls.as_ref().map_or(0, NullBuffer::null_count);
             writer.write_page(rows, nulls.as_ref(), |out| values(start..end, out))?;
         }
-        writer.finish()
+        writer.finish().map(Some)
     }
 
-    fn plain<T: Value + ArrowNativeType>(
-        &self,
-        writer: ChunkWriter<T>,
-        buffers: &[ScalarBuffer<T>],
-    ) -> Encoded {
+    fn plain<T: Value + ArrowNativeType>(&self, buffers: &[ScalarBuffer<T>]) -> Encoded {
+        let writer = ChunkWriter::new(self.column.clone(), self.compression)?;
         let (mut buffers, mut unwritten) = (buffers.iter(), &[][..]);
         self.write_pages(writer, |range, out| {
             let (mut wanted, mut ends) = (range.len(), Vec::new());
@@ -175,7 +174,8 @@ impl FlatColumn<'_> {
         })
     }
 
-    fn keyed<V: Value>(&self, mut writer: ChunkWriter<V>, dictionary: &Dictionary<V>) -> Encoded {
+    fn keyed<V: Value>(&self, dictionary: &Dictionary<V>) -> Encoded {
+        let mut writer = ChunkWriter::new(self.column.clone(), self.compression)?;
         let Dictionary { values, keys, .. } = dictionary;
         writer.write_dictionary(values)?;
         let is_text = self.column.physical_type() == Type::BYTE_ARRAY;

@@ -204,16 +204,15 @@ fn what_needs_other_bounds_or_a_larger_dictionary_is_left_to_arrow_rs() {
         assert!(is_left(floats(), true) && is_left(floats(), false));
     }
     assert!(is_left(Arc::new(StringArray::from(vec!["a", &"b".repeat(65), "c"])), true));
+    let ids = (0..600_000).map(|row| row % 70_000);
+    assert!(is_left(Arc::new(Int64Array::from_iter_values(ids)), true));
     let wide = (0..100_000).map(|row| format!("{:060}", row % 20_000));
     assert!(is_left(Arc::new(StringArray::from_iter_values(wide)), true));
 }
 
 #[test]
-fn numbers_that_outgrow_their_dictionary_are_written_without_one() {
-    for (rows, distinct) in [(10_000, 3000), (400_000, (1 << 16) + 1)] {
-        let numbers = (0..rows).map(|row| row % distinct);
-        let array: ArrayRef = Arc::new(Int64Array::from_iter_values(numbers));
-        let file = ours(std::slice::from_ref(&array), true, true, Compression::SNAPPY).unwrap();
-        assert!(!has_dictionary(&file) && values(&file) == array, "{distinct} values");
-    }
+fn numbers_that_repeat_too_seldom_are_written_without_a_dictionary() {
+    let array: ArrayRef = Arc::new(Int64Array::from_iter_values((0..10_000).map(|row| row % 3000)));
+    let file = ours(std::slice::from_ref(&array), true, true, Compression::SNAPPY).unwrap();
+    assert!(!has_dictionary(&file) && values(&file) == array);
 }
