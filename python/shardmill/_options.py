@@ -35,6 +35,9 @@ def refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:
 def path_list(paths: Paths) -> list[str]:
     if isinstance(paths, str | bytes | os.PathLike):
         return [os.fsdecode(paths)]
+    if hasattr(paths, "columns"):
+        kind = type(paths).__name__
+        raise InvalidError(f"a {kind} is not a path; to read its rows, pass it to sm.from_arrow")
     return [os.fsdecode(path) for path in paths]
 
 

@@ -287,3 +287,10 @@ def test_rows_that_omit_most_keys_all_arrive(tmp_path):
 def test_info_counts_the_rows_of_a_small_text_file(tmp_path):
     info = json.loads(run("info", folder(tmp_path, {"a.csv": "n\n1\n2\n"}), "--json").stdout)
     assert (info["format"], info["rows"], info["columns"][0]["type"]) == ("csv", 2, "int64")
+
+
+def test_a_table_in_the_place_of_paths_points_to_from_arrow():
+    table = pa.table({"a": [1]})
+    for rows in (table, table.to_pandas()):
+        with pytest.raises(sm.ShardmillError, match="is not a path.*from_arrow"):
+            sm.read(rows)
