@@ -10,6 +10,7 @@ import subprocess
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -133,12 +134,23 @@ def test_encoded_parquet_has_its_codec_statistics_and_page_index(source, corpus,
     assert all(chunk.has_offset_index and chunk.has_column_index for chunk in chunks)
 
 
-def test_floats_have_bounds_that_readers_use_and_that_are_never_nan(tmp_path):
+def test_floats_have_bounds_that_readers_use_unless_they_hold_nan(tmp_path):
     table = pa.table({"a": [1.0, 2.5], "b": [math.nan, 3.0], "c": [math.nan, None], "d": [1, 2]})
     sm.from_arrow(table).write_parquet(tmp_path / "a.parquet")
     found = [chunk.statistics for chunk in chunks_of(tmp_path / "a.parquet")]
-    assert [it and (it.min, it.max) for it in found] == [(1, 2.5), (3, 3), None, (1, 2)]
+    assert [it and (it.min, it.max) for it in found] == [(1, 2.5), None, None, (1, 2)]
     assert_same(pq.read_table(tmp_path / "a.parquet"), table)
+
+
+def test_encoded_categories_do_not_claim_an_order_that_they_lost(tmp_path):
+    sizes = pd.Categorical(["high", "low", "mid"], ["low", "mid", "high"], ordered=True)
+    table = pa.table(pd.DataFrame({"size": sizes}))
+    table = table.append_column("nested", pa.ListArray.from_arrays([0, 1, 2, 3], pa.array(sizes)))
+    sm.from_arrow(table).write_parquet(tmp_path / "a.parquet")
+    found = pq.read_table(tmp_path / "a.parquet")
+    assert found.to_pylist() == table.to_pylist()
+    assert not found["size"].type.ordered and not found["nested"].type.value_type.ordered
+    assert found.schema.pandas_metadata["columns"][0]["metadata"]["ordered"] is False
 
 
 def test_row_groups_are_bounded_in_rows_and_bytes(tmp_path):

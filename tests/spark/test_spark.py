@@ -409,3 +409,14 @@ if HAS_SPARK_4:
         eventually(lambda: files_of(out) == before)
         assert ids_of(out) == list(range(2 * ROWS))
         assert {shard["compression"] for shard in index_of(out)["shards"]} == {"zstd"}
+
+
+def test_spark_finds_the_rows_of_our_parquet_by_its_statistics(spark, tmp_path):
+    rows = range(50_000)
+    table = {"id": rows, "tag": [f"tag {row // 5000}" if row % 3 else None for row in rows]}
+    table["score"] = [float("nan") if row == 7 else row / 8 for row in rows]
+    sm.from_arrow(pa.table(table)).write_parquet(tmp_path / "a.parquet")
+    frame = spark.read.parquet(str(tmp_path / "a.parquet"))
+    assert frame.where("id >= 39990 and id < 40010").count() == 20
+    assert frame.where("tag = 'tag 9'").count() == table["tag"].count("tag 9")
+    assert [row.id for row in frame.where("score > 1e9").collect()] == [7]

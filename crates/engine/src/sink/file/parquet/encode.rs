@@ -24,6 +24,7 @@ use shardmill_values::{array_weight, type_name};
 use super::dictionary;
 use super::flat::FlatColumn;
 use super::frame::{ColumnChunk, Group, ParquetFrame};
+use super::notes::with_unordered_dictionaries;
 use super::pages::Pages;
 use crate::exec::{Pool, guard};
 use crate::retype::{retyped, retyped_schema};
@@ -68,7 +69,7 @@ pub(super) fn compression(codec: Codec) -> Result<Compression> {
 
 impl ParquetEncoder {
     pub fn new(schema: &Schema, codec: Codec) -> Result<Self> {
-        let schema = retyped_schema(schema, storable);
+        let schema = with_unordered_dictionaries(&retyped_schema(schema, storable));
         schema.fields().iter().try_for_each(check_type)?;
         let columns = ArrowSchemaConverter::new().convert(&schema)?;
         let frame = ParquetFrame::new(&schema, columns.into())?;

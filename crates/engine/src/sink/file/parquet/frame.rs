@@ -13,6 +13,7 @@ use parquet::file::metadata::{
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
 use parquet::file::properties::DEFAULT_CREATED_BY;
+use parquet::file::statistics::Statistics;
 use parquet::file::writer::TrackedWrite;
 use parquet::schema::types::SchemaDescPtr;
 
@@ -37,15 +38,11 @@ pub(crate) struct ColumnChunk {
 }
 
 impl ColumnChunk {
-    /// A page or a chunk of nothing but NaN has NaN for its bounds, which the classic order forbids.
+    /// Bounds leave NaN out, so Spark, which ranks it highest, would skip its rows by them.
     fn without_nan_bounds(mut self) -> Result<Self> {
-        let Some(statistics) = self.metadata.statistics() else { return Ok(self) };
-        let (nans, nulls) = (statistics.nan_count_opt(), statistics.null_count_opt());
-        if let Some(nans @ 1..) = nans {
+        if let Some(1..) = self.metadata.statistics().and_then(Statistics::nan_count_opt) {
             self.column_index = None;
-            if nans.saturating_add(nulls.unwrap_or(0)) >= self.metadata.num_values() as u64 {
-                self.metadata = self.metadata.into_builder().clear_statistics().build()?;
-            }
+            self.metadata = self.metadata.into_builder().clear_statistics().build()?;
         }
         Ok(self)
     }
