@@ -47,6 +47,11 @@ class Result:
         return self.figures.get(name, nan)
 
 
+def per_copy(whole: Result, copies: int) -> Result:
+    figures = {name: value / copies for name, value in whole.figures.items()}
+    return Result(whole.tool, whole.seconds / copies, whole.peak_mib, figures, copies)
+
+
 def fastest(*results: Result) -> Result:
     return min(results, key=lambda result: (isnan(result.seconds), result.seconds))
 
@@ -99,16 +104,12 @@ class Runner:
             enough = 1.1 * copies * least / runs[0].seconds
             copies = next(count for count in COPIES if count >= min(enough, most))
             runs = [measure(copies, size)]
-        count = self.repeat or repeat or _runs_for(runs[0].seconds)
+        count = repeat or self.repeat or _runs_for(runs[0].seconds)
         while len(runs) < count and not isnan(runs[-1].seconds):
             runs.append(measure(copies, size))
         if isnan(runs[-1].seconds):
             return Result(tool)
-        whole = summarize(runs)
-        figures = {name: value / copies for name, value in whole.figures.items()}
-        return self._save(
-            label, Result(tool, whole.seconds / copies, whole.peak_mib, figures, copies)
-        )
+        return self._save(label, per_copy(summarize(runs), copies))
 
     def measure_rounds(
         self, tool: str, work: str, trial: Trial, check: Check, **options: Any

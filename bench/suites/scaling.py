@@ -8,12 +8,13 @@ from bench import cutting, layouts
 from bench.checks import Check, check_count, file_check, mds_check
 from bench.launch import Trial
 from bench.report import Report
-from bench.runner import Runner
+from bench.runner import Result, Runner, fastest, per_copy
 from bench.trials import scaling
 from bench.worker import Reading
 from bench.workloads import NAMES, Workload
 
 SECONDS = 5
+TURNS = 2
 
 # From the rows to a source, given how many times over they are wanted.
 Source = Callable[[Workload, int], Path]
@@ -44,21 +45,15 @@ def run(runner: Runner, report: Report) -> None:
         for workload in runner.workloads(*among):
             work = f"{workload.name} {name}"
             setup = partial(_setup, workload, source, output, compression)
-            measure = partial(runner.measure, "shardmill", repeat=1)
-            two_cores = runner.measure_copies(
-                "shardmill", work, partial(setup, 2), seconds=SECONDS, repeat=1
-            )
-            copies = two_cores.copies
-            size = two_cores.figure("output_bytes") * copies
-            one_core = measure(f"{work}, one core", *setup(1, copies), output_bytes=size)
-            one_copy = measure(f"{work}, one copy", *setup(2, 1))
+            one_core, two_cores, copies = _fastest_runs(runner, work, setup)
+            one_copy = runner.measure("shardmill", f"{work}, one copy", *setup(2, 1), repeat=1)
             if (path := source(workload, copies)).is_file():
                 if two_cores.figures:
                     two_cores.figures["serial_seconds"] += cutting.seconds(path) / copies
                 layouts.remove_repeated_text_files(workload)
             cpu = two_cores.figure("cpu_seconds")
             figures = {
-                "Two threads over one": one_core.seconds / copies / two_cores.seconds,
+                "Two threads over one": one_core.seconds / two_cores.seconds,
                 "Serial % of CPU": 100 * two_cores.figure("serial_seconds") / cpu,
                 "Kernel's write, %": 100 * two_cores.figure("write_seconds") / cpu,
                 "Seconds on two": two_cores.seconds * copies,
@@ -68,6 +63,22 @@ def run(runner: Runner, report: Report) -> None:
                 "Peak MiB, one copy": one_copy.peak_mib,
             }
             report.figures(work, figures)
+
+
+def _fastest_runs(
+    runner: Runner, work: str, setup: Callable[[int, int], tuple[Trial, Check]]
+) -> tuple[Result, Result, int]:
+    """On one core and on two, and their copies. They take turns, so both meet the same noise."""
+    measure = partial(runner.measure_copies, "shardmill", repeat=1)
+    on_one, on_two = [], [measure(work, partial(setup, 2), seconds=SECONDS)]
+    copies = on_two[0].copies
+    size = on_two[0].figure("output_bytes") * copies
+    again = partial(runner.measure, "shardmill", repeat=1, output_bytes=size)
+    for turn in range(runner.repeat or TURNS):
+        if turn:
+            on_two.append(per_copy(again(work, *setup(2, copies)), copies))
+        on_one.append(per_copy(again(f"{work}, one core", *setup(1, copies)), copies))
+    return fastest(*on_one), fastest(*on_two), copies
 
 
 def _setup(

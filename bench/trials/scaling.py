@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -20,6 +21,10 @@ def pipeline(
 
     if output == "batches":
         importlib.import_module("pyarrow")
+    if os.path.isfile(source):
+        # A file of gigabytes may have left the page cache, and the disk is not what is measured.
+        with open(source, "rb") as file, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(file, nowhere)
     with worker.timed():
         cpu, own = time.process_time(), time.thread_time()
         dataset = sm.read(source, threads=cores)
